@@ -1,0 +1,121 @@
+#include "generators/cpu_kernel.h"
+
+#include "generators/cpu_rows.h"
+#include "generators/layer_norm.h"
+#include "generators/llvm_stage.h"
+#include "generators/support_kernels.h"
+
+namespace normkiln::compiler {
+
+namespace {
+
+using Halide::Float;
+using Halide::Handle;
+using Halide::Int;
+using Halide::Type;
+using namespace Halide::Internal;
+
+// Halide's runtime is left out: it aborts on errors, starts threads and would clash with other Halide libraries.
+Halide::Target halide_target(Target target) {
+  return Halide::Target(std::string(cpu_target(target).halide_target) +
+                        "-no_runtime-no_asserts-no_bounds_query-large_buffers-strict_float");
+}
+
+// Every bound and stride is given by the scalar arguments, so nothing is needed from a halide_buffer_t.
+class DropBufferStructs : public IRMutator {
+  using IRMutator::visit;
+  Stmt visit(const LetStmt *op) override {
+    const auto *call = op->value.as<Call>();
+    if (call == nullptr || !call->name.starts_with("_halide_buffer_")) return IRMutator::visit(op);
+    if (call->name == Call::buffer_get_host) return mutate(op->body);
+    const Halide::Parameter &buffer = call->args[0].as<Variable>()->param;
+    const int dimension = static_cast<int>(call->args[1].as<IntImm>()->value);
+    const Expr value = call->name == Call::buffer_get_stride ? buffer.stride_constraint(dimension)
+                                                             : buffer.extent_constraint(dimension);
+    return LetStmt::make(op->name, value, mutate(op->body));
+  }
+};
+
+// Reads the pipeline's arguments from one KernelArguments, which is far cheaper to fill than seven halide_buffer_t.
+Stmt bind_arguments(const Stmt &pipeline, const std::string &pointer) {
+  struct Field {
+    const char *name;
+    Type type;
+    size_t offset;
+  };
+  using Arguments = KernelArguments;
+  const std::vector<Field> fields = {
+      {"x", Handle(), offsetof(Arguments, x)},
+      {"dy", Handle(), offsetof(Arguments, dy)},
+      {"weight", Handle(), offsetof(Arguments, weight)},
+      {"bias", Handle(), offsetof(Arguments, bias)},
+      {"out", Handle(), offsetof(Arguments, out)},
+      {"mean", Handle(), offsetof(Arguments, mean)},
+      {"rstd", Handle(), offsetof(Arguments, rstd)},
+      {"dweight", Handle(), offsetof(Arguments, dweight)},
+      {"dbias", Handle(), offsetof(Arguments, dbias)},
+      {"eps", Float(64), offsetof(Arguments, eps)},
+      {"x_stride", Int(32), offsetof(Arguments, x_stride)},
+      {"dy_stride", Int(32), offsetof(Arguments, dy_stride)},
+      {"out_stride", Int(32), offsetof(Arguments, out_stride)},
+      {"rows", Int(32), offsetof(Arguments, rows)},
+      {"width", Int(32), offsetof(Arguments, width)},
+  };
+  Stmt body = DropBufferStructs().mutate(pipeline);
+  for (const auto &[name, type, offset] : fields) {
+    const int index = static_cast<int>(offset) / type.bytes();
+    const Type stored = type.is_handle() ? Halide::UInt(64) : type;
+    const Expr value = Load::make(stored, pointer, index, {}, {}, const_true(), {});
+    body = LetStmt::make(name, Halide::reinterpret(type, value), body);
+  }
+  return body;
+}
+
+void compile(Halide::Pipeline pipeline, const std::vector<Repeat> &repeats, const Finishing &finishing,
+             const std::filesystem::path &stem, bool listings) {
+  const Halide::Target target = halide_target(finishing.target);
+  const Halide::Module lowered = pipeline.compile_to_module(pipeline.infer_arguments(), finishing.symbol, target);
+  const Halide::Argument pointer("arguments", Halide::Argument::InputScalar, Handle(), 0, {});
+  const Stmt body = bind_arguments(lower_markers(lowered.functions().front().body, repeats), pointer.name);
+
+  Halide::Module module(finishing.symbol, target);
+  module.set_any_strict_float(true);
+  module.append(LoweredFunc(finishing.symbol, {pointer}, body, Halide::LinkageType::External));
+  const std::string base = stem.string();
+  std::map<Halide::OutputFileType, std::string> outputs = {{Halide::OutputFileType::bitcode, base + ".bc"}};
+  if (listings) outputs[Halide::OutputFileType::stmt] = base + ".stmt";
+  module.compile(outputs);
+  finish(base + ".bc", finishing, base + ".o", listings ? base + ".s" : "");
+}
+
+// Halide's exceptions do not derive from the standard ones.
+template <typename Work>
+void with_standard_errors(Work work) {
+  try {
+    work();
+  } catch (const Halide::Error &error) {
+    throw std::runtime_error(error.what());
+  }
+}
+
+}  // namespace
+
+void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std::filesystem::path &stem,
+                    bool listings) {
+  with_standard_errors([&] {
+    const Conditions &conditions = spec.conditions;
+    CpuRows rows(spec);
+    const Halide::Pipeline pipeline = layer_norm(conditions.pass, rows, halide_target(conditions.target));
+    compile(pipeline, rows.repeats(), {symbol, conditions.target, conditions.streams != 0, spec.schedule.prefetch},
+            stem, listings);
+  });
+}
+
+void compile_support(Support kind, Target target, const std::string &symbol, const std::filesystem::path &stem,
+                     bool listings) {
+  with_standard_errors([&] {
+    compile(support_pipeline(kind, cpu_target(target)), {}, {symbol, target, false, Prefetch::kNone}, stem, listings);
+  });
+}
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,349 @@
+#include "generators/cpu_rows.h"
+
+#include "generators/conversions.h"
+
+namespace normkiln::compiler {
+
+using namespace Halide;
+using Internal::make_const;
+using Internal::make_zero;
+using Internal::substitute;
+
+namespace {
+
+// Wider rows are summed a segment at a time, so that no running sum takes more than 64 additions.
+constexpr int kGroupsPerSegment = 64;
+constexpr int kCacheLine = 64;
+
+Values values_of(const FuncRef &f) { return f.size() == 1 ? Values{f} : Tuple(f).as_vector(); }
+
+// The name that Halide gives the buffer of one value of a Func.
+std::string buffer_of(const Func &f, size_t value) {
+  return f.outputs() == 1 ? f.name() : f.name() + "." + std::to_string(value);
+}
+
+Expr add(const Expr &sum, const Term &term) {
+  return term.factor.defined() ? fused(term.value, term.factor, sum) : sum + term.value;
+}
+
+// LLVM drops an addition of -0, which saves an instruction, but a fused product needs its addition.
+Expr empty_sum(const Term &term) { return make_const(term.value.type(), term.factor.defined() ? 0.0 : -0.0); }
+
+}  // namespace
+
+CpuRows::CpuRows(const KernelSpec &spec)
+    : conditions_(spec.conditions),
+      schedule_(spec.schedule),
+      target_(cpu_target(conditions_.target)),
+      paired_(is_paired(conditions_.dtype, conditions_.width.min)),
+      group_(group_size(conditions_.dtype, conditions_.width.min)),
+      out_tensor_{out_.name(), Param<int>("out_stride")},
+      level_(out_, step_) {
+  const int vector_lanes = target_.vector_bytes / size_of(compute_dtype(conditions_.dtype));
+  piece_ = std::min(group_, vector_lanes * (paired_ ? 2 : 1));
+  vector_rows_ = std::min(conditions_.rows_per_step, vector_lanes);
+  const int narrowest = static_cast<int>(conditions_.width.min), widest = static_cast<int>(conditions_.width.max);
+  width_ = narrowest == widest ? Expr(widest) : clamp(Param<int>("width"), narrowest, widest);
+}
+
+Type CpuRows::storage_type() const { return storage_type_of(conditions_.dtype); }
+Type CpuRows::compute_type() const { return storage_type_of(compute_dtype(conditions_.dtype)); }
+
+// ---- Coordinates ----
+
+Expr CpuRows::row() const { return step_ * conditions_.rows_per_step + in_step_; }
+Expr CpuRows::offset_in_group() const { return piece_index_ * piece_ + lane_; }
+Expr CpuRows::whole_groups() const { return width_ / group_; }
+
+bool CpuRows::may_be_ragged() const {
+  return group_ > 1 && (conditions_.width.min != conditions_.width.max || conditions_.width.min % group_ != 0);
+}
+
+RDom CpuRows::once_if_ragged() const { return {0, min(width_ % group_, 1), "ragged"}; }
+
+Expr CpuRows::in_group(const Expr &e, const Expr &group) const {
+  const Expr column = group * group_ + offset_in_group();
+  return substitute({{column_.name(), column}, {slot_.name(), column}}, e);
+}
+
+Expr CpuRows::in_tail(const Expr &e) const {
+  return substitute({{column_.name(), width_ - group_ + offset_in_group()},
+                     {slot_.name(), whole_groups() * group_ + offset_in_group()}},
+                    e);
+}
+
+Expr CpuRows::is_new_in_tail(const Expr &lane) const {
+  return piece_index_ * piece_ + lane >= group_ - width_ % group_;
+}
+
+Expr CpuRows::index_in(const RowTensor &tensor, const Expr &column, int rows_ahead) const {
+  return cast<int64_t>(row() + rows_ahead) * cast<int64_t>(tensor.stride) + cast<int64_t>(column);
+}
+
+// ---- Inputs ----
+
+Expr CpuRows::element(const ImageParam &tensor) {
+  inputs_.push_back({tensor.name(), Param<int>(tensor.name() + "_stride")});
+  ImageParam(tensor).dim(0).set_min(0).dim(1).set_min(0).set_stride(inputs_.back().stride);
+  const Expr stored = tensor(column_, row());
+  return paired_ ? widen_paired(stored) : widen(stored, conditions_.dtype, target_);
+}
+
+Expr CpuRows::parameter(const ImageParam &tensor) {
+  ImageParam(tensor).dim(0).set_min(0);
+  return tensor(paired_ ? slot_ : column_);
+}
+
+Expr CpuRows::statistic(const ImageParam &tensor) {
+  ImageParam(tensor).dim(0).set_min(0);
+  return paired_ ? per_row("saved_" + tensor.name(), {tensor(row())})[0] : tensor(row());
+}
+
+// ---- Prefetching ----
+
+void CpuRows::prefetch_group(Values &effects, const RowTensor &tensor, const Expr &column, int columns,
+                             int rows_ahead) const {
+  for (int offset = 0; offset < columns; offset += kCacheLine / storage_type().bytes()) {
+    const Expr fetch = prefetch(tensor.name, storage_type(), index_in(tensor, column + offset, rows_ahead));
+    effects.push_back(select(piece_index_ == 0, fetch, 0));
+  }
+}
+
+// The first part of a later row is fetched while summing and the rest while writing, so that memory never idles.
+Values CpuRows::prefetches_while_summing(const Expr &group) const {
+  Values effects;
+  if (settling_) return effects;
+  const int early = schedule_.prefetch_early * group_ / kLargestGroup;
+  for (const RowTensor &input : inputs_) prefetch_group(effects, input, group * early, early, schedule_.prefetch_rows);
+  if (schedule_.prefetch_output) prefetch_group(effects, out_tensor_, group * group_, group_, 0);
+  return effects;
+}
+
+Values CpuRows::prefetches_while_writing(const Expr &group) const {
+  Values effects;
+  if (schedule_.prefetch == Prefetch::kNone) return effects;
+  const int early = schedule_.prefetch_early * group_ / kLargestGroup, late = group_ - early;
+  for (const RowTensor &input : inputs_) {
+    prefetch_group(effects, input, whole_groups() * early + group * late, late, schedule_.prefetch_rows);
+  }
+  return effects;
+}
+
+// ---- Loops ----
+
+void CpuRows::vectorize_rows(Stage stage) const {
+  if (vector_rows_ > 1) stage.vectorize(in_step_, vector_rows_);
+  stage.unroll(in_step_);
+}
+
+void CpuRows::vectorize_group(Stage stage) const {
+  if (piece_ > 1) stage.vectorize(lane_);
+  stage.unroll(piece_index_).never_partition_all();
+}
+
+void CpuRows::unroll_groups(Stage stage, const VarOrRVar &group) const {
+  if (schedule_.unroll == 1) return;
+  const int64_t most = conditions_.width.max / group_;
+  if (conditions_.width.min == conditions_.width.max && most <= std::min(schedule_.unroll, kGroupsPerSegment)) {
+    stage.unroll(group);
+  } else {
+    stage.unroll(group, schedule_.unroll, TailStrategy::GuardWithIf).partition(group, Partition::Auto);
+  }
+}
+
+void CpuRows::schedule_per_row(Func f) {
+  f.compute_at(level_).hoist_storage_root().bound(in_step_, 0, conditions_.rows_per_step);
+  vectorize_rows(f);
+}
+
+// ---- Sums ----
+
+// For each place in a group, the sum over the groups of one segment, in rising order. The tail ends the last segment.
+Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &terms, bool segmented) {
+  Func sums(name + "_running");
+  const std::vector<Var> at = {lane_, piece_index_, in_step_, step_, segment_};
+  Values next;
+  for (const Term &term : terms) next.push_back(empty_sum(term));
+  sums(at) = Tuple(next);
+  sums.bound(lane_, 0, piece_).bound(piece_index_, 0, group_ / piece_).bound_extent(in_step_, schedule_.sum_rows);
+  vectorize_group(sums.unroll(in_step_));
+
+  RDom in_segment(0, segmented ? kGroupsPerSegment : whole_groups(), "in_segment");
+  const Expr group = segmented ? segment_ * kGroupsPerSegment + in_segment : in_segment;
+  if (segmented) in_segment.where(group < whole_groups());
+  const Values old = values_of(sums(at));
+  for (size_t i = 0; i < terms.size(); i++) next[i] = in_group(add(old[i], terms[i]), group);
+  next[0] = after(next[0], prefetches_while_summing(group));
+  sums(at) = Tuple(next);
+  vectorize_group(sums.update(0).reorder(lane_, piece_index_, in_step_, in_segment).unroll(in_step_));
+  unroll_groups(sums.update(0), in_segment.x);
+
+  if (may_be_ragged()) {
+    RDom ragged = once_if_ragged();
+    if (segmented) ragged.where((segment_ + 1) * kGroupsPerSegment >= whole_groups());
+    // Spelt with a remainder, the paired order makes Halide split the vector, and markers inside it lose their meaning.
+    const Expr is_new = is_new_in_tail(paired_ ? pair(lane_) : lane_);
+    for (size_t i = 0; i < terms.size(); i++) next[i] = select(is_new, in_tail(add(old[i], terms[i])), old[i]);
+    next[0] = after(next[0], {ragged.x});
+    sums(at) = Tuple(next);
+    vectorize_group(sums.update(1).reorder(lane_, piece_index_, in_step_, ragged).unroll(in_step_));
+  }
+  return sums;
+}
+
+// Adds the upper half of a group's running sums to the lower half, until one piece is left. lane_sum() goes on in the
+// same way, so the order does not depend on the size of a piece.
+Func CpuRows::folded(const std::string &name, Func sums) {
+  std::vector<Values> pieces;
+  pieces.reserve(group_ / piece_);
+  for (int i = 0; i < group_ / piece_; i++) pieces.push_back(values_of(sums(lane_, i, in_step_, step_, segment_)));
+  for (size_t half = pieces.size() / 2; half >= 1; half /= 2) {
+    for (size_t i = 0; i < half; i++) {
+      for (size_t term = 0; term < pieces[i].size(); term++) pieces[i][term] += pieces[i + half][term];
+    }
+  }
+  Func f(name + "_folded");
+  f(lane_, in_step_, step_, segment_) = Tuple(pieces[0]);
+  f.hoist_storage_root().bound(lane_, 0, piece_).bound(in_step_, 0, conditions_.rows_per_step);
+  f.split(in_step_, together_, jammed_, schedule_.sum_rows).unroll(jammed_).never_partition_all();
+  if (piece_ > 1) f.vectorize(lane_);
+  sums.compute_at(f, together_).hoist_storage_root();
+  return f;
+}
+
+Values CpuRows::averages(const std::string &name, const std::vector<Term> &terms) {
+  const bool segmented = conditions_.width.max / group_ > kGroupsPerSegment;
+  Func lanes = folded(name, running_sums(name, terms, segmented));
+  const auto total_of = [&](size_t term, const Expr &segment) {
+    return lane_sum(buffer_of(lanes, term), values_of(lanes(0, 0, step_, segment))[term], in_step_ * piece_, piece_,
+                    paired_);
+  };
+
+  const size_t count = terms.size();
+  Func totals(name);
+  Values next;
+  if (segmented) {
+    // Kahan's sum: the totals, then what rounding has added to each.
+    next.assign(count, make_const(compute_type(), -0.0));
+    next.resize(2 * count, make_zero(compute_type()));
+    totals(in_step_, step_) = Tuple(next);
+    const RDom segment(0, (whole_groups() + kGroupsPerSegment - 1) / kGroupsPerSegment, "segments");
+    const Values old = values_of(totals(in_step_, step_));
+    for (size_t i = 0; i < count; i++) {
+      const Expr term = total_of(i, segment) - old[count + i];
+      next[i] = old[i] + term;
+      next[count + i] = (next[i] - old[i]) - term;
+    }
+    totals(in_step_, step_) = Tuple(next);
+    vectorize_rows(totals.update().reorder(in_step_, segment));
+    lanes.compute_at(totals, segment.x);
+  } else {
+    for (size_t i = 0; i < count; i++) next.push_back(total_of(i, 0));
+    totals(in_step_, step_) = Tuple(next);
+    lanes.compute_at(level_);
+  }
+  schedule_per_row(totals);
+
+  Values result = values_of(totals(in_step_, step_));
+  result.resize(count);
+  for (Expr &total : result) total *= 1 / cast(compute_type(), width_);
+  return result;
+}
+
+// ---- Values of a row ----
+
+void CpuRows::save(const std::string &output, const Expr &value) {
+  saves_.push_back(store_unless_null(output, row(), value));
+}
+
+Values CpuRows::per_row(const std::string &name, const Values &values) {
+  Values kept = values;
+  if (paired_) std::ranges::transform(kept, kept.begin(), plain_nan);
+  kept[0] = after(kept[0], std::exchange(saves_, {}));
+  Func f(name);
+  f(in_step_, step_) = Tuple(kept);
+  schedule_per_row(f);
+  return values_of(f(in_step_, step_));
+}
+
+// A Func cannot depend on itself through another, so `again` overwrites the state through markers. It is skipped when
+// no row of the step needs it, and leaves settled rows as they are, so a row's bits do not depend on its neighbours.
+Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
+                       const std::function<Values(const Values &)> &step) {
+  const Type flag_type = Int(compute_type().bits());
+  const auto with_flag = [&](Values values) {
+    values.push_back(select(unsettled(values), make_const(flag_type, -1), make_zero(flag_type)));
+    return values;
+  };
+  Func current("state"), again("again");
+  current(in_step_, step_) = Tuple(with_flag(state));
+  schedule_per_row(current);
+  Values old = values_of(current(in_step_, step_));
+
+  const LoopLevel outer = std::exchange(level_, LoopLevel(again, step_));
+  settling_ = true;
+  const Values next = with_flag(step({old.begin(), old.end() - 1}));
+  settling_ = false;
+  level_ = outer;
+
+  Values stores;
+  for (size_t i = 0; i < old.size(); i++) {
+    stores.push_back(store(buffer_of(current, i), in_step_, select(old.back() < 0, next[i], old[i])));
+  }
+  again(in_step_, step_) = after(in_step_, stores);
+  schedule_per_row(again);
+  repeats_.push_back({again.name(), buffer_of(current, state.size()), flag_type, conditions_.rows_per_step, limit});
+
+  old.pop_back();
+  for (Expr &value : old) value = after(value, {again(in_step_, step_)});
+  return old;
+}
+
+// ---- Outputs ----
+
+void CpuRows::sum_over_rows(const std::string &output, const Term &term) { column_sums_.emplace_back(output, term); }
+
+Func CpuRows::write(const Expr &value, const ImageParam &in_place_of) {
+  const Expr stored = paired_ ? narrow_paired(value) : narrow(value, conditions_.dtype, target_);
+  Values additions;
+  for (const auto &[output, term] : column_sums_) {
+    ImageParam sums(compute_type(), 1, output);
+    sums.dim(0).set_min(0);
+    additions.push_back(store(output, slot_, add(sums(slot_), term)));
+  }
+  Values effects = prefetches_while_writing(group_index_);
+
+  // The tail is written first, and leaves the input in the columns that it shares, for the sake of a call in place.
+  if (may_be_ragged()) {
+    Func tail("tail");
+    const std::vector<Var> at = {lane_, piece_index_, in_step_, step_};
+    const Expr blended = select(is_new_in_tail(lane_), stored, in_place_of(column_, row()));
+    Values stores = additions;
+    stores.push_back(store(out_.name(), index_in(out_tensor_, column_, 0), blended));
+    const RDom ragged = once_if_ragged();
+    tail(at) = 0;
+    tail(at) = in_tail(after(ragged + lane_, stores));
+    tail.compute_at(out_, together_).hoist_storage_root();
+    tail.bound(lane_, 0, piece_).bound(piece_index_, 0, group_ / piece_).bound_extent(in_step_, schedule_.write_rows);
+    vectorize_group(tail.unroll(in_step_));
+    vectorize_group(tail.update().reorder(lane_, in_step_, piece_index_, ragged).unroll(in_step_));
+    effects.emplace_back(tail(0, 0, in_step_, step_));
+  }
+
+  effects.insert(effects.end(), additions.begin(), additions.end());
+  out_(lane_, piece_index_, group_index_, in_step_, step_) = in_group(after(stored, effects), group_index_);
+  const int rows = conditions_.rows_per_step;
+  out_.output_buffer().dim(0).set_bounds(0, piece_);
+  out_.output_buffer().dim(1).set_bounds(0, group_ / piece_).set_stride(piece_);
+  out_.output_buffer().dim(2).set_bounds(0, whole_groups()).set_stride(group_);
+  out_.output_buffer().dim(3).set_bounds(0, rows).set_stride(out_tensor_.stride);
+  out_.output_buffer().dim(4).set_bounds(0, Param<int>("rows") / rows).set_stride(out_tensor_.stride * rows);
+  out_.split(in_step_, together_, jammed_, schedule_.write_rows)
+      .reorder(lane_, jammed_, piece_index_, group_index_, together_, step_)
+      .unroll(jammed_);
+  vectorize_group(out_);
+  unroll_groups(out_, group_index_);
+  return out_;
+}
+
+}  // namespace normkiln::compiler

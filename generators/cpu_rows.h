@@ -1,0 +1,84 @@
+// The CPU back end of the formulas: the order of the sums, and the loops that a schedule asks for.
+//
+// Rows are taken a step at a time. Each stage finishes all rows of the step before the next begins, so that what is
+// computed once for each row fills a vector. Columns are taken a group at a time, and a group is a few pieces of one
+// vector each (two, when paired).
+#pragma once
+
+#include "generators/cpu_target.h"
+#include "generators/markers.h"
+
+namespace normkiln::compiler {
+
+class CpuRows : public Rows {
+ public:
+  explicit CpuRows(const KernelSpec &spec);
+
+  Halide::Type storage_type() const override;
+  Halide::Type compute_type() const override;
+  Expr width() const override { return width_; }
+  Expr element(const Halide::ImageParam &tensor) override;
+  Expr parameter(const Halide::ImageParam &tensor) override;
+  Expr statistic(const Halide::ImageParam &tensor) override;
+  Values averages(const std::string &name, const std::vector<Term> &terms) override;
+  Values per_row(const std::string &name, const Values &values) override;
+  Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
+                const std::function<Values(const Values &)> &step) override;
+  void save(const std::string &output, const Expr &value) override;
+  void sum_over_rows(const std::string &output, const Term &term) override;
+  Halide::Func write(const Expr &value, const Halide::ImageParam &in_place_of) override;
+
+  const std::vector<Repeat> &repeats() const { return repeats_; }
+
+ private:
+  struct RowTensor {
+    std::string name;
+    Expr stride;
+  };
+
+  Expr row() const;
+  Expr offset_in_group() const;
+  Expr whole_groups() const;
+  bool may_be_ragged() const;
+  Halide::RDom once_if_ragged() const;
+  Expr in_group(const Expr &e, const Expr &group) const;
+  Expr in_tail(const Expr &e) const;
+  Expr is_new_in_tail(const Expr &lane) const;
+  Expr index_in(const RowTensor &tensor, const Expr &column, int rows_ahead) const;
+  void prefetch_group(Values &effects, const RowTensor &tensor, const Expr &column, int columns, int rows_ahead) const;
+  Values prefetches_while_summing(const Expr &group) const;
+  Values prefetches_while_writing(const Expr &group) const;
+
+  Halide::Func running_sums(const std::string &name, const std::vector<Term> &terms, bool segmented);
+  Halide::Func folded(const std::string &name, Halide::Func sums);
+  void schedule_per_row(Halide::Func f);
+  void vectorize_rows(Halide::Stage stage) const;
+  void vectorize_group(Halide::Stage stage) const;
+  void unroll_groups(Halide::Stage stage, const Halide::VarOrRVar &group) const;
+
+  Conditions conditions_;
+  Schedule schedule_;
+  CpuTarget target_;
+  bool paired_;
+  int group_;        // columns in a group
+  int piece_;        // columns in a piece
+  int vector_rows_;  // rows that share a vector
+  Expr width_;
+
+  // The formulas see these two in place of a column. Partial sums and paired parameters are indexed by slot, which
+  // differs from the column in the tail: the group that covers the end of a ragged row.
+  Halide::Var column_{"column"}, slot_{"slot"};
+  Halide::Var lane_{"lane"}, piece_index_{"piece"}, group_index_{"group"}, segment_{"segment"};
+  Halide::Var in_step_{"in_step"}, step_{"step"}, together_{"together"}, jammed_{"jammed"};
+
+  Halide::Func out_{"out"};
+  RowTensor out_tensor_;
+  Halide::LoopLevel level_;  // where the values of a step are computed
+  bool settling_ = false;
+  std::vector<RowTensor> inputs_;
+  Values saves_;
+  std::vector<std::pair<std::string, Term>> column_sums_;
+  std::vector<Repeat> repeats_;
+};
+
+}  // namespace normkiln::compiler

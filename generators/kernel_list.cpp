@@ -1,0 +1,80 @@
+#include "generators/kernel_list.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "generators/cpu_target.h"
+
+namespace normkiln::compiler {
+namespace {
+
+template <typename T>
+bool contains(const std::vector<T> &values, T value) {
+  return std::ranges::find(values, value) != values.end();
+}
+
+int family(const Conditions &c) { return family_of(c.target, c.pass, c.dtype); }
+
+// Whether `a` takes every call that `b` does.
+bool covers(const Conditions &a, const Conditions &b) {
+  return family(a) == family(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
+         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.rows_per_step <= b.rows_per_step &&
+         (a.footprint == Footprint::kAny || a.footprint == b.footprint) && a.streams <= b.streams;
+}
+
+const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Conditions &conditions) {
+  const auto found =
+      std::ranges::find_if(kernels, [&](const KernelSpec &k) { return covers(k.conditions, conditions); });
+  return found == kernels.end() ? nullptr : &*found;
+}
+
+// The kernels of some files, in the order of selection.
+std::vector<KernelSpec> in_order(const std::vector<ScheduleFile> &files, bool only_general) {
+  std::vector<Entry> entries;
+  for (const ScheduleFile &file : files) entries.insert(entries.end(), file.entries.begin(), file.entries.end());
+  std::ranges::stable_sort(entries, {}, &Entry::reach);
+  std::vector<KernelSpec> kernels;
+  for (const Entry &entry : entries) {
+    if (only_general && entry.reach != Entry::Reach::kGeneral) continue;
+    const auto is_hidden = [&](const KernelSpec &k) { return find_cover(kernels, k.conditions) != nullptr; };
+    if (const KernelSpec &first = entry.kernels[0]; std::ranges::all_of(entry.kernels, is_hidden)) {
+      const KernelSpec &cover = *find_cover(kernels, first.conditions);
+      throw std::runtime_error(first.file + ": " + first.entry + ": would never be chosen, because " + cover.entry +
+                               " of " + cover.file +
+                               " comes first and takes the same calls; move it up, or remove one");
+    }
+    kernels.insert(kernels.end(), entry.kernels.begin(), entry.kernels.end());
+  }
+  return kernels;
+}
+
+void require_general_kernels(const std::vector<KernelSpec> &kernels, Target target, Pass pass, normkiln_dtype dtype) {
+  for (const Range width : kWidthClasses) {
+    if (find_cover(kernels, {.width = width, .target = target, .pass = pass, .dtype = dtype}) != nullptr) continue;
+    throw std::runtime_error(std::string(cpu_target(target).name) + ".json: kernels: " + name_of(pass) + " in " +
+                             name_of(dtype) + " needs a general entry, with no conditions and one row per step");
+  }
+}
+
+}  // namespace
+
+std::vector<KernelSpec> list_kernels(const LibraryContents &contents) {
+  std::vector<KernelSpec> kernels;
+  for (const auto &source : {in_order(contents.own, false), in_order(contents.shipped, !contents.all_shipped)}) {
+    for (const KernelSpec &kernel : source) {
+      const Conditions &c = kernel.conditions;
+      const bool wanted = contains(contents.targets, c.target) && contains(contents.passes, c.pass) &&
+                          contains(contents.dtypes, c.dtype);
+      if (wanted && find_cover(kernels, c) == nullptr) kernels.push_back(kernel);
+    }
+  }
+  for (const Target target : contents.targets) {
+    for (const Pass pass : contents.passes) {
+      for (const normkiln_dtype dtype : contents.dtypes) require_general_kernels(kernels, target, pass, dtype);
+    }
+  }
+  std::ranges::stable_sort(kernels, {}, [](const KernelSpec &kernel) { return family(kernel.conditions); });
+  return kernels;
+}
+
+}  // namespace normkiln::compiler

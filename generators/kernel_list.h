@@ -1,0 +1,20 @@
+// Decides which kernels a library holds, and in which order the runtime tries them.
+#pragma once
+
+#include "generators/schedule_file.h"
+
+namespace normkiln::compiler {
+
+struct LibraryContents {
+  std::vector<ScheduleFile> own;
+  std::vector<ScheduleFile> shipped;
+  bool all_shipped = false;  // otherwise only their general entries
+  std::vector<Target> targets;
+  std::vector<Pass> passes;
+  std::vector<normkiln_dtype> dtypes;
+};
+
+// Sorted by family. Refuses an entry that could never be chosen, and a list that leaves a valid call without a kernel.
+std::vector<KernelSpec> list_kernels(const LibraryContents &contents);
+
+}  // namespace normkiln::compiler

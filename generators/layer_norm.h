@@ -1,0 +1,11 @@
+#pragma once
+
+#include "generators/kernel_spec.h"
+#include "generators/rows.h"
+
+namespace normkiln::compiler {
+
+// Runs the generator of one pass over the given back end.
+Halide::Pipeline layer_norm(Pass pass, Rows &rows, const Halide::Target &target);
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,129 @@
+#include "generators/llvm_stage.h"
+
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/IntrinsicInst.h>
+#include <llvm/IR/IntrinsicsX86.h>
+#include <llvm/IR/PatternMatch.h>
+#include <llvm/Transforms/Utils/Cloning.h>
+#include <llvm/Transforms/Utils/Local.h>
+
+#include "generators/cpu_target.h"
+#include "generators/machine_code.h"
+
+namespace normkiln::compiler {
+namespace {
+
+using llvm::Function;
+using llvm::Instruction;
+using llvm::Value;
+
+bool is_fuse_tag(Value *value) {
+  const auto *call = llvm::dyn_cast_or_null<llvm::CallInst>(llvm::getSplatValue(value));
+  return call != nullptr && call->getCalledFunction() != nullptr && call->getCalledFunction()->getName() == kFuseTag;
+}
+
+bool match_tagged_product(Value *value, Value *&a, Value *&b) {
+  using namespace llvm::PatternMatch;
+  Value *left = nullptr, *right = nullptr;
+  if (!match(value, m_FMul(m_Value(left), m_Value(right)))) return false;
+  if (is_fuse_tag(left)) std::swap(left, right);
+  return is_fuse_tag(right) && match(left, m_FMul(m_Value(a), m_Value(b)));
+}
+
+// A tag that is left over is an error, so an optimisation that hides a product cannot change the bits unnoticed.
+void fuse_tagged_products(Function &function) {
+  llvm::SmallVector<llvm::WeakTrackingVH> replaced;
+  for (Instruction &add : llvm::instructions(function)) {
+    if (add.getOpcode() != Instruction::FAdd) continue;
+    for (const int side : {0, 1}) {
+      Value *a = nullptr, *b = nullptr;
+      if (!match_tagged_product(add.getOperand(side), a, b)) continue;
+      llvm::IRBuilder<> builder(&add);
+      add.replaceAllUsesWith(
+          builder.CreateIntrinsic(llvm::Intrinsic::fma, {add.getType()}, {a, b, add.getOperand(1 - side)}));
+      replaced.emplace_back(&add);
+      break;
+    }
+  }
+  llvm::RecursivelyDeleteTriviallyDeadInstructions(replaced);
+  Function *tag = function.getParent()->getFunction(kFuseTag);
+  if (tag == nullptr) return;
+  for (llvm::User *call : llvm::make_early_inc_range(tag->users())) {
+    if (!call->use_empty()) throw std::runtime_error("LLVM hid a product that has to be fused");
+    llvm::cast<Instruction>(call)->eraseFromParent();
+  }
+}
+
+// Halide names the buffer of each access in its alias metadata.
+llvm::StringRef buffer_of(const Instruction &access) {
+  const llvm::MDNode *tag = access.getMetadata(llvm::LLVMContext::MD_tbaa);
+  if (tag == nullptr) return "";
+  const auto *type = llvm::cast<llvm::MDNode>(tag->getOperand(1));
+  return llvm::cast<llvm::MDString>(type->getOperand(0))->getString().split('.').first;
+}
+
+// Halide promises LLVM that buffers never overlap, which would let it move a load below the store that overwrites it.
+void allow_output_in_place(Function &function) {
+  for (Instruction &access : llvm::instructions(function)) {
+    if (buffer_of(access) == "out") access.setMetadata(llvm::LLVMContext::MD_tbaa, nullptr);
+  }
+}
+
+// Streaming stores go around the cache. They are weakly ordered on x86, so the kernel ends with a fence.
+void stream_output(Function &function) {
+  for (Instruction &instruction : llvm::instructions(function)) {
+    llvm::IRBuilder<> builder(&instruction);
+    if (auto *store = llvm::dyn_cast<llvm::StoreInst>(&instruction); store != nullptr && buffer_of(*store) == "out") {
+      store->setAlignment(llvm::Align(kStreamingAlignment));
+      store->setMetadata(llvm::LLVMContext::MD_nontemporal,
+                         llvm::MDNode::get(function.getContext(), llvm::ConstantAsMetadata::get(builder.getInt32(1))));
+    } else if (llvm::isa<llvm::ReturnInst>(instruction) && function.getParent()->getTargetTriple().isX86()) {
+      builder.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {});
+    }
+  }
+}
+
+// Halide's prefetch asks for data that is used once, which evicts a row before its second pass.
+void keep_prefetches_in_cache(Function &function, Prefetch level) {
+  for (Instruction &instruction : llvm::instructions(function)) {
+    auto *call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
+    if (call == nullptr || call->getIntrinsicID() != llvm::Intrinsic::prefetch) continue;
+    call->setArgOperand(2, llvm::IRBuilder<>(call).getInt32(level == Prefetch::kL2 ? 2 : 3));
+  }
+}
+
+void set_target(Function &function, const CpuTarget &target) {
+  function.addFnAttr("target-cpu", target.llvm_cpu);
+  function.addFnAttr("tune-cpu", target.llvm_tune);
+  function.addFnAttr("target-features", target.llvm_features);
+  function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
+  function.setVisibility(llvm::GlobalValue::HiddenVisibility);
+  function.setAlignment(llvm::Align(64));
+}
+
+}  // namespace
+
+void finish(const std::string &bitcode_path, const Finishing &finishing, const std::string &object_path,
+            const std::string &assembly_path) {
+  llvm::LLVMContext context;
+  const auto bitcode = value_or_throw(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(bitcode_path)));
+  const std::unique_ptr<llvm::Module> module = value_or_throw(llvm::parseBitcodeFile(*bitcode, context));
+  Function &function = *module->getFunction(finishing.symbol);
+
+  fuse_tagged_products(function);
+  if (finishing.streams) stream_output(function);
+  allow_output_in_place(function);
+  keep_prefetches_in_cache(function, finishing.prefetch);
+  set_target(function, cpu_target(finishing.target));
+
+  if (!assembly_path.empty()) {
+    write_machine_code(*llvm::CloneModule(*module), finishing.target, llvm::CodeGenFileType::AssemblyFile,
+                       assembly_path);
+  }
+  write_machine_code(*module, finishing.target, llvm::CodeGenFileType::ObjectFile, object_path);
+}
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,22 @@
+// The LLVM stage: adds to Halide's optimised bitcode what Halide 21 cannot say, and compiles it.
+#pragma once
+
+#include "generators/kernel_spec.h"
+
+namespace normkiln::compiler {
+
+// (a * b) * kFuseTag() + c becomes one fused multiply-add.
+constexpr const char *kFuseTag = "normkiln_fuse";
+
+struct Finishing {
+  std::string symbol;
+  Target target;
+  bool streams;
+  Prefetch prefetch;
+};
+
+// Writes an object file and, unless its path is empty, the assembly.
+void finish(const std::string &bitcode_path, const Finishing &finishing, const std::string &object_path,
+            const std::string &assembly_path);
+
+}  // namespace normkiln::compiler

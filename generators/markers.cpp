@@ -1,0 +1,185 @@
+#include "generators/markers.h"
+
+#include "generators/llvm_stage.h"
+#include "generators/shuffles.h"
+
+namespace normkiln::compiler {
+
+using namespace Halide;
+using namespace Halide::Internal;
+
+namespace {
+
+constexpr std::string_view kPrefix = "normkiln:";
+
+Expr marker(Type type, const std::string &kind, const Values &args, const std::string &buffer = "") {
+  return Call::make(type, std::string(kPrefix) + kind + ":" + buffer, args, Call::PureExtern);
+}
+
+Expr first_lane(const Expr &e) { return simplify(extract_lane(e, 0)); }
+
+Expr consecutive(const Expr &index, int lanes) {
+  return lanes == 1 ? index : Ramp::make(index, make_one(index.type()), lanes);
+}
+
+Expr load(const std::string &buffer, Type type, const Expr &index) {
+  return Load::make(type, buffer, consecutive(index, type.lanes()), {}, {}, const_true(type.lanes()), {});
+}
+
+// Halide has no fused multiply-add under strict_float, and splits a call to LLVM's into scalars. So a vector's product
+// is multiplied by a tag, which the LLVM stage turns into the instruction. Scalars call it directly, since LLVM would
+// gather their additions into vectors, out of the tag's reach.
+Expr lower_fused(const Values &args) {
+  const Type type = args[0].type();
+  if (type.is_scalar()) return Call::make(type, "llvm.fma.f" + std::to_string(type.bits()), args, Call::PureExtern);
+  const Expr tag = Broadcast::make(Call::make(type.element_of(), kFuseTag, {}, Call::PureExtern), type.lanes());
+  return Add::make(Mul::make(Mul::make(args[0], args[1]), tag), args[2]);
+}
+
+class LowerMarkers : public IRMutator {
+ public:
+  explicit LowerMarkers(const std::vector<Repeat> &repeats) : repeats_(repeats) {}
+
+ private:
+  using IRMutator::visit;
+
+  const std::vector<Repeat> &repeats_;
+  Bindings bindings_;          // of the statement being rewritten
+  std::vector<Stmt> effects_;  // likewise
+
+  // Puts the pending values first, then their effects, then the statement that `rest` makes.
+  template <typename Rest>
+  Stmt flush(Rest rest) {
+    const Bindings bindings = std::exchange(bindings_, {});
+    std::vector<Stmt> block = std::exchange(effects_, {});
+    block.push_back(rest());
+    return bindings.around(Block::make(block));
+  }
+
+  Stmt visit(const Store *op) override {
+    const Expr value = bindings_.bind(mutate(op->value));
+    return flush([&] { return Store::make(op->name, value, op->index, op->param, op->predicate, op->alignment); });
+  }
+
+  Stmt visit(const LetStmt *op) override {
+    bindings_.bind(op->name, mutate(op->value));
+    // Halide lifts the common parts of one definition into a chain of lets. Its stores wait for the end of the chain.
+    if (op->body.as<LetStmt>() || op->body.as<Store>()) return mutate(op->body);
+    return flush([&] { return mutate(op->body); });
+  }
+
+  Expr visit(const Let *op) override {
+    bindings_.bind(op->name, mutate(op->value));
+    return mutate(op->body);
+  }
+
+  Stmt visit(const For *op) override {
+    return For::make(op->name, op->min, op->extent, op->for_type, op->partition_policy, op->device_api,
+                     mutate(op->body));
+  }
+
+  Stmt visit(const IfThenElse *op) override {
+    return IfThenElse::make(op->condition, mutate(op->then_case), mutate(op->else_case));
+  }
+
+  // Halide gives a freed stack slot to the next Func. Markers use buffers after Halide last sees them, and a running
+  // sum that shares its slot with an array cannot live in registers, so nothing is freed early.
+  Stmt visit(const Free * /*op*/) override { return Evaluate::make(0); }
+
+  Stmt visit(const ProducerConsumer *op) override {
+    Stmt s = IRMutator::visit(op);
+    for (const Repeat &repeat : repeats_) {
+      if (!op->is_producer || op->name != repeat.func) continue;
+      const Expr flags = load(repeat.flags, repeat.flag_type.with_lanes(repeat.count), 0);
+      const Expr bits = Reinterpret::make(UInt(repeat.count), flags < make_zero(flags.type()));
+      const Expr any = bits != make_zero(bits.type());
+      s = For::make(unique_name("repeat"), 0, repeat.limit, ForType::Serial, Partition::Never, DeviceAPI::None,
+                    IfThenElse::make(any, s));
+      s = IfThenElse::make(any, s);
+    }
+    return s;
+  }
+
+  Expr visit(const Call *op) override {
+    if (!op->name.starts_with(kPrefix)) return IRMutator::visit(op);
+    const std::vector<std::string> parts = split_string(op->name, ":");
+    const std::string &kind = parts[1], &buffer = parts[2];
+    Values args;
+    for (const Expr &arg : op->args) args.push_back(mutate(arg));
+
+    if (kind == "after") return args[0];
+    if (kind == "fused") return lower_fused(args);
+    if (kind == "widen_paired") return widen_words(args[0], bindings_);
+    if (kind == "narrow_paired") return narrow_to_words(args[0], bindings_);
+    if (kind == "pair") return evens_then_odds(args[0], bindings_);
+    if (kind == "unpair") return interleave_halves(args[0], bindings_);
+
+    const Expr index = first_lane(args[0]);
+    if (kind == "lane_sum") return lower_lane_sum(buffer, op->type, index, args);
+    effects_.push_back(kind == "prefetch" ? lower_prefetch(buffer, args[1].type(), index)
+                                          : lower_store(buffer, index, args[1], kind == "store_unless_null"));
+    return make_zero(op->type);
+  }
+
+  static Stmt lower_prefetch(const std::string &buffer, Type element, const Expr &index) {
+    return Evaluate::make(Call::make(element.element_of(), Call::prefetch,
+                                     {Variable::make(Handle(), buffer), index, 1, 1}, Call::Intrinsic));
+  }
+
+  Stmt lower_store(const std::string &buffer, const Expr &index, const Expr &value, bool unless_null) {
+    const int lanes = value.type().lanes();
+    const Stmt s = Store::make(buffer, bindings_.bind(value), consecutive(index, lanes), {}, const_true(lanes), {});
+    if (!unless_null) return s;
+    return IfThenElse::make(Reinterpret::make(UInt(64), Variable::make(Handle(), buffer)) != make_zero(UInt(64)), s);
+  }
+
+  Expr lower_lane_sum(const std::string &buffer, Type type, const Expr &index, const Values &args) {
+    const int lanes = static_cast<int>(as_const_int(first_lane(args[1])).value_or(0));
+    const int halves = is_const_one(args[2]) ? 2 : 1, width = lanes / halves, rows = type.lanes();
+    Values vectors;
+    for (int half = 0; half < halves; half++) {
+      for (int row = 0; row < rows; row++) {
+        vectors.push_back(load(buffer, type.with_lanes(width), simplify(index + (row * lanes) + (half * width))));
+      }
+    }
+    const Expr sums = bindings_.bind(sum_lanes(vectors, bindings_));
+    return halves == 1 ? sums
+                       : Add::make(Shuffle::make_slice(sums, 0, 1, rows), Shuffle::make_slice(sums, rows, 1, rows));
+  }
+};
+
+}  // namespace
+
+Expr fused(const Expr &a, const Expr &b, const Expr &c) { return marker(a.type(), "fused", {a, b, c}); }
+
+Expr after(const Expr &value, const Values &effects) {
+  if (effects.empty()) return value;
+  Values args = {value};
+  args.insert(args.end(), effects.begin(), effects.end());
+  return marker(value.type(), "after", args);
+}
+
+Expr store(const std::string &buffer, const Expr &index, const Expr &value) {
+  return marker(Int(32), "store", {index, value}, buffer);
+}
+
+Expr store_unless_null(const std::string &buffer, const Expr &index, const Expr &value) {
+  return marker(Int(32), "store_unless_null", {index, value}, buffer);
+}
+
+Expr prefetch(const std::string &buffer, Type element, const Expr &index) {
+  return marker(Int(32), "prefetch", {index, make_zero(element)}, buffer);
+}
+
+Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired) {
+  return marker(any_element.type(), "lane_sum", {index, lanes, paired ? 1 : 0, any_element}, buffer);
+}
+
+Expr widen_paired(const Expr &bits) { return marker(Float(32), "widen_paired", {bits}); }
+Expr narrow_paired(const Expr &value) { return marker(UInt(16), "narrow_paired", {value}); }
+Expr pair(const Expr &value) { return marker(value.type(), "pair", {value}); }
+Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value}); }
+
+Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats) { return LowerMarkers(repeats).mutate(body); }
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,59 @@
+// What the formulas are written in. An Expr here stands for a value at any column of any row; a back end decides where
+// it is computed, and in which order a row is summed.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "Halide.h"
+
+namespace normkiln::compiler {
+
+using Halide::Expr;
+using Values = std::vector<Expr>;
+
+// What a sum adds: `value`, or `value * factor` with no rounding between the product and the sum.
+struct Term {
+  Expr value;
+  Expr factor = Expr();
+};
+
+class Rows {
+ public:
+  Rows() = default;
+  Rows(const Rows &) = delete;
+  Rows &operator=(const Rows &) = delete;
+  virtual ~Rows() = default;
+
+  virtual Halide::Type storage_type() const = 0;  // of x; 16-bit dtypes are held as their bits
+  virtual Halide::Type compute_type() const = 0;
+  virtual Expr width() const = 0;
+
+  // Inputs, in the compute type: one value for each element, each column, or each row.
+  virtual Expr element(const Halide::ImageParam &tensor) = 0;
+  virtual Expr parameter(const Halide::ImageParam &tensor) = 0;
+  virtual Expr statistic(const Halide::ImageParam &tensor) = 0;
+
+  // Each term's average over its row, all in one pass.
+  virtual Values averages(const std::string &name, const std::vector<Term> &terms) = 0;
+
+  // The same values, computed once for each row.
+  virtual Values per_row(const std::string &name, const Values &values) = 0;
+
+  // Replaces a row's `state` by step(state) while unsettled(state), at most `limit` times.
+  virtual Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
+                        const std::function<Values(const Values &)> &step) = 0;
+
+  // Further outputs, by name: a value for each row, and a sum over the rows for each column.
+  virtual void save(const std::string &output, const Expr &value) = 0;
+  virtual void sum_over_rows(const std::string &output, const Term &term) = 0;
+
+  // The main output, rounded to the storage type. It comes last, and may be written over the input `in_place_of`.
+  virtual Halide::Func write(const Expr &value, const Halide::ImageParam &in_place_of) = 0;
+};
+
+// a * b + c, rounded once. Nothing else is ever fused.
+Expr fused(const Expr &a, const Expr &b, const Expr &c);
+
+}  // namespace normkiln::compiler

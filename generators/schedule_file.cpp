@@ -1,0 +1,169 @@
+#include "generators/schedule_file.h"
+
+#include <bit>
+
+#include "generators/cpu_target.h"
+#include "generators/json_file.h"
+
+namespace normkiln::compiler {
+namespace {
+
+constexpr int kMaxRowsTogether = 8;
+constexpr int kMaxUnroll = 32;
+constexpr int kMaxUnrolledGroups = 64;
+constexpr int kMaxPrefetchRows = 256;
+constexpr int64_t kMaxNamedRows = 1'000'000'000'000;
+
+template <typename T, size_t N, typename Name>
+T one_of(const JsonPlace &place, const std::array<T, N> &values, Name name) {
+  std::vector<std::string> names;
+  names.reserve(N);
+  for (const T value : values) names.emplace_back(name(value));
+  return values[place.choice(names)];
+}
+
+template <typename T, size_t N>
+T one_of(const JsonPlace &place, const std::array<T, N> &values) {
+  return one_of(place, values, [](T value) { return name_of(value); });
+}
+
+Range read_range(const JsonPlace &entry, const std::string &key, Range range, int64_t limit) {
+  if (!entry.has(key)) return range;
+  const JsonPlace place = entry[key];
+  if (!place.is_object()) return {place.integer(1, limit), place.integer(1, limit)};
+  place.expect_keys({"min", "max"});
+  if (place.has("min")) range.min = place["min"].integer(1, limit);
+  if (place.has("max")) range.max = place["max"].integer(1, limit);
+  if (range.min > range.max) place.refuse("min is larger than max");
+  return range;
+}
+
+int read_knob(const JsonPlace &schedule, const std::string &key, int min, int max, int otherwise) {
+  return schedule.has(key) ? static_cast<int>(schedule[key].integer(min, max)) : otherwise;
+}
+
+int read_rows(const JsonPlace &schedule, const std::string &key, int max) {
+  const int rows = read_knob(schedule, key, 1, max, 1);
+  if (!std::has_single_bit(static_cast<unsigned>(rows))) {
+    schedule[key].refuse("expected a power of two, but got " + std::to_string(rows));
+  }
+  return rows;
+}
+
+int read_rows_together(const JsonPlace &schedule, const std::string &key, const KernelSpec &spec) {
+  const int rows = read_rows(schedule, key, kMaxRowsTogether);
+  if (rows > spec.conditions.rows_per_step) {
+    schedule[key].refuse(std::to_string(rows) + " is more than rows_per_step, which is " +
+                         std::to_string(spec.conditions.rows_per_step));
+  }
+  if (rows * spec.schedule.unroll > kMaxUnrolledGroups) {
+    schedule[key].refuse(key + " times unroll is more than " + std::to_string(kMaxUnrolledGroups));
+  }
+  return rows;
+}
+
+void read_schedule(const JsonPlace &place, KernelSpec &spec) {
+  place.expect_keys({"rows_per_step", "sum_rows", "write_rows", "unroll", "prefetch", "prefetch_rows", "prefetch_early",
+                     "prefetch_output", "stores"});
+  Conditions &conditions = spec.conditions;
+  Schedule &schedule = spec.schedule;
+  conditions.rows_per_step = read_rows(place, "rows_per_step", kMaxRowsPerStep);
+  if (conditions.rows_per_step > conditions.rows.max) {
+    place["rows_per_step"].refuse("the entry takes at most " + std::to_string(conditions.rows.max) + " rows");
+  }
+  schedule.unroll = read_knob(place, "unroll", 1, kMaxUnroll, 1);
+  schedule.sum_rows = read_rows_together(place, "sum_rows", spec);
+  schedule.write_rows = read_rows_together(place, "write_rows", spec);
+
+  if (place.has("prefetch")) schedule.prefetch = static_cast<Prefetch>(place["prefetch"].choice({"none", "l1", "l2"}));
+  for (const char *key : {"prefetch_rows", "prefetch_early"}) {
+    if (place.has(key) && schedule.prefetch == Prefetch::kNone) place[key].refuse(R"(needs "prefetch": "l1" or "l2")");
+  }
+  schedule.prefetch_rows = read_knob(place, "prefetch_rows", 1, kMaxPrefetchRows, conditions.rows_per_step);
+  schedule.prefetch_early = read_knob(place, "prefetch_early", 0, kLargestGroup, 0);
+  schedule.prefetch_output = place.has("prefetch_output") && place["prefetch_output"].boolean();
+
+  if (!place.has("stores") || place["stores"].choice({"normal", "streaming"}) == 0) return;
+  conditions.streams = 1;
+  if (schedule.prefetch_output) place["prefetch_output"].refuse("streaming stores go around the cache that this fills");
+  if (conditions.width.max < kLargestGroup) place["stores"].refuse("streaming needs a width of 32 or more");
+  conditions.width.min = std::max<int64_t>(conditions.width.min, kLargestGroup);
+}
+
+std::string range_name(const std::string &letter, Range range, Range any) {
+  if (range == any) return "";
+  const std::string from = "_" + letter + std::to_string(range.min);
+  if (range.min == range.max) return from;
+  return from + (range.max == any.max ? "up" : "to" + std::to_string(range.max));
+}
+
+// Spells out every condition, so two kernels with one name would take the same calls.
+std::string kernel_name(const Conditions &c) {
+  std::string name = std::string("layer_norm_") + name_of(c.pass) + "_" + name_of(c.dtype) + "_" + name_of(c.target);
+  name += range_name("n", c.width, kAnyWidth) + range_name("m", c.rows, kAnyRows);
+  if (c.footprint != Footprint::kAny) name += c.footprint == Footprint::kFitsCache ? "_small" : "_large";
+  if (c.streams != 0) name += "_streaming";
+  if (c.rows_per_step > 1) name += "_r" + std::to_string(c.rows_per_step);
+  return name;
+}
+
+void add_width_classes(const KernelSpec &spec, std::vector<KernelSpec> &kernels) {
+  for (const Range width_class : kWidthClasses) {
+    KernelSpec kernel = spec;
+    Range &width = kernel.conditions.width;
+    width = {std::max(width.min, width_class.min), std::min(width.max, width_class.max)};
+    if (width.min > width.max) continue;
+    kernel.name = kernel_name(kernel.conditions);
+    kernels.push_back(kernel);
+  }
+}
+
+Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
+  place.expect_keys({"op", "pass", "dtypes", "width", "rows", "exceeds_cache", "schedule"});
+  KernelSpec spec;
+  spec.file = file.path;
+  spec.entry = place.place();
+  Conditions &conditions = spec.conditions;
+  conditions.target = file.target;
+  place["op"].choice({"layer_norm"});
+  conditions.pass = one_of(place["pass"], kPasses);
+  conditions.width = read_range(place, "width", kAnyWidth, kAnyWidth.max);
+  conditions.rows = read_range(place, "rows", kAnyRows, kMaxNamedRows);
+  if (place.has("exceeds_cache")) {
+    conditions.footprint = place["exceeds_cache"].boolean() ? Footprint::kExceedsCache : Footprint::kFitsCache;
+  }
+  if (place.has("schedule")) read_schedule(place["schedule"], spec);
+
+  Entry entry{Entry::Reach::kConditional, {}};
+  if (conditions.width.min == conditions.width.max) entry.reach = Entry::Reach::kExactWidth;
+  if (conditions.width == kAnyWidth && conditions.rows == kAnyRows && conditions.footprint == Footprint::kAny) {
+    entry.reach = Entry::Reach::kGeneral;
+  }
+  for (const JsonPlace &dtype : place["dtypes"].elements(1, kDtypes.size())) {
+    conditions.dtype = one_of(dtype, kDtypes);
+    const auto same_dtype = [&](const KernelSpec &kernel) { return kernel.conditions.dtype == conditions.dtype; };
+    if (std::ranges::any_of(entry.kernels, same_dtype)) dtype.refuse("this dtype is repeated");
+    add_width_classes(spec, entry.kernels);
+  }
+  return entry;
+}
+
+}  // namespace
+
+ScheduleFile read_schedule_file(const std::string &path) {
+  const nlohmann::json document = read_json_file(path);
+  const JsonPlace top(document, path);
+  // The version comes first, since a later one may have keys that this one lacks.
+  if (const int64_t version = top["version"].integer(0, INT32_MAX); version != kFormatVersion) {
+    top["version"].refuse("unknown version " + std::to_string(version) + "; this normkiln reads version " +
+                          std::to_string(kFormatVersion));
+  }
+  top.expect_keys({"$schema", "version", "target", "kernels"});
+  if (top.has("$schema")) top["$schema"].text();
+  ScheduleFile file{path, one_of(top["target"], kTargets, [](Target target) { return cpu_target(target).name; }), {}};
+  for (const JsonPlace &entry : top["kernels"].elements(0, kMaxEntries))
+    file.entries.push_back(read_entry(entry, file));
+  return file;
+}
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,29 @@
+// A schedule file, as docs/schedules.md describes it.
+#pragma once
+
+#include <vector>
+
+#include "generators/kernel_spec.h"
+
+namespace normkiln::compiler {
+
+constexpr int kFormatVersion = 1;
+constexpr size_t kMaxEntries = 1024;
+
+// An entry gives a kernel for each of its dtypes, and for each class of widths that its range reaches into.
+struct Entry {
+  enum class Reach { kExactWidth, kConditional, kGeneral };
+  Reach reach;
+  std::vector<KernelSpec> kernels;
+};
+
+struct ScheduleFile {
+  std::string path;
+  Target target;
+  std::vector<Entry> entries;
+};
+
+// Throws a std::runtime_error that names the file and the place in it.
+ScheduleFile read_schedule_file(const std::string &path);
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,90 @@
+#include "generators/table.h"
+
+#include <llvm/IR/Constants.h>
+#include <llvm/IR/IRBuilder.h>
+
+#include <bit>
+#include <filesystem>
+
+#include "generators/machine_code.h"
+
+namespace normkiln::compiler {
+namespace {
+
+using llvm::Constant;
+
+// The compiler and every target are 64-bit and little-endian, so plain data is copied byte for byte.
+static_assert(sizeof(void *) == 8 && std::endian::native == std::endian::little);
+static_assert(std::has_unique_object_representations_v<Conditions>);
+
+class TableModule {
+ public:
+  llvm::Module &module() { return module_; }
+
+  template <typename T>
+  Constant *bytes(const T &value) {
+    return llvm::ConstantDataArray::get(context_, llvm::ArrayRef(std::bit_cast<std::array<uint8_t, sizeof(T)>>(value)));
+  }
+
+  Constant *record(llvm::ArrayRef<Constant *> fields) { return llvm::ConstantStruct::getAnon(context_, fields); }
+  Constant *null() { return llvm::ConstantPointerNull::get(llvm::PointerType::get(context_, 0)); }
+  Constant *text(const std::string &value) { return global(llvm::ConstantDataArray::getString(context_, value)); }
+
+  Constant *function(const std::string &symbol) {
+    auto *type = llvm::FunctionType::get(llvm::Type::getInt32Ty(context_), {null()->getType()}, false);
+    auto *function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, symbol, module_);
+    function->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    return function;
+  }
+
+  // Private unless it has a symbol.
+  Constant *global(Constant *value, const std::string &symbol = "") {
+    const auto linkage = symbol.empty() ? llvm::GlobalValue::PrivateLinkage : llvm::GlobalValue::ExternalLinkage;
+    auto *variable = new llvm::GlobalVariable(module_, value->getType(), true, linkage, value, symbol);
+    if (!symbol.empty()) variable->setVisibility(llvm::GlobalValue::HiddenVisibility);
+    variable->setAlignment(llvm::Align(alignof(KernelTable)));
+    return variable;
+  }
+
+ private:
+  llvm::LLVMContext context_;
+  llvm::Module module_{"normkiln_kernel_table", context_};
+};
+
+}  // namespace
+
+std::string symbol_of(const KernelSpec &kernel) { return "normkiln_" + kernel.name; }
+
+std::string symbol_of(const SupportSpec &support) {
+  constexpr std::array<const char *, static_cast<int>(Support::kCount)> kNames = {
+      "f16_to_f32",    "f32_to_f16",     "bf16_to_f32",   "f32_to_bf16",  "bf16_to_paired",
+      "f32_to_paired", "paired_to_bf16", "paired_to_f32", "add_to_totals"};
+  return std::string("normkiln_") + kNames.at(static_cast<int>(support.kind)) + "_" + name_of(support.target);
+}
+
+void write_table(const std::vector<KernelSpec> &kernels, const std::vector<SupportSpec> &support,
+                 const std::string &object_path) {
+  TableModule out;
+  std::vector<Constant *> records;
+  decltype(KernelTable::family_start) family_start = {};
+  for (const KernelSpec &kernel : kernels) {
+    const Conditions &c = kernel.conditions;
+    const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
+    records.push_back(
+        out.record({out.function(symbol_of(kernel)), out.text(kernel.name), out.text(origin), out.bytes(c)}));
+    for (int later = family_of(c.target, c.pass, c.dtype) + 1; later <= kFamilies; later++) family_start[later]++;
+  }
+
+  constexpr size_t kKinds = static_cast<size_t>(Support::kCount);
+  std::vector<Constant *> functions(kTargets.size() * kKinds, out.null());
+  for (const SupportSpec &spec : support) {
+    functions[(static_cast<size_t>(spec.target) * kKinds) + static_cast<size_t>(spec.kind)] =
+        out.function(symbol_of(spec));
+  }
+
+  out.global(out.record({out.global(out.record(records)), out.record(functions), out.bytes(family_start)}),
+             "normkiln_kernel_table");
+  write_machine_code(out.module(), kernels.front().conditions.target, llvm::CodeGenFileType::ObjectFile, object_path);
+}
+
+}  // namespace normkiln::compiler

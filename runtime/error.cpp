@@ -1,0 +1,35 @@
+#include "runtime/error.h"
+
+#include <cinttypes>
+#include <cstdarg>
+#include <cstdio>
+
+namespace normkiln::internal {
+namespace {
+
+thread_local std::array<char, 640> last_error;
+
+}  // namespace
+
+normkiln_status fail(normkiln_status status, const char *format, ...) {
+  const int start = std::snprintf(last_error.data(), last_error.size(), "layer_norm: ");
+  va_list values;
+  va_start(values, format);
+  std::vsnprintf(&last_error[start], last_error.size() - start, format, values);
+  va_end(values);
+  return status;
+}
+
+ShapeText::ShapeText(const int64_t *shape, int rank) : text_{'('} {
+  constexpr size_t kReserve = 32;  // for one more size, and the ending
+  size_t used = 1;
+  int shown = 0;
+  for (; shown < rank && used + kReserve < text_.size(); shown++) {
+    used += std::snprintf(&text_[used], text_.size() - used, "%s%" PRId64, shown == 0 ? "" : ", ", shape[shown]);
+  }
+  std::snprintf(&text_[used], text_.size() - used, "%s", shown < rank ? ", ...)" : ")");
+}
+
+}  // namespace normkiln::internal
+
+const char *normkiln_last_error() { return normkiln::internal::last_error.data(); }

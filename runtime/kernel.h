@@ -1,0 +1,124 @@
+// What the compiler and the runtime agree on: how a kernel is called, and how the table describes it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "normkiln/normkiln.h"
+
+namespace normkiln::internal {
+
+// Among the targets of one architecture, a later one is preferred.
+enum class Target : int32_t { kBaseline, kAvx2, kAvx512, kNeon };
+enum class Pass : int32_t { kForward, kBackward };
+
+inline constexpr std::array kTargets = {Target::kBaseline, Target::kAvx2, Target::kAvx512, Target::kNeon};
+inline constexpr std::array kPasses = {Pass::kForward, Pass::kBackward};
+inline constexpr std::array kDtypes = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_F64};
+
+constexpr const char *name_of(Target target) {
+  return std::array{"baseline", "avx2", "avx512", "neon"}[static_cast<int>(target)];
+}
+constexpr const char *name_of(Pass pass) { return pass == Pass::kForward ? "forward" : "backward"; }
+constexpr const char *name_of(normkiln_dtype dtype) { return std::array{"f32", "f16", "bf16", "f64"}[dtype - 1]; }
+
+constexpr int size_of(normkiln_dtype dtype) { return dtype == NORMKILN_F32 ? 4 : dtype == NORMKILN_F64 ? 8 : 2; }
+
+// The dtype of the arithmetic, of mean and rstd, and of the parameters as a kernel reads them.
+constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }
+
+struct Range {
+  int64_t min, max;
+  constexpr bool contains(int64_t value) const { return min <= value && value <= max; }
+  constexpr bool operator==(const Range &) const = default;
+};
+constexpr Range kAnyWidth = {1, NORMKILN_MAX_WIDTH};
+constexpr Range kAnyRows = {1, INT64_MAX};
+
+// A row is read in groups of columns, and each place in a group has its own running sum. If the width is ragged, one
+// more group covers the row's last columns and ignores those that it shares with the group before, so no access is ever
+// masked. The size of a group decides the bits of a sum: it depends on the width and dtype, never on target or
+// schedule.
+constexpr int kSmallGroup = 8, kLargestGroup = 32;
+inline constexpr std::array kWidthClasses = {Range{1, kSmallGroup - 1}, Range{kSmallGroup, kLargestGroup - 1},
+                                             Range{kLargestGroup, kAnyWidth.max}};
+constexpr int group_size(normkiln_dtype dtype, int64_t width) {
+  if (width < kSmallGroup) return 1;
+  return (width < kLargestGroup ? kSmallGroup : kLargestGroup) / (dtype == NORMKILN_F64 ? 2 : 1);
+}
+
+// Paired kernels read bf16 as 32-bit words and hold even and odd columns in separate vectors. Their parameters and
+// partial sums are kept in that order too, in whole groups, so that no loop shuffles them.
+constexpr bool is_paired(normkiln_dtype dtype, int64_t width) {
+  return dtype == NORMKILN_BF16 && width >= kLargestGroup;
+}
+
+constexpr int kMaxRowsPerStep = 32;
+
+// The compiler binds these to a kernel's inputs by name. Strides are between rows, in elements.
+struct KernelArguments {
+  const void *x, *dy, *weight, *bias;
+  void *out;              // y or dx
+  void *mean, *rstd;      // the forward skips a null one
+  void *dweight, *dbias;  // partial sums to add to, in whole groups
+  double eps;
+  int32_t x_stride, dy_stride, out_stride;
+  int32_t rows;  // a multiple of the kernel's rows_per_step
+  int32_t width;
+};
+using KernelFunction = int (*)(const KernelArguments *);
+
+enum class Footprint : int32_t { kAny, kFitsCache, kExceedsCache };
+
+// Streaming stores need every output row to start and end at a multiple of this many bytes.
+constexpr int kStreamingAlignment = 16;
+
+// The calls that a kernel takes. The compiler copies its bytes into the table, so it has no padding.
+struct Conditions {
+  Range width = kAnyWidth;
+  Range rows = kAnyRows;
+  Target target = Target::kBaseline;
+  Pass pass = Pass::kForward;
+  normkiln_dtype dtype = NORMKILN_F32;
+  Footprint footprint = Footprint::kAny;
+  int32_t rows_per_step = 1;
+  int32_t streams = 0;
+};
+
+struct Kernel {
+  KernelFunction run;
+  const char *name;
+  const char *origin;  // the schedule file and entry
+  Conditions conditions;
+};
+
+// Small kernels around the main ones. Each reads `width` elements of `x` and writes `out`.
+enum class Support : int32_t {
+  kF16ToF32,
+  kF32ToF16,
+  kBf16ToF32,
+  kF32ToBf16,
+  kBf16ToPaired,  // these four take whole groups
+  kF32ToPaired,
+  kPairedToBf16,
+  kPairedToF32,
+  kAddToTotals,  // adds whole groups of f32 to the f64 in `out`
+  kCount
+};
+
+// Kernels of one target, pass and dtype form a family, which the table lists together, in the order of selection.
+constexpr int kFamilies = kTargets.size() * kPasses.size() * kDtypes.size();
+constexpr int family_of(Target target, Pass pass, normkiln_dtype dtype) {
+  return static_cast<int>(((static_cast<int>(target) * kPasses.size()) + static_cast<int>(pass)) * kDtypes.size()) +
+         static_cast<int>(dtype) - 1;
+}
+
+struct KernelTable {
+  const Kernel *kernels;
+  std::array<std::array<KernelFunction, static_cast<int>(Support::kCount)>, kTargets.size()> support;
+  std::array<int32_t, kFamilies + 1> family_start;  // the last is the number of kernels
+};
+
+}  // namespace normkiln::internal
+
+extern "C" NORMKILN_API const normkiln::internal::KernelTable normkiln_kernel_table;

@@ -1,0 +1,142 @@
+#include "runtime/passes.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "runtime/scratch.h"
+#include "runtime/tasks.h"
+
+namespace normkiln::internal {
+namespace {
+
+constexpr int64_t kWaveBytesPerTask = 256 << 10;
+
+// Longer chunks would lose accuracy, and shorter ones time. Few rows get short chunks, so that threads can share them.
+int64_t rows_per_chunk(int64_t rows) {
+  if (rows < 128) return kMaxRowsPerStep;
+  return rows < 512 ? 64 : 128;
+}
+
+int64_t divide_up(int64_t count, int64_t power_of_two) {
+  return (count + power_of_two - 1) >> std::countr_zero(static_cast<uint64_t>(power_of_two));
+}
+
+void fill(const Matrix &matrix, const void *value) {
+  if (!matrix.present()) return;
+  for (int64_t i = 0; i < matrix.rows * matrix.width; i++) {
+    const int64_t offset = matrix.strides == nullptr ? i : matrix.offset(0, matrix.rank, i);
+    std::memcpy(matrix.data + (offset * matrix.element_size), value, matrix.element_size);
+  }
+}
+
+}  // namespace
+
+Forward::Forward(const Call &call, const RowRunner &rows)
+    : call_(call), rows_(rows), columns_(call.x, rows.support()), tasks_(count_tasks(call, call.x.rows)) {
+  ScratchLayout layout;
+  weight_ = layout.add(columns_.scratch_to_prepare(call.weight));
+  bias_ = layout.add(columns_.scratch_to_prepare(call.bias));
+  task_scratch_ = layout.size();
+  scratch_bytes_ = task_scratch_ + (tasks_ * rows.scratch_bytes());
+}
+
+void Forward::run(std::byte *scratch) const {
+  const void *weight = columns_.prepare(call_.weight, 1, scratch + weight_);
+  const void *bias = columns_.prepare(call_.bias, 0, scratch + bias_);
+  const int64_t rows = call_.x.rows;
+  run_tasks(call_.context, tasks_, [&](int32_t task) {
+    int64_t begin = 0, end = rows;
+    if (tasks_ > 1) {
+      // Shares of whole steps, unless that would make them uneven.
+      const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows / tasks_ / 8)));
+      const int64_t step = std::clamp<int64_t>(eighth, 1, kMaxRowsPerStep), steps = divide_up(rows, step);
+      begin = share_start(steps, tasks_, task) * step;
+      end = std::min(share_start(steps, tasks_, task + 1) * step, rows);
+    }
+    KernelArguments arguments;
+    arguments.weight = weight;
+    arguments.bias = bias;
+    rows_.run(arguments, begin, end, scratch + task_scratch_ + (task * rows_.scratch_bytes()));
+  });
+}
+
+Backward::Backward(const Call &call, const RowRunner &rows)
+    : call_(call),
+      rows_(rows),
+      columns_(call.x, rows.support()),
+      chunk_rows_(rows_per_chunk(call.x.rows)),
+      chunks_(divide_up(call.x.rows, chunk_rows_)),
+      wave_chunks_(1),
+      tasks_(count_tasks(call, chunks_)) {
+  ScratchLayout one_sum;
+  one_sum.add(columns_.bytes());
+  sums_stride_ = one_sum.size();
+  const auto chunk_bytes = static_cast<int64_t>(2 * sums_stride_);
+  if (tasks_ > 1) wave_chunks_ = std::min(chunks_, tasks_ * std::max<int64_t>(1, kWaveBytesPerTask / chunk_bytes));
+
+  ScratchLayout layout;
+  weight_ = layout.add(columns_.scratch_to_prepare(call.weight));
+  sums_ = layout.add(wave_chunks_ * chunk_bytes);
+  totals_ = layout.add(chunks_ > 1 ? 2 * columns_.slots() * int64_t{sizeof(double)} : 0);
+  finishing_ = layout.add(std::max(Columns::scratch_to_finish(call.dweight), Columns::scratch_to_finish(call.dbias)));
+  task_scratch_ = layout.size();
+  scratch_bytes_ = task_scratch_ + (tasks_ * rows.scratch_bytes());
+}
+
+std::byte *Backward::sums_of(int64_t chunk_in_wave, int gradient, std::byte *scratch) const {
+  return scratch + sums_ + (((2 * chunk_in_wave) + gradient) * sums_stride_);
+}
+
+void Backward::run_wave(const void *weight, int64_t first_chunk, int64_t chunks, std::byte *scratch) const {
+  const auto tasks = static_cast<int32_t>(std::min<int64_t>(tasks_, chunks));
+  run_tasks(call_.context, tasks, [&](int32_t task) {
+    const int64_t begin = tasks == 1 ? 0 : share_start(chunks, tasks, task);
+    const int64_t end = tasks == 1 ? chunks : share_start(chunks, tasks, task + 1);
+    for (int64_t chunk = begin; chunk < end; chunk++) {
+      KernelArguments arguments;
+      arguments.weight = weight;
+      arguments.dweight = sums_of(chunk, 0, scratch);
+      arguments.dbias = sums_of(chunk, 1, scratch);
+      std::memset(arguments.dweight, 0, sums_stride_ + columns_.bytes());
+      const int64_t row = (first_chunk + chunk) * chunk_rows_;
+      rows_.run(arguments, row, std::min(row + chunk_rows_, call_.x.rows),
+                scratch + task_scratch_ + (task * rows_.scratch_bytes()));
+    }
+  });
+}
+
+void Backward::run(std::byte *scratch) const {
+  const void *weight = columns_.prepare(call_.weight, 1, scratch + weight_);
+  const std::array gradients = {&call_.dweight, &call_.dbias};
+  const auto totals_of = [&](int i) { return reinterpret_cast<double *>(scratch + totals_) + (i * columns_.slots()); };
+  const bool has_totals = chunks_ > 1;
+  if (has_totals) std::fill_n(totals_of(0), 2 * columns_.slots(), 0.0);
+
+  for (int64_t first = 0; first < chunks_; first += wave_chunks_) {
+    const int64_t chunks = std::min(wave_chunks_, chunks_ - first);
+    run_wave(weight, first, chunks, scratch);
+    for (int i = 0; i < 2 && has_totals; i++) {
+      if (!gradients[i]->present()) continue;
+      for (int64_t chunk = 0; chunk < chunks; chunk++) columns_.add_to_totals(sums_of(chunk, i, scratch), totals_of(i));
+    }
+  }
+  for (int i = 0; i < 2; i++) {
+    if (has_totals) columns_.round_totals(totals_of(i), sums_of(0, i, scratch));
+    columns_.finish(sums_of(0, i, scratch), *gradients[i], scratch + finishing_);
+  }
+}
+
+void fill_empty_outputs(const Call &call) {
+  if (call.pass == Pass::kBackward) {
+    const uint64_t zero = 0;
+    for (const Matrix *gradient : {&call.dweight, &call.dbias}) fill(*gradient, &zero);
+  } else {
+    const float single = NAN;
+    const double twice = NAN;
+    const void *nan = call.x.dtype == NORMKILN_F64 ? static_cast<const void *>(&twice) : &single;
+    for (const Matrix *statistic : {&call.mean, &call.rstd}) fill(*statistic, nan);
+  }
+}
+
+}  // namespace normkiln::internal

@@ -1,0 +1,27 @@
+// A call's scratch memory is planned before it exists, so that one plan gives both its size and its parts.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace normkiln::internal {
+
+constexpr size_t kScratchAlignment = 64;
+
+class ScratchLayout {
+ public:
+  // The offset of a new part. The gap keeps parts of 4096 bytes from sharing their low address bits, which would make
+  // the CPU hold a load from one until a store to the other is done.
+  size_t add(int64_t bytes) {
+    constexpr size_t kGap = 4 * kScratchAlignment;
+    const size_t offset = size_;
+    if (bytes > 0) size_ += ((bytes + kScratchAlignment - 1) & ~(kScratchAlignment - 1)) + kGap;
+    return offset;
+  }
+  size_t size() const { return size_; }
+
+ private:
+  size_t size_ = 0;
+};
+
+}  // namespace normkiln::internal

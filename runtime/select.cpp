@@ -1,0 +1,20 @@
+#include "runtime/select.h"
+
+#include "runtime/error.h"
+
+namespace normkiln::internal {
+
+normkiln_status Dispatch::choose_target(Pass pass, normkiln_dtype dtype, Target &target) const {
+  for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
+    target = static_cast<Target>(i);
+    if (machine.runs(target) && !family(target, pass, dtype).empty()) return NORMKILN_OK;
+  }
+  for (const Target other : kTargets) {
+    if (family(other, pass, dtype).empty()) continue;
+    return fail(NORMKILN_UNSUPPORTED, "this library's kernels need %s, but the CPU or NORMKILN_MAX_ISA allows only %s",
+                name_of(other), name_of(machine.best_target));
+  }
+  return fail(NORMKILN_UNSUPPORTED, "this library was built without %s kernels for %s", name_of(pass), name_of(dtype));
+}
+
+}  // namespace normkiln::internal

@@ -1,0 +1,60 @@
+// Chooses kernels: the first of the family whose conditions hold takes as many whole steps of rows as it can.
+#pragma once
+
+#include <span>
+
+#include "runtime/machine.h"
+
+namespace normkiln::internal {
+
+// Where kernels come from. The public functions use the library's table on this machine; checks can vary either.
+struct Dispatch {
+  const KernelTable *table;
+  Machine machine;
+
+  // The best target that the machine runs and the table has this family for.
+  normkiln_status choose_target(Pass pass, normkiln_dtype dtype, Target &target) const;
+
+  std::span<const Kernel> family(Target target, Pass pass, normkiln_dtype dtype) const {
+    const int index = family_of(target, pass, dtype);
+    return {table->kernels + table->family_start[index], table->kernels + table->family_start[index + 1]};
+  }
+};
+
+// The bytes of x and y, or of x, dy and dx, against the size of the cache.
+constexpr int64_t tensors_of(Pass pass) { return pass == Pass::kForward ? 2 : 3; }
+constexpr bool exceeds_cache(const Machine &machine, Pass pass, int64_t tensor_bytes) {
+  return tensor_bytes > machine.cache_bytes / tensors_of(pass);
+}
+
+struct Request {
+  int64_t width;
+  int64_t rows;  // of the whole call
+  bool exceeds_cache;
+  bool can_stream;
+};
+
+enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kStep };
+
+inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
+  if (!kernel.width.contains(request.width)) return Obstacle::kWidth;
+  if (kernel.rows_per_step > rows_at_hand) return Obstacle::kStep;
+  if (!kernel.rows.contains(request.rows)) return Obstacle::kRows;
+  if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
+    return Obstacle::kFootprint;
+  }
+  return kernel.streams != 0 && !request.can_stream ? Obstacle::kAlignment : Obstacle::kNone;
+}
+
+// The compiler ends every family in kernels that take any request.
+inline const Kernel &select(std::span<const Kernel> family, const Request &request, int64_t rows_at_hand) {
+  const Kernel *kernel = family.data();
+  while (obstacle(kernel->conditions, request, rows_at_hand) != Obstacle::kNone) kernel++;
+  return *kernel;
+}
+
+inline int64_t whole_steps(const Kernel &kernel, int64_t rows) {
+  return rows & -int64_t{kernel.conditions.rows_per_step};
+}
+
+}  // namespace normkiln::internal

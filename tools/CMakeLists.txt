@@ -1,0 +1,36 @@
+# The reference and the checks, which the command, the tests and the demo share. Fusing would change the seeded inputs
+# from one architecture to the next.
+add_library(normkiln_verify STATIC verify/array.cpp verify/kernels.cpp verify/problem.cpp verify/reference.cpp)
+normkiln_internal_target(normkiln_verify)
+target_compile_options(normkiln_verify PRIVATE -ffp-contract=off)
+
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS shapes.json)
+file(READ shapes.json shapes)
+file(CONFIGURE OUTPUT shapes_json.h CONTENT "constexpr const char *kShapesJson = R\"json(@shapes@)json\";\n" @ONLY)
+
+add_executable(normkiln_command bench.cpp inspect.cpp main.cpp race.cpp)
+normkiln_internal_target(normkiln_command)
+set_target_properties(normkiln_command PROPERTIES OUTPUT_NAME normkiln)
+target_include_directories(normkiln_command PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_definitions(normkiln_command PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(normkiln_command PRIVATE normkiln_verify normkiln CLI11::CLI11 nlohmann_json::nlohmann_json)
+# By flag and not by path, so that the command shares the OpenMP runtime that comes with oneDNN.
+target_compile_options(normkiln_command PRIVATE ${OpenMP_CXX_FLAGS})
+target_link_options(normkiln_command PRIVATE ${OpenMP_CXX_FLAGS})
+set_source_files_properties(main.cpp bench.cpp PROPERTIES COMPILE_OPTIONS -O1)
+
+set(NORMKILN_ONEDNN_ROOT "" CACHE PATH "A prefix with oneDNN 3, for `normkiln bench` to compare with")
+if(NORMKILN_ONEDNN_ROOT)
+  unset(dnnl_DIR CACHE)
+  find_package(dnnl 3 REQUIRED CONFIG PATHS "${NORMKILN_ONEDNN_ROOT}" NO_DEFAULT_PATH)
+  target_sources(normkiln_command PRIVATE onednn.cpp)
+  target_link_libraries(normkiln_command PRIVATE DNNL::dnnl)
+  # conda-forge's oneDNN needs the newer C++ library beside it, which the loader finds and the linker does not.
+  target_link_options(normkiln_command PRIVATE LINKER:--allow-shlib-undefined)
+else()
+  target_sources(normkiln_command PRIVATE onednn_absent.cpp)
+endif()

@@ -1,0 +1,211 @@
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "normkiln/openmp.h"
+#include "shapes_json.h"
+#include "tools/commands.h"
+#include "tools/onednn.h"
+
+namespace normkiln::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// A peer need not keep our promises, but one that is this far off is not computing LayerNorm.
+constexpr double kMostPeerError = 1e4;
+
+std::vector<Shape> cpu_suite() {
+  std::vector<Shape> shapes;
+  const Json suites = Json::parse(kShapesJson);
+  for (const Json &shape : suites["cpu"]) shapes.push_back({shape["rows"], shape["width"]});
+  return shapes;
+}
+
+std::string cpu_name() {
+  std::ifstream info("/proc/cpuinfo");
+  std::string name;
+  for (std::string line; std::getline(info, line) && !line.empty();) {
+    const std::string key = line.substr(0, line.find('\t')),
+                      value = line.substr(std::min(line.find(": "), line.size()));
+    if (value.empty()) continue;
+    if (key == "cpu family" || key == "model" || key == "CPU part") name += ", " + key + " " + value.substr(2);
+    if (key == "model name") name.insert(0, ", " + value.substr(2));
+  }
+  return name.empty() ? "unknown CPU" : name.substr(2);
+}
+
+// The library with kernels that return at once, which leaves what a call adds to them.
+class WithoutKernels {
+ public:
+  WithoutKernels() : dispatch_(library_dispatch()), table_(*dispatch_.table) {
+    for (Kernel kernel : all_kernels(table_)) {
+      kernel.run = [](const KernelArguments *) { return 0; };
+      kernels_.push_back(kernel);
+    }
+    table_.kernels = kernels_.data();
+    dispatch_.table = &table_;
+  }
+  const Dispatch &dispatch() const { return dispatch_; }
+
+ private:
+  Dispatch dispatch_;
+  KernelTable table_;
+  std::vector<Kernel> kernels_;
+};
+
+template <typename Args>
+Contender calling(normkiln_status (*function)(const Args *, const normkiln_context *), Args args,
+                  const normkiln_context &context) {
+  return [=] { expect_ok(function(&args, &context)); };
+}
+
+template <typename Args>
+Contender calling(const Dispatch &dispatch, Args args, const normkiln_context &context) {
+  return [=] { expect_ok(execute(&args, &context, dispatch)); };
+}
+
+double verified_error(Problem &problem, Pass pass, const Contender &contender, const std::string &name, double limit) {
+  for (Array *output : {&problem.y, &problem.dx, &problem.dweight, &problem.dbias}) {
+    std::ranges::fill(output->bytes(), std::byte{0xff});
+  }
+  contender();
+  const Worst worst = compare(problem, pass);
+  if (!(worst.error <= limit)) throw std::runtime_error(name + " is wrong, so nothing is timed: " + worst.where);
+  return worst.error;
+}
+
+Json measure(Problem &problem, Pass pass, const BenchOptions &options) {
+  const Shape shape = {problem.rows(), problem.width()};
+  const bool forward = pass == Pass::kForward;
+  const char *kernel = shares_of(shape, problem.x.dtype(), pass)[0].kernel->name;
+  Json result = {{"pass", name_of(pass)},
+                 {"dtype", name_of(problem.x.dtype())},
+                 {"rows", shape.rows},
+                 {"width", shape.width},
+                 {"kernel", kernel}};
+
+  normkiln_context context{};
+  normkiln_use_openmp(&context, options.threads);
+  if (!forward) set_statistics(problem);
+  std::vector<Contender> contenders = {forward ? calling(normkiln_forward, problem.forward_args(), context)
+                                               : calling(normkiln_backward, problem.backward_args(), context)};
+  result["error"] = verified_error(problem, pass, contenders[0], kernel, 1);
+  const std::optional<Peer> peer = onednn_peer(problem, pass);
+  if (peer) {
+    result["onednn_error"] =
+        verified_error(problem, pass, peer->run, "oneDNN", options.mean == 0 ? kMostPeerError : INFINITY);
+    contenders.push_back(peer->run);
+  }
+
+  // A copy reads half of the bytes and writes half.
+  const int64_t bytes = static_cast<int64_t>(problem.x.bytes().size()) * tensors_of(pass), words = (bytes + 3) / 4;
+  const Array from(NORMKILN_F16, words, Placement::kStartsAtGuard), to(NORMKILN_F16, words, Placement::kStartsAtGuard);
+  const size_t first_copy = contenders.size();
+  std::ranges::copy(copies(from.data(), to.data(), bytes / 2, options.threads), std::back_inserter(contenders));
+
+  const std::vector<double> times = race(contenders, options.seconds);
+  const double copy = *std::min_element(times.begin() + static_cast<ptrdiff_t>(first_copy), times.end());
+  result["microseconds"] = times[0] * 1e6;
+  result["gigabytes_per_second"] = static_cast<double>(bytes) / times[0] * 1e-9;
+  result["copy_microseconds"] = copy * 1e6;
+  result["time_over_copy"] = times[0] / copy;
+  if (peer) {
+    result["onednn_implementation"] = peer->implementation;
+    result["onednn_microseconds"] = times[1] * 1e6;
+    result["speedup_over_onednn"] = times[1] / times[0];
+  }
+  if (shape.rows == 1) {
+    const WithoutKernels idle;
+    const Contender call = forward ? calling(idle.dispatch(), problem.forward_args(), context)
+                                   : calling(idle.dispatch(), problem.backward_args(), context);
+    result["overhead_nanoseconds"] = race({call}, options.seconds / 10)[0] * 1e9;
+  }
+  return result;
+}
+
+Json summarise(const Json &results, Pass pass, normkiln_dtype dtype) {
+  double logs = 0, least = INFINITY;
+  int count = 0;
+  for (const Json &result : results) {
+    if (result["pass"] != name_of(pass) || result["dtype"] != name_of(dtype)) continue;
+    if (result["rows"] == 1 || !result.contains("speedup_over_onednn")) continue;
+    const double speedup = result["speedup_over_onednn"];
+    logs += std::log(speedup);
+    least = std::min(least, speedup);
+    count++;
+  }
+  if (count == 0) return nullptr;
+  return {{"pass", name_of(pass)},
+          {"dtype", name_of(dtype)},
+          {"shapes", count},
+          {"geometric_mean", std::exp(logs / count)},
+          {"least", least}};
+}
+
+void print_result(FILE *table, const Json &result) {
+  const auto text = [&](const char *key) { return result[key].get_ref<const std::string &>().c_str(); };
+  std::fprintf(table, "%-8s %-5s %12s %10.2f %7.1f %8.2fx", text("pass"), text("dtype"),
+               Shape{result["rows"], result["width"]}.text().c_str(), result.value("microseconds", 0.0),
+               result.value("gigabytes_per_second", 0.0), result.value("time_over_copy", 0.0));
+  if (result.contains("speedup_over_onednn")) {
+    std::fprintf(table, " %10.2f %7.2fx", result.value("onednn_microseconds", 0.0),
+                 result.value("speedup_over_onednn", 0.0));
+  } else {
+    std::fprintf(table, " %10s %8s", "-", "-");
+  }
+  std::fprintf(table, "  %s", text("kernel"));
+  if (result.contains("overhead_nanoseconds")) {
+    std::fprintf(table, " (%.0f ns outside it)", result.value("overhead_nanoseconds", 0.0));
+  }
+  std::fprintf(table, "\n");
+  std::fflush(table);
+}
+
+}  // namespace
+
+int bench(const BenchOptions &options) {
+  FILE *table = options.json ? stderr : stdout;
+  const Target target = library_dispatch().machine.best_target;
+  const std::string cpu = cpu_name(), onednn = start_onednn(target, options.threads);
+  std::fprintf(table, "%s; %s; %d thread%s; %s\n", cpu.c_str(), name_of(target), options.threads,
+               options.threads == 1 ? "" : "s", onednn.empty() ? "built without oneDNN" : ("oneDNN " + onednn).c_str());
+  std::fprintf(table, "%-8s %-5s %12s %10s %7s %9s %10s %8s  %s\n", "pass", "dtype", "shape", "us", "GB/s", "time/copy",
+               "oneDNN us", "speed-up", "kernel");
+
+  Json results = Json::array(), summaries = Json::array();
+  for (const normkiln_dtype dtype : options.dtypes) {
+    for (const Shape shape : options.shapes.empty() ? cpu_suite() : options.shapes) {
+      Problem problem(dtype, shape.rows, shape.width, {}, Placement::kStartsAtGuard);
+      for (int64_t row = 0; row < shape.rows && options.mean != 0; row++) problem.fill_row(row, options.mean, 1);
+      for (const Pass pass : options.passes) {
+        results.push_back(measure(problem, pass, options));
+        print_result(table, results.back());
+      }
+    }
+  }
+  for (const normkiln_dtype dtype : options.dtypes) {
+    for (const Pass pass : options.passes) {
+      const Json summary = summarise(results, pass, dtype);
+      if (summary.is_null()) continue;
+      summaries.push_back(summary);
+      std::fprintf(table,
+                   "%s %s against oneDNN, over %d shapes of more than one row: geometric mean %.2fx, least %.2fx\n",
+                   name_of(pass), name_of(dtype), summary.value("shapes", 0), summary.value("geometric_mean", 0.0),
+                   summary.value("least", 0.0));
+    }
+  }
+  if (!options.json) return 0;
+  const Json report = {{"cpu", cpu},
+                       {"target", name_of(target)},
+                       {"threads", options.threads},
+                       {"mean", options.mean},
+                       {"onednn", onednn.empty() ? Json() : Json(onednn)},
+                       {"results", results},
+                       {"summary", summaries}};
+  std::printf("%s\n", report.dump(1).c_str());
+  return 0;
+}
+
+}  // namespace normkiln::tools

@@ -1,0 +1,107 @@
+// The `normkiln` command.
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <iostream>
+
+#include "tools/commands.h"
+
+namespace normkiln::tools {
+
+Shape parse_shape(const std::string &text) {
+  constexpr int64_t kMostElements = int64_t{1} << 48;
+  Shape shape = {1, 1};
+  for (const char *next = text.data(), *end = next + text.size();; next++) {
+    shape.rows *= shape.width;
+    const auto [stop, error] = std::from_chars(next, end, shape.width);
+    if (error != std::errc() || shape.width < 1 || (stop != end && *stop != 'x' && *stop != 'X')) {
+      throw std::runtime_error("--shape is \"" + text + "\"; expected positive sizes such as 8192x768");
+    }
+    if (shape.width > kMostElements / shape.rows)
+      throw std::runtime_error("--shape " + text + " has over 2^48 elements");
+    next = stop;
+    if (stop == end) break;
+  }
+  if (shape.width > NORMKILN_MAX_WIDTH) {
+    throw std::runtime_error("--shape " + text + " is wider than the limit of " + std::to_string(NORMKILN_MAX_WIDTH));
+  }
+  return shape;
+}
+
+namespace {
+
+template <typename T, size_t N>
+CLI::Option *add_names(CLI::App &command, const std::string &flag, std::vector<T> &chosen,
+                       const std::array<T, N> &values, const std::string &help) {
+  std::vector<std::string> names;
+  names.reserve(N);
+  for (const T value : values) names.emplace_back(name_of(value));
+  const auto choose = [&chosen, &values, names](const std::vector<std::string> &words) {
+    chosen.clear();
+    for (const std::string &word : words) chosen.push_back(values[std::ranges::find(names, word) - names.begin()]);
+  };
+  return command.add_option_function<std::vector<std::string>>(flag, choose, help)
+      ->delimiter(',')
+      ->check(CLI::IsMember(names));
+}
+
+// A library can be built without some passes and dtypes. The defaults are those that it has, if it has any.
+template <typename T>
+std::vector<T> in_library(std::vector<T> values, T Conditions::*member) {
+  std::erase_if(values, [&](T value) {
+    return std::ranges::none_of(all_kernels(normkiln_kernel_table),
+                                [&](const Kernel &kernel) { return kernel.conditions.*member == value; });
+  });
+  return values.empty() ? std::vector{normkiln_kernel_table.kernels->conditions.*member} : values;
+}
+
+int run(int argc, char **argv) {
+  BenchOptions options;
+  options.dtypes = in_library<normkiln_dtype>({NORMKILN_F32, NORMKILN_BF16, NORMKILN_F16}, &Conditions::dtype);
+  options.passes = in_library<Pass>({Pass::kForward, Pass::kBackward}, &Conditions::pass);
+  std::vector<normkiln_dtype> one_dtype = {options.dtypes[0]};
+  std::vector<std::string> shapes;
+
+  CLI::App app("Inspects, checks and times normkiln's LayerNorm kernels.", "normkiln");
+  app.set_version_flag("--version", NORMKILN_VERSION);
+  app.require_subcommand(0, 1);
+  const CLI::App &lister = *app.add_subcommand("list", "List the kernels");
+  const CLI::App &checker =
+      *app.add_subcommand("check", "Check every kernel that this machine runs against the reference");
+
+  CLI::App &explainer = *app.add_subcommand("explain", "Show which kernel runs, and why");
+  explainer.add_option("--shape", shapes, "Rows and width, such as 8192x768")->required()->expected(1);
+  add_names(explainer, "--dtype", one_dtype, kDtypes, "By default f32")->expected(1);
+  add_names(explainer, "--pass", options.passes, kPasses, "By default both");
+
+  CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy and oneDNN");
+  bencher.add_option("--shape", shapes, "Such as 8192x768; by default the cpu suite")->delimiter(',');
+  add_names(bencher, "--dtype", options.dtypes, kDtypes, "By default f32, bf16 and f16");
+  add_names(bencher, "--pass", options.passes, kPasses, "By default both");
+  bencher.add_option("--threads", options.threads, "By default 1")->check(CLI::Range(1, 1024));
+  bencher.add_option("--mean", options.mean, "The mean of x, whose deviation is 1; by default 0")
+      ->check(CLI::Range(-1e4, 1e4));
+  bencher.add_option("--seconds", options.seconds, "The least time for each line; by default 0.5")
+      ->check(CLI::Range(0.0, 3600.0));
+  bencher.add_flag("--json", options.json, "Print JSON, and the table on standard error");
+  CLI11_PARSE(app, argc, argv);
+
+  for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape));
+  if (lister.parsed()) return list();
+  if (checker.parsed()) return check();
+  if (explainer.parsed()) return explain(options.shapes[0], one_dtype[0], options.passes);
+  if (bencher.parsed()) return bench(options);
+  std::cerr << app.help();
+  return 1;
+}
+
+}  // namespace
+}  // namespace normkiln::tools
+
+int main(int argc, char **argv) {
+  try {
+    return normkiln::tools::run(argc, argv);
+  } catch (const std::exception &error) {
+    std::cerr << "normkiln: " << error.what() << "\n";
+    return 1;
+  }
+}

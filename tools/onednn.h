@@ -1,0 +1,23 @@
+// oneDNN as the benchmark's peer, where the build found it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tools/race.h"
+#include "tools/verify/problem.h"
+
+namespace normkiln::tools {
+
+struct Peer {
+  Contender run;
+  std::string implementation;
+};
+
+// Limits oneDNN to the threads and instruction set that normkiln uses, and gives its version; empty without oneDNN.
+std::string start_onednn(internal::Target target, int threads);
+
+// Nothing, unless oneDNN has a vectorised kernel for the problem. Its reference code would be no fair peer.
+std::optional<Peer> onednn_peer(const verify::Problem &problem, internal::Pass pass);
+
+}  // namespace normkiln::tools

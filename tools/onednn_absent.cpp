@@ -1,0 +1,9 @@
+#include "tools/onednn.h"
+
+namespace normkiln::tools {
+
+std::string start_onednn(internal::Target /*target*/, int /*threads*/) { return ""; }
+
+std::optional<Peer> onednn_peer(const verify::Problem & /*problem*/, internal::Pass /*pass*/) { return std::nullopt; }
+
+}  // namespace normkiln::tools

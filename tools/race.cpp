@@ -1,0 +1,85 @@
+#include "tools/race.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
+namespace normkiln::tools {
+namespace {
+
+constexpr size_t kFewestTurns = 11;
+constexpr double kTurnSeconds = 1e-3;
+
+double seconds_for(const Contender &contender, int calls) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < calls; i++) contender();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+using CopyFunction = void (*)(char *to, const char *from, size_t bytes);
+
+void plain_copy(char *to, const char *from, size_t bytes) { std::memcpy(to, from, bytes); }
+
+#ifdef __x86_64__
+void streaming_copy(char *to, const char *from, size_t bytes) {
+  const size_t lines = bytes / 64;
+  for (size_t i = 0; i < 4 * lines; i++) {
+    _mm_stream_si128(reinterpret_cast<__m128i *>(to) + i, _mm_load_si128(reinterpret_cast<const __m128i *>(from) + i));
+  }
+  std::memcpy(to + (64 * lines), from + (64 * lines), bytes % 64);
+  _mm_sfence();
+}
+constexpr std::array<CopyFunction, 2> kCopies = {plain_copy, streaming_copy};
+#else
+constexpr std::array<CopyFunction, 1> kCopies = {plain_copy};
+#endif
+
+}  // namespace
+
+std::vector<double> race(const std::vector<Contender> &contenders, double seconds) {
+  std::vector<int> calls;
+  for (const Contender &contender : contenders) {
+    contender();
+    calls.push_back(1);
+    while (seconds_for(contender, calls.back()) < kTurnSeconds) calls.back() *= 2;
+  }
+  std::vector<std::vector<double>> turns(contenders.size());
+  for (double spent = 0; spent < seconds || turns[0].size() < kFewestTurns;) {
+    for (size_t i = 0; i < contenders.size(); i++) {
+      spent += seconds_for(contenders[i], 1);
+      turns[i].push_back(seconds_for(contenders[i], calls[i]) / calls[i]);
+      spent += turns[i].back() * calls[i];
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double> &times : turns) {
+    std::ranges::sort(times);
+    medians.push_back(times[times.size() / 2]);
+  }
+  return medians;
+}
+
+std::vector<Contender> copies(const void *from, void *to, size_t bytes, int threads) {
+  std::vector<Contender> contenders;
+  const auto *source = static_cast<const char *>(from);
+  auto *destination = static_cast<char *>(to);
+  for (const CopyFunction copy : kCopies) {
+    contenders.emplace_back([=] { copy(destination, source, bytes); });
+    if (threads == 1) continue;
+    contenders.emplace_back([=] {
+      const size_t share = ((bytes / threads) + 64) / 64 * 64;
+#pragma omp parallel for num_threads(threads)
+      for (size_t start = 0; start < bytes; start += share) {
+        copy(destination + start, source + start, std::min(share, bytes - start));
+      }
+    });
+  }
+  return contenders;
+}
+
+}  // namespace normkiln::tools

@@ -1,0 +1,19 @@
+// Times contenders against each other.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace normkiln::tools {
+
+using Contender = std::function<void()>;
+
+// Each contender's median seconds per call. They take turns, so that a change in the machine's speed hits all alike,
+// and each turn starts with an untimed call, so that none finds the cache as another left it.
+std::vector<double> race(const std::vector<Contender> &contenders, double seconds);
+
+// The ways to copy that are worth racing: memcpy and, on x86, a loop of streaming stores, which memcpy does not always
+// choose when it should. Each runs on one thread and on `threads`. Both buffers are aligned to a page.
+std::vector<Contender> copies(const void *from, void *to, size_t bytes, int threads);
+
+}  // namespace normkiln::tools

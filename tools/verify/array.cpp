@@ -1,0 +1,112 @@
+#include "tools/verify/array.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <stdexcept>
+#include <string>
+
+namespace normkiln::verify {
+namespace {
+
+struct Format {
+  int fraction_bits, bias;
+};
+
+Format format_of(normkiln_dtype dtype) {
+  return std::array<Format, 4>{{{23, 127}, {10, 15}, {7, 127}, {52, 1023}}}.at(dtype - 1);
+}
+
+double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52); }
+
+// Subnormals share the exponent of the least normal number.
+int exponent_in(const Format &format, double value) {
+  return std::max(static_cast<int>((std::bit_cast<uint64_t>(value) >> 52) & 0x7ff) - 1023, 1 - format.bias);
+}
+
+int infinity_of(const Format &format) { return ((2 * format.bias) + 1) << format.fraction_bits; }
+
+}  // namespace
+
+uint16_t encode_16(double value, normkiln_dtype dtype) {
+  const Format format = format_of(dtype);
+  if (std::isnan(value)) return 0x7fff;
+  const int sign = std::signbit(value) ? 0x8000 : 0, exponent = exponent_in(format, value);
+  if (exponent > format.bias) return sign | infinity_of(format);
+  const auto units = static_cast<int>(std::rint(std::abs(value) * power_of_two(format.fraction_bits - exponent)));
+  return sign | (((exponent + format.bias - 1) << format.fraction_bits) + units);
+}
+
+double decode_16(uint16_t bits, normkiln_dtype dtype) {
+  const Format format = format_of(dtype);
+  const int magnitude = bits & 0x7fff, field = std::max(magnitude >> format.fraction_bits, 1);
+  if (magnitude > infinity_of(format)) return NAN;
+  const int units = magnitude - ((field - 1) << format.fraction_bits);
+  const double value =
+      magnitude == infinity_of(format) ? INFINITY : units * power_of_two(field - format.bias - format.fraction_bits);
+  return std::copysign(value, static_cast<int16_t>(bits));
+}
+
+double rounding_error(double value, normkiln_dtype dtype) {
+  const Format format = format_of(dtype);
+  return power_of_two(std::max(exponent_in(format, value) - format.fraction_bits - 1, -1022));
+}
+
+Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : dtype_(dtype), size_(size) {
+  const size_t page = sysconf(_SC_PAGESIZE), bytes = size * size_of(dtype);
+  const size_t lead = placement == Placement::kOneElementIn ? size_of(dtype) : 0;
+  const size_t usable = (lead + bytes + page - 1) / page * page;
+  void *memory = mmap(nullptr, usable + (2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED || mprotect(static_cast<std::byte *>(memory) + page, usable, PROT_READ | PROT_WRITE) != 0) {
+    throw std::runtime_error("cannot allocate " + std::to_string(bytes) + " bytes");
+  }
+  mapping_ = {static_cast<std::byte *>(memory), usable + (2 * page)};
+  data_ = &mapping_[page + (placement == Placement::kEndsAtGuard ? usable - bytes : lead)];
+  std::memset(data_, 0xff, bytes);
+}
+
+Array::~Array() {
+  if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+}
+
+void Array::swap(Array &other) noexcept {
+  std::swap(dtype_, other.dtype_);
+  std::swap(size_, other.size_);
+  std::swap(data_, other.data_);
+  std::swap(mapping_, other.mapping_);
+}
+
+double Array::operator[](int64_t index) const {
+  if (dtype_ == NORMKILN_F32) return reinterpret_cast<const float *>(data_)[index];
+  if (dtype_ == NORMKILN_F64) return reinterpret_cast<const double *>(data_)[index];
+  return decode_16(reinterpret_cast<const uint16_t *>(data_)[index], dtype_);
+}
+
+void Array::set(int64_t index, double value) {
+  if (dtype_ == NORMKILN_F32) {
+    reinterpret_cast<float *>(data_)[index] = static_cast<float>(value);
+  } else if (dtype_ == NORMKILN_F64) {
+    reinterpret_cast<double *>(data_)[index] = value;
+  } else {
+    reinterpret_cast<uint16_t *>(data_)[index] = encode_16(value, dtype_);
+  }
+}
+
+void Array::fill(double value) {
+  for (int64_t i = 0; i < size_; i++) set(i, value);
+}
+
+bool Array::same_bits(const Array &other) const {
+  if (dtype_ != other.dtype_ || size_ != other.size_) return false;
+  for (int64_t i = 0; i < size_; i++) {
+    const double a = (*this)[i], b = other[i];
+    if (std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && !(std::isnan(a) && std::isnan(b))) return false;
+  }
+  return true;
+}
+
+}  // namespace normkiln::verify

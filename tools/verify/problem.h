@@ -1,0 +1,45 @@
+// The dense tensors of one forward and backward call.
+#pragma once
+
+#include "tools/verify/array.h"
+
+namespace normkiln::verify {
+
+// The same numbers on every platform, which the standard distributions do not promise.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+  uint64_t next();
+  int64_t below(int64_t limit) { return static_cast<int64_t>(next() % limit); }
+  double bell();  // nearly normal, with mean 0 and deviation 1
+
+ private:
+  uint64_t state_;
+};
+
+struct Problem {
+  // Parameters and their gradients have the compute dtype unless `parameter_dtype` is given. Inputs are seeded and
+  // centred; outputs start as NaN. Assign Array() to a tensor to leave it out.
+  Problem(normkiln_dtype dtype, int64_t rows, int64_t width, normkiln_dtype parameter_dtype = {},
+          Placement placement = Placement::kEndsAtGuard);
+
+  int64_t rows() const { return shape[0]; }
+  int64_t width() const { return shape[1]; }
+
+  void fill_row(int64_t row, double centre, double deviation);
+  // Makes rows differ in what is hard about them: a far mean, an outlier, a large or a small scale, no variance.
+  void make_rows_awkward();
+
+  normkiln_forward_args forward_args() const;
+  normkiln_backward_args backward_args() const;
+  bool same_outputs(const Problem &other) const;
+
+  std::array<int64_t, 2> shape;
+  double eps = 1e-5;
+  Array x, dy, weight, bias, y, mean, rstd, dx, dweight, dbias;
+};
+
+// Throws normkiln_last_error() unless the status is NORMKILN_OK.
+void expect_ok(normkiln_status status);
+
+}  // namespace normkiln::verify

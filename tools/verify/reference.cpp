@@ -1,0 +1,140 @@
+#include "tools/verify/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+#include <vector>
+
+namespace normkiln::verify {
+namespace {
+
+constexpr double kForwardTolerance = 4e-6, kBackwardTolerance = 1e-5;
+
+// f64 is held to the same number of its own roundings as f32 is.
+double tolerance_scale(const Problem &problem) { return problem.x.dtype() == NORMKILN_F64 ? 0x1p-29 : 1; }
+
+template <typename Real>
+struct Row {
+  Row(const Problem &problem, int64_t row) : start(row * problem.width()), xhat(problem.width()) {
+    for (size_t i = 0; i < xhat.size(); i++) xhat[i] = problem.x[start + i];
+    for (int pass = 0; pass < 2; pass++) {  // the second takes off what rounding left of the mean
+      const Real shift = average([&](size_t i) { return xhat[i]; });
+      for (Real &value : xhat) value -= shift;
+      mean += shift;
+    }
+    variance = average([&](size_t i) { return xhat[i] * xhat[i]; });
+    rstd = 1 / std::sqrt(variance + problem.eps);
+    for (Real &value : xhat) value *= rstd;
+  }
+
+  template <typename Term>
+  Real average(Term term) const {
+    Real sum = 0;
+    for (size_t i = 0; i < xhat.size(); i++) sum += term(i);
+    return sum / static_cast<Real>(xhat.size());
+  }
+
+  int64_t start;
+  std::vector<Real> xhat;
+  Real mean = 0, variance = 0, rstd = 0;
+};
+
+class Judge {
+ public:
+  // `allowed` leaves out the last rounding, which is added here.
+  template <typename Real>
+  void look_at(const char *name, const Array &result, int64_t index, Real expected, Real allowed) {
+    if (!result) return;
+    const double got = result[index];
+    const Real bound = allowed + rounding_error(static_cast<double>(std::abs(expected) + allowed), result.dtype());
+    const auto ratio = static_cast<double>(std::abs(got - expected) / bound);
+    const double error = std::isnan(ratio) ? INFINITY : ratio;
+    if (error <= worst_.error) return;
+    std::ostringstream where;
+    where.precision(result.dtype() == NORMKILN_F64 ? 17 : 9);
+    where << name << "[" << index << "] is " << got << ", and the reference is " << expected;
+    worst_ = {error, where.str()};
+  }
+  const Worst &worst() const { return worst_; }
+
+ private:
+  Worst worst_;
+};
+
+double or_else(const Array &array, size_t index, double absent) {
+  return array ? array[static_cast<int64_t>(index)] : absent;
+}
+
+template <typename Real>
+Worst compare_forward(const Problem &p) {
+  const Real tolerance = kForwardTolerance * tolerance_scale(p);
+  Judge judge;
+  for (int64_t r = 0; r < p.rows(); r++) {
+    const Row<Real> row(p, r);
+    judge.look_at<Real>("mean", p.mean, r, row.mean, tolerance * std::sqrt(row.variance));
+    judge.look_at<Real>("rstd", p.rstd, r, row.rstd, tolerance * row.rstd);
+    for (size_t i = 0; i < row.xhat.size(); i++) {
+      const Real weight = or_else(p.weight, i, 1), y = (row.xhat[i] * weight) + or_else(p.bias, i, 0);
+      const Real adding_bias = p.bias ? rounding_error(static_cast<double>(y), compute_dtype(p.x.dtype())) : 0;
+      judge.look_at<Real>("y", p.y, row.start + i, y,
+                          (tolerance * std::abs(weight) * (1 + std::abs(row.xhat[i]))) + adding_bias);
+    }
+  }
+  return judge.worst();
+}
+
+template <typename Real>
+Worst compare_backward(const Problem &p) {
+  const Real tolerance = kBackwardTolerance * tolerance_scale(p);
+  Judge judge;
+  std::vector<Real> g(p.width()), dweight(p.width()), dbias(p.width()), column_size(p.width());
+  for (int64_t r = 0; r < p.rows(); r++) {
+    const Row<Real> row(p, r);
+    Real largest = 0;
+    for (size_t i = 0; i < g.size(); i++) {
+      const Real dy = p.dy[row.start + i];
+      g[i] = dy * or_else(p.weight, i, 1);
+      largest = std::max(largest, std::abs(g[i]));
+      dweight[i] += dy * row.xhat[i];
+      dbias[i] += dy;
+      column_size[i] += std::abs(dy) * (1 + std::abs(row.xhat[i]));
+    }
+    const Real offset = row.average([&](size_t i) { return g[i]; });
+    const Real slope = row.average([&](size_t i) { return g[i] * row.xhat[i]; });
+    for (size_t i = 0; i < g.size(); i++) {
+      judge.look_at<Real>("dx", p.dx, row.start + i, row.rstd * (g[i] - offset - (row.xhat[i] * slope)),
+                          tolerance * row.rstd * largest * (1 + std::abs(row.xhat[i])));
+    }
+  }
+  for (int64_t i = 0; i < p.width(); i++) {
+    judge.look_at<Real>("dweight", p.dweight, i, dweight[i], tolerance * column_size[i]);
+    judge.look_at<Real>("dbias", p.dbias, i, dbias[i], tolerance * column_size[i]);
+  }
+  return judge.worst();
+}
+
+template <typename Real>
+Worst compare_in(const Problem &problem, Pass pass) {
+  return pass == Pass::kForward ? compare_forward<Real>(problem) : compare_backward<Real>(problem);
+}
+
+template <typename Real>
+void set_statistics_in(Problem &problem) {
+  for (int64_t r = 0; r < problem.rows(); r++) {
+    const Row<Real> row(problem, r);
+    problem.mean.set(r, static_cast<double>(row.mean));
+    problem.rstd.set(r, static_cast<double>(row.rstd));
+  }
+}
+
+}  // namespace
+
+Worst compare(const Problem &problem, Pass pass) {
+  return problem.x.dtype() == NORMKILN_F64 ? compare_in<long double>(problem, pass) : compare_in<double>(problem, pass);
+}
+
+void set_statistics(Problem &problem) {
+  problem.x.dtype() == NORMKILN_F64 ? set_statistics_in<long double>(problem) : set_statistics_in<double>(problem);
+}
+
+}  // namespace normkiln::verify
