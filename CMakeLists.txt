@@ -3,6 +3,7 @@ project(normkiln VERSION 0.1.0 DESCRIPTION "A kernel compiler for LayerNorm" LAN
 
 option(NORMKILN_BUILD_TOOLS "Build the normkiln command" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(NORMKILN_SANITIZED_TESTS "Also build the runtime and its tests under ASan and UBSan" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -39,4 +40,9 @@ target_link_libraries(normkiln INTERFACE m)
 
 if(NORMKILN_BUILD_TOOLS OR NORMKILN_BUILD_TESTS)
   add_subdirectory(tools)
+endif()
+if(NORMKILN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
 endif()

@@ -59,7 +59,12 @@ bool CpuRows::may_be_ragged() const {
   return group_ > 1 && (conditions_.width.min != conditions_.width.max || conditions_.width.min % group_ != 0);
 }
 
-RDom CpuRows::once_if_ragged() const { return {0, min(width_ % group_, 1), "ragged"}; }
+// Runs an update once for each piece of the tail that has a new column.
+RDom CpuRows::once_if_ragged() const {
+  RDom once(0, min(width_ % group_, 1), "ragged");
+  once.where(is_new_in_tail(piece_ - 1));
+  return once;
+}
 
 Expr CpuRows::in_group(const Expr &e, const Expr &group) const {
   const Expr column = group * group_ + offset_in_group();

@@ -1,12 +1,12 @@
 #include "generators/llvm_stage.h"
 
-#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/PatternMatch.h>
+#include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 #include <llvm/Transforms/Utils/Local.h>
 
@@ -20,9 +20,12 @@ using llvm::Function;
 using llvm::Instruction;
 using llvm::Value;
 
-bool is_fuse_tag(Value *value) {
-  const auto *call = llvm::dyn_cast_or_null<llvm::CallInst>(llvm::getSplatValue(value));
-  return call != nullptr && call->getCalledFunction() != nullptr && call->getCalledFunction()->getName() == kFuseTag;
+// LLVM keeps the tag only in the lanes that are used, so it is not always a whole broadcast.
+bool is_fuse_tag(const Value *value) {
+  if (const auto *call = llvm::dyn_cast<llvm::CallInst>(value)) return call->getCalledOperand()->getName() == kFuseTag;
+  if (!llvm::isa<llvm::InsertElementInst, llvm::ExtractElementInst, llvm::ShuffleVectorInst>(value)) return false;
+  const auto *move = llvm::cast<Instruction>(value);
+  return llvm::any_of(move->operand_values(), is_fuse_tag);
 }
 
 bool match_tagged_product(Value *value, Value *&a, Value *&b) {

@@ -143,6 +143,11 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
     conditions.dtype = one_of(dtype, kDtypes);
     const auto same_dtype = [&](const KernelSpec &kernel) { return kernel.conditions.dtype == conditions.dtype; };
     if (std::ranges::any_of(entry.kernels, same_dtype)) dtype.refuse("this dtype is repeated");
+    const int64_t multiple = kStreamingAlignment / size_of(conditions.dtype);
+    if (conditions.streams != 0 && conditions.width.max / multiple * multiple < conditions.width.min) {
+      place["schedule"]["stores"].refuse(std::string("streaming ") + name_of(conditions.dtype) +
+                                         " needs a width that is a multiple of " + std::to_string(multiple));
+    }
     add_width_classes(spec, entry.kernels);
   }
   return entry;

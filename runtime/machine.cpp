@@ -16,8 +16,9 @@
 namespace normkiln::internal {
 namespace {
 
-// Servers report the whole socket's cache, of which a core can use, or gets to keep, about this much.
-constexpr int64_t kMostCacheBytes = 32 << 20;
+// A call can count on half of the last-level cache, since other data lives there too. Servers report the whole
+// socket's, of which one core gets to keep about this much.
+constexpr int64_t kMostCacheBytes = 16 << 20;
 
 // Checks the features that generators/cpu_target.h compiles for, and that the operating system has enabled them.
 Target best_target_of_cpu() {
@@ -58,7 +59,7 @@ normkiln_status find_cache_bytes(int64_t &bytes) {
     return fail(NORMKILN_INVALID_ARGUMENT, "NORMKILN_CACHE_BYTES is \"%.40s\"; expected a positive integer", text);
   }
   const int64_t reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-  bytes = reported > 0 ? std::min(reported, kMostCacheBytes) : kMostCacheBytes;
+  bytes = reported > 0 ? std::min(reported / 2, kMostCacheBytes) : kMostCacheBytes;
   return NORMKILN_OK;
 }
 

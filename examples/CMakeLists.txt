@@ -1,0 +1,12 @@
+find_package(nlohmann_json 3.11 REQUIRED)
+add_executable(gpt2_example gpt2/main.cpp)
+target_compile_features(gpt2_example PRIVATE cxx_std_17)
+set_target_properties(gpt2_example PROPERTIES CXX_STANDARD 17)
+target_link_libraries(gpt2_example PRIVATE normkiln::normkiln nlohmann_json::nlohmann_json)
+add_test(NAME gpt2_example COMMAND gpt2_example "${CMAKE_CURRENT_SOURCE_DIR}/gpt2")
+
+add_executable(c_example c/main.c)
+set_target_properties(c_example PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF LINKER_LANGUAGE C)
+target_compile_options(c_example PRIVATE -Wall -Wextra -pedantic-errors)
+target_link_libraries(c_example PRIVATE normkiln::normkiln)
+add_test(NAME c_example COMMAND c_example)

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <vector>
+
+#include "tools/verify/kernels.h"
+
+namespace normkiln::tests {
+
+using namespace normkiln::verify;
+
+inline std::vector<Target> runnable_targets() {
+  std::vector<Target> targets;
+  for (const Target target : kTargets) {
+    if (library_dispatch().machine.runs(target)) targets.push_back(target);
+  }
+  return targets;
+}
+
+inline Dispatch dispatch_on(Target target) {
+  Dispatch dispatch = library_dispatch();
+  dispatch.machine.best_target = target;
+  return dispatch;
+}
+
+inline void run_both(const Problem &problem, const Dispatch &dispatch, const normkiln_context *context = nullptr) {
+  for (const Pass pass : kPasses) run(problem, pass, dispatch, context);
+}
+
+inline std::string describe(const Problem &problem) {
+  return std::string(name_of(problem.x.dtype())) + " " + std::to_string(problem.rows()) + "x" +
+         std::to_string(problem.width());
+}
+
+inline testing::AssertionResult keeps_promises(const Problem &problem, Pass pass) {
+  const Worst worst = compare(problem, pass);
+  if (worst.within_promise()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << describe(problem) << ": " << worst.where << ", " << worst.error
+                                     << " times the bound";
+}
+
+inline testing::AssertionResult keeps_promises(const Problem &problem) {
+  const testing::AssertionResult forward = keeps_promises(problem, Pass::kForward);
+  return forward ? keeps_promises(problem, Pass::kBackward) : forward;
+}
+
+inline std::vector<double> values_of(const Array &array, int64_t begin = 0, int64_t count = -1) {
+  std::vector<double> values(count < 0 ? array.size() - begin : count);
+  for (double &value : values) value = array[begin++];
+  return values;
+}
+
+inline std::vector<std::byte> bytes_of(const Array &array, int64_t begin, int64_t count) {
+  return {array.data(begin), array.data(begin + count)};
+}
+
+// A suite that runs once for each target that this machine has.
+class OnEveryTarget : public testing::TestWithParam<Target> {
+ protected:
+  static Dispatch dispatch() { return dispatch_on(GetParam()); }
+  static void forward(const Problem &problem) { run(problem, Pass::kForward, dispatch()); }
+  static void backward(const Problem &problem) { run(problem, Pass::kBackward, dispatch()); }
+  static void both(const Problem &problem, const normkiln_context *context = nullptr) {
+    run_both(problem, dispatch(), context);
+  }
+  template <typename Args>
+  static void call(const Args &args, const normkiln_context *context = nullptr) {
+    expect_ok(execute(&args, context, dispatch()));
+  }
+};
+
+#define SUITE_ON_EVERY_TARGET(Suite)                                       \
+  using Suite = OnEveryTarget;                                             \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(runnable_targets()), \
+                           [](const auto &test) { return name_of(test.param); })
+
+}  // namespace normkiln::tests

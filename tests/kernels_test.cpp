@@ -1,0 +1,170 @@
+// The table: every kernel is right, selection changes where it says, and no choice changes a bit.
+#include <set>
+
+#include "tests/fixtures.h"
+
+namespace normkiln::tests {
+namespace {
+
+std::vector<const Kernel *> runnable_kernels() {
+  std::vector<const Kernel *> kernels;
+  for (const Kernel &kernel : all_kernels(normkiln_kernel_table)) {
+    if (library_dispatch().machine.runs(kernel.conditions.target)) kernels.push_back(&kernel);
+  }
+  return kernels;
+}
+
+// The library, counting the rows that one of its kernels gets.
+class Watching {
+ public:
+  Watching(const Kernel &watched, int64_t cache_bytes) : table_(normkiln_kernel_table) {
+    std::ranges::copy(all_kernels(table_), std::back_inserter(kernels_));
+    real = watched.run;
+    kernels_[&watched - table_.kernels].run = [](const KernelArguments *arguments) {
+      rows += arguments->rows;
+      return real(arguments);
+    };
+    table_.kernels = kernels_.data();
+    dispatch_ = {&table_, {watched.conditions.target, cache_bytes}};
+  }
+
+  int64_t rows_it_takes(const Problem &problem, Pass pass) const {
+    rows = 0;
+    run(problem, pass, dispatch_);
+    return rows;
+  }
+
+ private:
+  static inline KernelFunction real;
+  static inline int64_t rows;
+  std::vector<Kernel> kernels_;
+  KernelTable table_;
+  Dispatch dispatch_{};
+};
+
+class EveryKernel : public testing::TestWithParam<const Kernel *> {
+ protected:
+  static const Conditions &conditions() { return GetParam()->conditions; }
+
+  // Runs the pass through ordinary selection, checks the result, and tells whether this kernel had a part in it.
+  static bool is_chosen(int64_t rows, int64_t width, bool exceeds_cache,
+                        Placement placement = Placement::kStartsAtGuard) {
+    const Conditions &c = conditions();
+    Problem problem(c.dtype, rows, width, {}, placement);
+    if (c.pass == Pass::kBackward) set_statistics(problem);
+    const int64_t bytes = tensors_of(c.pass) * std::ssize(problem.x.bytes());
+    const int64_t taken = Watching(*GetParam(), exceeds_cache ? bytes - 1 : bytes).rows_it_takes(problem, c.pass);
+    EXPECT_TRUE(keeps_promises(problem, c.pass));
+    return taken > 0;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, EveryKernel, testing::ValuesIn(runnable_kernels()),
+                         [](const auto &test) { return test.param->name; });
+
+TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBits) {
+  const Worst worst = check_kernel(*GetParam());
+  EXPECT_TRUE(worst.within_promise()) << worst.where;
+}
+
+TEST_P(EveryKernel, GivesTheSameBitsInPlace) {
+  const Conditions &c = conditions();
+  const int64_t width = std::min(c.width.min + (c.streams != 0 ? 40 : 43), c.width.max);
+  const Problem apart(c.dtype, 64, width), in_place(c.dtype, 64, width);
+  const Preferring kernel(*GetParam());
+  run_both(apart, kernel.dispatch());
+  normkiln_forward_args f = in_place.forward_args();
+  normkiln_backward_args b = in_place.backward_args();
+  std::ranges::copy(in_place.x.bytes(), in_place.y.data());
+  std::ranges::copy(in_place.dy.bytes(), in_place.dx.data());
+  f.x.data = f.y.data;
+  b.dy.data = b.dx.data;
+  expect_ok(execute(&f, nullptr, kernel.dispatch()));
+  expect_ok(execute(&b, nullptr, kernel.dispatch()));
+  EXPECT_TRUE(in_place.same_outputs(apart));
+}
+
+TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
+  const Conditions &c = conditions();
+  const int64_t rows = std::max<int64_t>(c.rows.min, c.rows_per_step);
+  std::set<int64_t> widths;  // the edges of this kernel's range, and of each range that cuts into it
+  for (const Kernel &other : library_dispatch().family(c.target, c.pass, c.dtype)) {
+    for (const int64_t edge : {other.conditions.width.min, other.conditions.width.max}) {
+      for (const int64_t width : {edge - 1, edge, edge + 1, (edge + 8) / 8 * 8}) {
+        if (c.width.contains(width) && width < 1 << 20) widths.insert(width);
+      }
+    }
+  }
+  const bool large = c.footprint == Footprint::kExceedsCache;
+  const auto chosen = std::ranges::find_if(widths, [&](int64_t width) { return is_chosen(rows, width, large); });
+  ASSERT_NE(chosen, widths.end()) << "no call reaches this kernel";
+  const int64_t width = *chosen;
+
+  for (const int64_t inside : {c.width.min, std::min(c.width.max, c.width.min + 5000)})
+    is_chosen(rows + 1, inside, large);
+  EXPECT_FALSE(c.width.min > 1 && is_chosen(rows, c.width.min - 1, large));
+  EXPECT_FALSE(c.width.max < kAnyWidth.max && is_chosen(rows, c.width.max + 1, large));
+  EXPECT_FALSE(rows > 1 && is_chosen(rows - 1, width, large));
+  EXPECT_FALSE(c.rows.max < kAnyRows.max && is_chosen(c.rows.max + 1, width, large));
+  EXPECT_FALSE(c.footprint != Footprint::kAny && is_chosen(rows, width, !large));
+  EXPECT_FALSE(c.streams != 0 && is_chosen(rows, width, large, Placement::kOneElementIn));
+}
+
+TEST(Properties, RandomCallsKeepThePromisesWithTheSameBitsOnEveryTarget) {
+  Random random(3);
+  for (int trial = 0; trial < 300; trial++) {
+    const normkiln_dtype dtype = kDtypes[random.below(4)];
+    const int64_t width = 1 + random.below(int64_t{8} << random.below(11)),
+                  rows = 1 + random.below((30000 / width) + 4);
+    const double eps = std::array{1e-5, 1e-12, 0.5}[random.below(3)];
+    const auto solve = [&](const Dispatch &dispatch) {
+      Problem problem(dtype, rows, width, trial % 2 == 0 ? dtype : compute_dtype(dtype));
+      if (trial % 3 == 0) problem.make_rows_awkward();
+      if (dtype != NORMKILN_F16) problem.eps = eps;  // a small eps makes gradients that f16 cannot hold
+      run_both(problem, dispatch);
+      return problem;
+    };
+    const Problem first = solve(library_dispatch());
+    ASSERT_TRUE(keeps_promises(first)) << "trial " << trial;
+    for (const Target target : runnable_targets()) {
+      const int64_t cache_bytes = target == runnable_targets().back() || trial % 2 == 0 ? 1 : INT64_MAX;
+      ASSERT_TRUE(solve({&normkiln_kernel_table, {target, cache_bytes}}).same_outputs(first))
+          << "trial " << trial << " on " << name_of(target);
+    }
+  }
+}
+
+TEST(Properties, ScalingByAPowerOfTwoOrNegatingChangesOnlyWhatItShould) {
+  for (const int64_t width : {6, 21, 500}) {
+    Problem plain(NORMKILN_F32, 20, width), scaled(NORMKILN_F32, 20, width);
+    plain.eps = scaled.eps = 0;
+    plain.bias = Array();
+    scaled.bias = Array();
+    for (int64_t i = 0; i < plain.x.size(); i++) scaled.x.set(i, plain.x[i] * -1024);
+    run_both(plain, library_dispatch());
+    run_both(scaled, library_dispatch());
+    for (int64_t i = 0; i < plain.x.size(); i++) {
+      ASSERT_EQ(scaled.y[i], -plain.y[i]);
+      ASSERT_EQ(scaled.dx[i], plain.dx[i] / 1024);
+    }
+  }
+}
+
+TEST(Reference, CatchesSmallErrorsAndNaN) {
+  for (const auto &[output, pass] : {std::pair{&Problem::y, Pass::kForward},
+                                     {&Problem::mean, Pass::kForward},
+                                     {&Problem::rstd, Pass::kForward},
+                                     {&Problem::dx, Pass::kBackward},
+                                     {&Problem::dweight, Pass::kBackward},
+                                     {&Problem::dbias, Pass::kBackward}}) {
+    for (const double error : std::array<double, 2>{2e-4, NAN}) {
+      Problem problem(NORMKILN_F32, 2, 50);
+      run_both(problem, library_dispatch());
+      (problem.*output).set(1, (problem.*output)[1] + error);
+      EXPECT_FALSE(keeps_promises(problem, pass));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace normkiln::tests
