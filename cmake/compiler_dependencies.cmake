@@ -24,7 +24,7 @@ execute_process(COMMAND "${NORMKILN_LLVM_CONFIG}" --link-shared --libfiles OUTPU
 if(NOT EXISTS "${llvm_headers}/llvm/IR/Module.h")
   message(FATAL_ERROR "LLVM's headers are not in ${llvm_headers}. Install them (Debian: llvm-22-dev).")
 endif()
-add_library(normkiln::LLVM SHARED IMPORTED)
+add_library(normkiln::LLVM SHARED IMPORTED GLOBAL)
 set_target_properties(normkiln::LLVM PROPERTIES
   IMPORTED_LOCATION "${llvm_library}" INTERFACE_INCLUDE_DIRECTORIES "${llvm_headers}")
 
@@ -53,6 +53,6 @@ find_library(halide_library Halide PATHS "${halide_root}/lib64" "${halide_root}/
 if(NOT halide_library OR NOT EXISTS "${halide_root}/include/Halide.h")
   message(FATAL_ERROR "NORMKILN_HALIDE_ROOT: ${halide_root} has no include/Halide.h and lib/libHalide.so")
 endif()
-add_library(normkiln::Halide SHARED IMPORTED)
+add_library(normkiln::Halide SHARED IMPORTED GLOBAL)
 set_target_properties(normkiln::Halide PROPERTIES
   IMPORTED_LOCATION "${halide_library}" INTERFACE_INCLUDE_DIRECTORIES "${halide_root}/include")

@@ -87,15 +87,14 @@ class LayerNormBackward : public Halide::Generator<LayerNormBackward> {
     const Expr shift = 0 - average[0] * rstd;
     const Expr offset = 0 - average[1];
     const Expr slope = offset * shift - average[2];
+    const Values terms = row->per_row("terms", {shift, offset + nan_unless_finite(slope), slope});
 
-    // A single column has no gradient, but the fused product below would leave its rounding error.
-    const Expr scale = select(row->width() == 1, 0, rstd) + nan_unless_finite(slope);
-
-    const Values terms = row->per_row("terms", {shift, offset, slope, scale});
+    // A single column has no gradient, but the fused product would leave its rounding error.
+    const Expr scale = select(row->width() == 1, 0, rstd);
     const Expr xhat = fused(centred, rstd, terms[0]);
     row->sum_over_rows("dweight", {dy, xhat});
     row->sum_over_rows("dbias", {dy});
-    dx = row->write(fused(xhat, terms[2], fused(dy, weight, terms[1])) * terms[3], dy_input);
+    dx = row->write(fused(xhat, terms[2], fused(dy, weight, terms[1])) * scale, dy_input);
   }
 };
 

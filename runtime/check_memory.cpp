@@ -8,14 +8,15 @@
 namespace normkiln::internal {
 namespace {
 
-int64_t address(const Matrix &matrix) { return reinterpret_cast<intptr_t>(matrix.data); }
+uintptr_t address(const Matrix &matrix) { return reinterpret_cast<uintptr_t>(matrix.data); }
 
 struct Span {
   uintptr_t begin, end;
-  const Matrix *matrix;
 
   bool meets(const Span &other) const { return begin < other.end && other.begin < end; }
 };
+
+Span span_of(const Matrix &m) { return {address(m) + m.first, address(m) + m.last}; }
 
 // Equal blocks of bytes at even distances, as in a slice of columns.
 struct Stripes {
@@ -27,15 +28,14 @@ struct Stripes {
   bool solid() const { return length == pitch; }
 };
 
-// For tensors whose spans meet.
-bool surely_overlap(const Span &a, const Span &b) {
-  if (a.matrix->data == b.matrix->data) return true;
+bool surely_overlap(const Matrix &a, const Matrix &b) {
+  if (a.data == b.data) return true;
   const auto is_striped = [](const Matrix &m) { return m.dense_rows && m.run == m.rows; };
-  if (!is_striped(*a.matrix) || !is_striped(*b.matrix)) return false;
-  const bool a_first = a.begin <= b.begin;
-  const Stripes earlier(*(a_first ? a : b).matrix), later(*(a_first ? b : a).matrix);
+  if (!is_striped(a) || !is_striped(b)) return false;
+  const uintptr_t a_begin = span_of(a).begin, b_begin = span_of(b).begin;
+  const Stripes earlier(a_begin <= b_begin ? a : b), later(a_begin <= b_begin ? b : a);
   // The later tensor starts inside a stripe of the earlier one, or runs into the next.
-  const auto phase = static_cast<int64_t>(a_first ? b.begin - a.begin : a.begin - b.begin) % earlier.pitch;
+  const int64_t phase = std::abs(static_cast<int64_t>(b_begin - a_begin)) % earlier.pitch;
   return earlier.solid() || phase < earlier.length || phase + later.length > earlier.pitch;
 }
 
@@ -49,7 +49,6 @@ bool same_elements(const Matrix &a, const Matrix &b) {
 }
 
 bool overlaps_itself(const Matrix &m) {
-  if (m.strides == nullptr) return false;
   for (int d = 0; d < m.rank; d++) {
     if (m.shape[d] > 1 && m.strides[d] == 0) return true;
   }
@@ -57,80 +56,88 @@ bool overlaps_itself(const Matrix &m) {
   return rows_collide || m.last - m.first < m.rows * m.width * m.element_size;
 }
 
-class Spans {
- public:
-  explicit Spans(const Call &call) : call_(call) {}
+// The tensors of a pass, inputs first. The pass is a constant, so that the loops over them unroll.
+template <Pass kPass>
+struct Tensors {
+  static constexpr int kCount = kPass == Pass::kForward ? 6 : 8, kFirstOutput = kCount - 3;
 
-  [[gnu::always_inline]] normkiln_status add(const Matrix &m, bool written) {
-    if (!m.present() || m.last == 0) return NORMKILN_OK;
-    if (m.data == nullptr) {
-      return fail(NORMKILN_INVALID_ARGUMENT, "%s has shape %s, but its data is null", m.name,
-                  ShapeText(m.shape, m.rank).c_str());
+  // The first may be overwritten by the last.
+  static std::array<const Matrix *, kCount> of(const Call &c) {
+    if constexpr (kPass == Pass::kForward) {
+      return {&c.x, &c.weight, &c.bias, &c.mean, &c.rstd, &c.out};
+    } else {
+      return {&c.dy, &c.x, &c.weight, &c.mean, &c.rstd, &c.dweight, &c.dbias, &c.out};
     }
-    if ((address(m) & (m.element_size - 1)) != 0) {
-      return fail(NORMKILN_INVALID_ARGUMENT, "%s is at %p; expected a multiple of %d, the size of %s", m.name,
-                  static_cast<void *>(m.data), m.element_size, name_of(m.dtype));
-    }
-    const auto start = static_cast<uintptr_t>(address(m));
-    spans_[count_++] = {start + m.first, start + m.last, &m};
-    return written ? check_last_output() : NORMKILN_OK;
   }
-
-  normkiln_status check_workspace(size_t bytes) const {
-    const auto start = reinterpret_cast<uintptr_t>(call_.context.workspace);
-    for (int i = 0; i < count_; i++) {
-      if (!spans_[i].meets({start, start + bytes, nullptr}) || !spans_[i].matrix->contiguous()) continue;
-      return fail(NORMKILN_INVALID_ARGUMENT, "the workspace overlaps %s; expected separate memory",
-                  spans_[i].matrix->name);
-    }
-    return NORMKILN_OK;
-  }
-
- private:
-  normkiln_status check_last_output() const {
-    const Span &span = spans_[count_ - 1];
-    const Matrix &output = *span.matrix, &in_place = call_.pass == Pass::kForward ? call_.x : call_.dy;
-    if (overlaps_itself(output)) {
-      return fail(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, so its elements overlap; expected separate ones",
-                  output.name, ShapeText(output.strides, output.rank).c_str());
-    }
-    for (int i = 0; i + 1 < count_; i++) {
-      if (!span.meets(spans_[i])) [[likely]]
-        continue;
-      const Matrix &other = *spans_[i].matrix;
-      if (&output == &call_.out && &other == &in_place && same_elements(output, other)) continue;
-      if (!surely_overlap(span, spans_[i])) continue;
-      return fail(NORMKILN_INVALID_ARGUMENT,
-                  "%s overlaps %s; expected separate memory, except that %s may be exactly %s", output.name, other.name,
-                  call_.out.name, in_place.name);
-    }
-    return NORMKILN_OK;
-  }
-
-  const Call &call_;
-  std::array<Span, 9> spans_;
-  int count_ = 0;
 };
 
-}  // namespace
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_pointer(const Matrix &m) {
+  if (m.data == nullptr) {
+    return fail(NORMKILN_INVALID_ARGUMENT, "%s has shape %s, but its data is null", m.name,
+                ShapeText(m.shape, m.rank).c_str());
+  }
+  return fail(NORMKILN_INVALID_ARGUMENT, "%s is at %p; expected a multiple of %d, the size of %s", m.name,
+              static_cast<void *>(m.data), m.element_size, name_of(m.dtype));
+}
 
-normkiln_status check_memory(const Call &call, size_t workspace_bytes) {
-  Spans spans(call);
-  for (const Matrix *input : {&call.x, &call.dy, &call.weight, &call.bias}) NORMKILN_TRY(spans.add(*input, false));
-  for (const Matrix *statistic : {&call.mean, &call.rstd})
-    NORMKILN_TRY(spans.add(*statistic, call.pass == Pass::kForward));
-  for (const Matrix *output : {&call.out, &call.dweight, &call.dbias}) NORMKILN_TRY(spans.add(*output, true));
+[[gnu::noinline]] normkiln_status check_output_strides(const Matrix &output) {
+  if (!overlaps_itself(output)) return NORMKILN_OK;
+  return fail(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, so its elements overlap; expected separate ones",
+              output.name, ShapeText(output.strides, output.rank).c_str());
+}
 
-  const normkiln_context &context = call.context;
+// For tensors whose spans meet.
+[[gnu::noinline]] normkiln_status check_overlap(const Matrix &output, const Matrix &other, bool may_be_in_place) {
+  if ((may_be_in_place && same_elements(output, other)) || !surely_overlap(output, other)) return NORMKILN_OK;
+  return fail(NORMKILN_INVALID_ARGUMENT, "%s overlaps %s; expected separate memory%s", output.name, other.name,
+              may_be_in_place ? ", or the very same elements" : "");
+}
+
+normkiln_status check_workspace_size(const normkiln_context &context, size_t bytes) {
   if (context.workspace == nullptr) {
     if (context.workspace_size == 0) return NORMKILN_OK;
     return fail(NORMKILN_INVALID_ARGUMENT, "the workspace is null, but workspace_size is %zu", context.workspace_size);
   }
-  if (context.workspace_size < workspace_bytes) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "the workspace has %zu bytes, but this call needs %zu",
-                context.workspace_size, workspace_bytes);
+  if (context.workspace_size >= bytes) return NORMKILN_OK;
+  return fail(NORMKILN_INVALID_ARGUMENT, "the workspace has %zu bytes, but this call needs %zu", context.workspace_size,
+              bytes);
+}
+
+template <Pass kPass>
+normkiln_status check_memory_of(const Call &call, size_t workspace_bytes) {
+  using List = Tensors<kPass>;
+  const std::array tensors = List::of(call);
+  std::array<Span, List::kCount> spans;
+#pragma GCC unroll 8
+  for (int i = 0; i < List::kCount; i++) {
+    const Matrix &m = *tensors[i];
+    spans[i] = {0, 0};
+    if (!m.present() || m.last == 0) continue;
+    if (m.data == nullptr || (address(m) & (m.element_size - 1)) != 0) return refuse_pointer(m);
+    spans[i] = span_of(m);
+    if (i < List::kFirstOutput) continue;
+    if (m.strides != nullptr && !m.contiguous()) NORMKILN_TRY(check_output_strides(m));
+#pragma GCC unroll 8
+    for (int other = 0; other < i; other++) {
+      if (spans[i].meets(spans[other])) NORMKILN_TRY(check_overlap(m, *tensors[other], i - other == List::kCount - 1));
+    }
   }
-  return workspace_bytes == 0 ? NORMKILN_OK : spans.check_workspace(workspace_bytes);
+
+  NORMKILN_TRY(check_workspace_size(call.context, workspace_bytes));
+  const auto workspace = reinterpret_cast<uintptr_t>(call.context.workspace);
+  if (workspace == 0 || workspace_bytes == 0) return NORMKILN_OK;
+  for (int i = 0; i < List::kCount; i++) {
+    if (!spans[i].meets({workspace, workspace + workspace_bytes}) || !tensors[i]->contiguous()) continue;
+    return fail(NORMKILN_INVALID_ARGUMENT, "the workspace overlaps %s; expected separate memory", tensors[i]->name);
+  }
+  return NORMKILN_OK;
+}
+
+}  // namespace
+
+normkiln_status check_memory(const Call &call, size_t workspace_bytes) {
+  return call.pass == Pass::kForward ? check_memory_of<Pass::kForward>(call, workspace_bytes)
+                                     : check_memory_of<Pass::kBackward>(call, workspace_bytes);
 }
 
 }  // namespace normkiln::internal

@@ -26,20 +26,23 @@ class Columns {
     return usable_in_place(parameter) ? parameter.data : convert(parameter, if_absent, scratch);
   }
 
+  // Whether kernels can add up dweight or dbias where it lies, which leaves nothing to finish.
+  bool can_sum_in_place(const Matrix &gradient) const { return usable_in_place(gradient) && whole() == width_; }
+
   // Rounds the sums of a kernel, which it may overwrite, into dweight or dbias.
   static int64_t scratch_to_finish(const Matrix &m) {
     return m.present() && !m.dense_rows ? m.width * m.element_size : 0;
   }
-  void finish(std::byte *sums, const Matrix &gradient, std::byte *scratch) const;
+  [[gnu::noinline]] void finish(std::byte *sums, const Matrix &gradient, std::byte *scratch) const;
 
   // Adds partial sums to totals of f64, and turns those totals back into sums.
-  void add_to_totals(const std::byte *sums, double *totals) const;
-  void round_totals(const double *totals, std::byte *sums) const;
+  [[gnu::noinline]] void add_to_totals(const std::byte *sums, double *totals) const;
+  [[gnu::noinline]] void round_totals(const double *totals, std::byte *sums) const;
 
  private:
   bool usable_in_place(const Matrix &m) const { return m.dtype == dtype_ && m.dense_rows && !paired_; }
   int64_t whole() const { return width_ & -group_; }
-  const void *convert(const Matrix &parameter, int if_absent, std::byte *scratch) const;
+  [[gnu::noinline]] const void *convert(const Matrix &parameter, int if_absent, std::byte *scratch) const;
   void run(Support kind, const void *from, void *to, int64_t count) const;
 
   const KernelFunction *support_;

@@ -14,8 +14,8 @@ constexpr int64_t kMostElements = int64_t{1} << 56;
 constexpr normkiln_dtype kAbsent{};
 
 // Reads a struct of another release.
-[[gnu::cold]] normkiln_status resize_struct(const char *name, const void *given, size_t given_size, void *known,
-                                            size_t known_size) {
+[[gnu::cold, gnu::noinline]] normkiln_status resize_struct(const char *name, const void *given, size_t given_size,
+                                                           void *known, size_t known_size) {
   if (given_size > kLargestStruct) {
     return fail(NORMKILN_INVALID_ARGUMENT, "%s.struct_size is %zu; expected about %zu", name, given_size, known_size);
   }
@@ -65,7 +65,7 @@ normkiln_status read_context(const normkiln_context *given, normkiln_context &co
 
 // Takes over a tensor's own fields, and checks those that need no other tensor.
 template <typename Tensor>
-[[gnu::always_inline]] inline normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
+normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
   matrix.name = name;
   matrix.dtype = tensor.dtype;
   if (tensor.dtype == kAbsent && tensor.data == nullptr) return NORMKILN_OK;
@@ -94,7 +94,7 @@ normkiln_status require(const Matrix &matrix) {
 
 ShapeText shape_of(const Matrix &matrix) { return {matrix.shape, matrix.rank}; }
 
-[[gnu::always_inline]] inline normkiln_status lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t width) {
+normkiln_status lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t width) {
   matrix.row_rank = row_rank;
   matrix.run = matrix.rows = rows;
   matrix.row_stride = matrix.width = width;
@@ -142,8 +142,7 @@ bool same_sizes(const int64_t *a, const int64_t *b, int count) {
   return true;
 }
 
-[[gnu::always_inline]] inline normkiln_status expect_dtype(const Matrix &matrix, const Matrix &x, normkiln_dtype one,
-                                                           normkiln_dtype other) {
+normkiln_status expect_dtype(const Matrix &matrix, const Matrix &x, normkiln_dtype one, normkiln_dtype other) {
   if (matrix.dtype == one || matrix.dtype == other) return NORMKILN_OK;
   return fail(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected %s%s%s, since x is %s", matrix.name,
               name_of(matrix.dtype), name_of(one), one == other ? "" : " or ", one == other ? "" : name_of(other),

@@ -16,12 +16,13 @@
 namespace normkiln::internal {
 
 // Records this thread's error, and returns its status.
-[[gnu::cold, gnu::format(printf, 2, 3)]] normkiln_status fail(normkiln_status status, const char *format, ...);
+[[gnu::cold, gnu::noinline, gnu::format(printf, 2, 3)]] normkiln_status fail(normkiln_status status, const char *format,
+                                                                             ...);
 
 // A shape as "(4, 8)".
 class ShapeText {
  public:
-  [[gnu::cold]] ShapeText(const int64_t *shape, int rank);
+  [[gnu::cold, gnu::noinline]] ShapeText(const int64_t *shape, int rank);
   const char *c_str() const { return text_.data(); }
 
  private:

@@ -30,14 +30,14 @@ struct Matrix {
   }
 
   // In elements, of the index'th position in the dimensions from `begin` to `end`. Needs strides.
-  int64_t offset(int begin, int end, int64_t index) const;
+  [[gnu::noinline]] int64_t offset(int begin, int end, int64_t index) const;
 
   // Works out the members from dense_rows on, for a tensor with strides. False if its span overflows.
-  bool follow_strides();
+  [[gnu::noinline]] bool follow_strides();
 
   // Between `count` rows of one run and a dense copy of them.
-  void gather(int64_t row, int64_t count, std::byte *dense) const;
-  void scatter(int64_t row, int64_t count, std::byte *dense) const;
+  [[gnu::noinline]] void gather(int64_t row, int64_t count, std::byte *dense) const;
+  [[gnu::noinline]] void scatter(int64_t row, int64_t count, std::byte *dense) const;
 };
 
 }  // namespace normkiln::internal

@@ -12,10 +12,12 @@ namespace {
 
 constexpr int64_t kWaveBytesPerTask = 256 << 10;
 
-// Longer chunks would lose accuracy, and shorter ones time. Few rows get short chunks, so that threads can share them.
-int64_t rows_per_chunk(int64_t rows) {
-  if (rows < 128) return kMaxRowsPerStep;
-  return rows < 512 ? 64 : 128;
+// Longer chunks would lose accuracy, and shorter ones time. Few wide rows get short ones, so that threads can share
+// them.
+int64_t rows_per_chunk(const Matrix &x) {
+  int64_t rows = 128;
+  while (rows > kMaxRowsPerStep && x.rows < 4 * rows && rows * x.width > 2 * kLeastElementsPerTask) rows /= 2;
+  return rows;
 }
 
 int64_t divide_up(int64_t count, int64_t power_of_two) {
@@ -65,10 +67,26 @@ Backward::Backward(const Call &call, const RowRunner &rows)
     : call_(call),
       rows_(rows),
       columns_(call.x, rows.support()),
-      chunk_rows_(rows_per_chunk(call.x.rows)),
-      chunks_(divide_up(call.x.rows, chunk_rows_)),
-      wave_chunks_(1),
-      tasks_(count_tasks(call, chunks_)) {
+      sums_in_place_(call.x.rows <= kMaxRowsPerStep && rows.scratch_bytes() == 0 &&
+                     columns_.scratch_to_prepare(call.weight) == 0 && columns_.can_sum_in_place(call.dweight) &&
+                     columns_.can_sum_in_place(call.dbias)) {
+  if (!sums_in_place_) plan_chunks();
+}
+
+void Backward::run(std::byte *scratch) const {
+  if (!sums_in_place_) return run_chunks(scratch);
+  KernelArguments arguments;
+  arguments.weight = call_.weight.data;
+  arguments.dweight = std::memset(call_.dweight.data, 0, call_.dweight.last);
+  arguments.dbias = std::memset(call_.dbias.data, 0, call_.dbias.last);
+  rows_.run(arguments, 0, call_.x.rows, scratch);
+}
+
+void Backward::plan_chunks() {
+  chunk_rows_ = rows_per_chunk(call_.x);
+  chunks_ = divide_up(call_.x.rows, chunk_rows_);
+  tasks_ = count_tasks(call_, chunks_);
+  wave_chunks_ = 1;
   ScratchLayout one_sum;
   one_sum.add(columns_.bytes());
   sums_stride_ = one_sum.size();
@@ -76,12 +94,12 @@ Backward::Backward(const Call &call, const RowRunner &rows)
   if (tasks_ > 1) wave_chunks_ = std::min(chunks_, tasks_ * std::max<int64_t>(1, kWaveBytesPerTask / chunk_bytes));
 
   ScratchLayout layout;
-  weight_ = layout.add(columns_.scratch_to_prepare(call.weight));
+  weight_ = layout.add(columns_.scratch_to_prepare(call_.weight));
   sums_ = layout.add(wave_chunks_ * chunk_bytes);
   totals_ = layout.add(chunks_ > 1 ? 2 * columns_.slots() * int64_t{sizeof(double)} : 0);
-  finishing_ = layout.add(std::max(Columns::scratch_to_finish(call.dweight), Columns::scratch_to_finish(call.dbias)));
+  finishing_ = layout.add(std::max(Columns::scratch_to_finish(call_.dweight), Columns::scratch_to_finish(call_.dbias)));
   task_scratch_ = layout.size();
-  scratch_bytes_ = task_scratch_ + (tasks_ * rows.scratch_bytes());
+  scratch_bytes_ = task_scratch_ + (tasks_ * rows_.scratch_bytes());
 }
 
 std::byte *Backward::sums_of(int64_t chunk_in_wave, int gradient, std::byte *scratch) const {
@@ -106,7 +124,7 @@ void Backward::run_wave(const void *weight, int64_t first_chunk, int64_t chunks,
   });
 }
 
-void Backward::run(std::byte *scratch) const {
+void Backward::run_chunks(std::byte *scratch) const {
   const void *weight = columns_.prepare(call_.weight, 1, scratch + weight_);
   const std::array gradients = {&call_.dweight, &call_.dbias};
   const auto totals_of = [&](int i) { return reinterpret_cast<double *>(scratch + totals_) + (i * columns_.slots()); };

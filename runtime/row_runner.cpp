@@ -33,14 +33,27 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   family_ = dispatch.family(target, call.pass, x.dtype);
   support_ = dispatch.table->support[static_cast<int>(target)].data();
   exceeds_cache_ = exceeds_cache(dispatch.machine, call.pass, x.rows * x.width * x.element_size);
+
+  const auto usable = [](const Matrix &m) {
+    return !m.present() || (m.dense_rows && m.run == m.rows && std::abs(m.row_stride) <= kLongestStride);
+  };
+  const auto adjacent = [&](const Matrix &m) { return m.present() ? m.contiguous() : call.pass == Pass::kForward; };
+  in_one_piece_ = usable(x) && usable(call.dy) && usable(call.out) && call.out.present() && adjacent(call.mean) &&
+                  adjacent(call.rstd) && x.rows <= kMostRows;
+  scratch_bytes_ = 0;
+  return in_one_piece_ ? NORMKILN_OK : plan_blocks(dispatch.family(target, Pass::kForward, x.dtype));
+}
+
+normkiln_status RowRunner::plan_blocks(std::span<const Kernel> forward_family) {
+  const Call &call = *call_;
+  const Matrix &x = call.x;
   if (call.pass == Pass::kBackward && !(call.mean.present() && call.rstd.present())) {
-    forward_family_ = dispatch.family(target, Pass::kForward, x.dtype);
+    forward_family_ = forward_family;
     if (forward_family_.empty()) {
       return fail(NORMKILN_UNSUPPORTED,
                   "mean and rstd are needed, since this library was built without forward kernels");
     }
   }
-
   const auto operand = [](const Matrix &m) { return Operand{&m, m.present() && !m.dense_rows, 0}; };
   const auto statistic = [](const Matrix &m) { return Operand{&m, m.present() && m.row_stride != 1, 0}; };
   x_ = operand(x);
@@ -49,16 +62,10 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   mean_ = statistic(call.mean);
   rstd_ = statistic(call.rstd);
   block_rows_ = kMostRows;
-  scratch_bytes_ = discarded_row_ = 0;
-  if (x_.copied || dy_.copied || out_.copied || mean_.copied || rstd_.copied || !forward_family_.empty() ||
-      !call.out.present()) [[unlikely]] {
-    plan_copies();
-  }
-  return NORMKILN_OK;
-}
+  discarded_row_ = 0;
+  const bool discards = !forward_family_.empty() || !call.out.present();
+  if (!(x_.copied || dy_.copied || out_.copied || mean_.copied || rstd_.copied || discards)) return NORMKILN_OK;
 
-void RowRunner::plan_copies() {
-  const Matrix &x = call_->x;
   const int64_t row_bytes = x.width * x.element_size;
   const auto rows_that_fit = static_cast<uint64_t>(std::max<int64_t>(kBlockBytes / row_bytes, 1));
   block_rows_ = std::min(static_cast<int64_t>(std::bit_floor(rows_that_fit)), x.rows);
@@ -66,24 +73,42 @@ void RowRunner::plan_copies() {
   for (Operand *operand : {&x_, &dy_, &out_})
     operand->offset = layout.add(operand->copied ? block_rows_ * row_bytes : 0);
   for (Operand *operand : {&mean_, &rstd_}) operand->offset = layout.add(block_rows_ * size_of(compute_dtype(x.dtype)));
-  if (!forward_family_.empty() || !call_->out.present()) discarded_row_ = layout.add(row_bytes);
+  if (discards) discarded_row_ = layout.add(row_bytes);
   scratch_bytes_ = layout.size();
+  return NORMKILN_OK;
 }
 
-inline RowRunner::Block RowRunner::Operand::open(int64_t row, int64_t count, std::byte *scratch, bool read) const {
+RowRunner::Block RowRunner::Operand::open(int64_t row, int64_t count, std::byte *scratch, bool read) const {
   if (!matrix->present()) return {nullptr, 0};
   if (!copied) return {matrix->row_address(row), count > 1 ? static_cast<int32_t>(matrix->row_stride) : 0};
   if (read) matrix->gather(row, count, scratch + offset);
   return {scratch + offset, count > 1 ? static_cast<int32_t>(matrix->width) : 0};
 }
 
-inline void RowRunner::Operand::close(int64_t row, int64_t count, std::byte *scratch) const {
+void RowRunner::Operand::close(int64_t row, int64_t count, std::byte *scratch) const {
   if (copied) matrix->scatter(row, count, scratch + offset);
 }
 
 void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
   arguments.eps = call_->eps;
   arguments.width = static_cast<int32_t>(call_->x.width);
+  if (!in_one_piece_) return run_blocks(arguments, begin, end, scratch);
+  const auto stride = [](const Matrix &m) { return m.present() ? static_cast<int32_t>(m.row_stride) : 0; };
+  const auto start = [&](const Matrix &m) {
+    return m.present() ? m.data + (begin * m.row_stride * m.element_size) : nullptr;
+  };
+  arguments.x = start(call_->x);
+  arguments.dy = start(call_->dy);
+  arguments.out = start(call_->out);
+  arguments.mean = start(call_->mean);
+  arguments.rstd = start(call_->rstd);
+  arguments.x_stride = stride(call_->x);
+  arguments.dy_stride = stride(call_->dy);
+  arguments.out_stride = stride(call_->out);
+  run_kernels(family_, arguments, end - begin, true);
+}
+
+void RowRunner::run_blocks(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
   for (int64_t row = begin; row < end;) {
     int64_t count = std::min(end - row, block_rows_);
     for (const Matrix *m : {&call_->x, &call_->dy, &call_->out, &call_->mean, &call_->rstd}) {
@@ -96,7 +121,7 @@ void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std:
   }
 }
 
-inline void RowRunner::run_block(KernelArguments &arguments, int64_t row, int64_t count, std::byte *scratch) const {
+void RowRunner::run_block(KernelArguments &arguments, int64_t row, int64_t count, std::byte *scratch) const {
   const bool backward = call_->pass == Pass::kBackward;
   const Block x = x_.open(row, count, scratch, true), dy = dy_.open(row, count, scratch, true);
   const Block out = out_.open(row, count, scratch, false);
@@ -109,11 +134,7 @@ inline void RowRunner::run_block(KernelArguments &arguments, int64_t row, int64_
   arguments.mean = mean_.open(row, count, scratch, backward).data;
   arguments.rstd = rstd_.open(row, count, scratch, backward).data;
   if (!forward_family_.empty()) compute_statistics(arguments, count, scratch);
-
-  const int64_t size = call_->x.element_size;
-  const int64_t low_bits = reinterpret_cast<intptr_t>(out.data) | (out.stride * size) | (call_->x.width * size);
-  run_kernels(family_, arguments, count, out.data != nullptr && !out_.copied && low_bits % kStreamingAlignment == 0);
-
+  run_kernels(family_, arguments, count, out.data != nullptr && !out_.copied);
   out_.close(row, count, scratch);
   if (backward) return;
   mean_.close(row, count, scratch);
@@ -133,10 +154,13 @@ void RowRunner::compute_statistics(KernelArguments &arguments, int64_t count, st
   run_kernels(forward_family_, forward, count, false);
 }
 
-inline void RowRunner::run_kernels(std::span<const Kernel> family, KernelArguments &arguments, int64_t rows,
-                                   bool can_stream) const {
+void RowRunner::run_kernels(std::span<const Kernel> family, KernelArguments &arguments, int64_t rows,
+                            bool writes_output) const {
   const Matrix &x = call_->x;
-  const Request request = {x.width, x.rows, exceeds_cache_, can_stream};
+  const int64_t low_bits =
+      reinterpret_cast<intptr_t>(arguments.out) | ((arguments.out_stride | x.width) * x.element_size);
+  const Request request = {x.width, x.rows, exceeds_cache_,
+                           writes_output && (low_bits & (kStreamingAlignment - 1)) == 0};
   for (;;) {
     const Kernel &kernel = select(family, request, rows);
     const int64_t taken = whole_steps(kernel, rows);

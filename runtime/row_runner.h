@@ -33,20 +33,23 @@ class RowRunner {
     void close(int64_t row, int64_t count, std::byte *scratch) const;
   };
 
-  void plan_copies();
+  [[gnu::noinline]] normkiln_status plan_blocks(std::span<const Kernel> forward_family);
+  [[gnu::noinline]] void run_blocks(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
   void run_block(KernelArguments &arguments, int64_t row, int64_t count, std::byte *scratch) const;
   void compute_statistics(KernelArguments &arguments, int64_t count, std::byte *scratch) const;
-  void run_kernels(std::span<const Kernel> family, KernelArguments &arguments, int64_t rows, bool can_stream) const;
+  void run_kernels(std::span<const Kernel> family, KernelArguments &arguments, int64_t rows, bool writes_output) const;
 
   const Call *call_;
   std::span<const Kernel> family_;
-  std::span<const Kernel> forward_family_;  // only for a backward that lacks mean or rstd
   const KernelFunction *support_;
   bool exceeds_cache_;
+  size_t scratch_bytes_;
+  bool in_one_piece_;  // kernels can use every tensor as it is, and the members below are not set
+
+  std::span<const Kernel> forward_family_;  // only for a backward that lacks mean or rstd
   Operand x_, dy_, out_, mean_, rstd_;
   size_t discarded_row_;  // where kernels write an output that nobody wants
   int64_t block_rows_;
-  size_t scratch_bytes_;
 };
 
 }  // namespace normkiln::internal

@@ -38,3 +38,10 @@ if(NORMKILN_SANITIZED_TESTS)
   target_link_options(sanitized_tests PRIVATE ${sanitizers} LINKER:--wrap=malloc)
   target_link_libraries(sanitized_tests PRIVATE normkiln_verify normkiln)
 endif()
+
+# What scripts/lint needs to parse every file.
+file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/lint_flags.txt" CONTENT
+  "-isystem$<TARGET_PROPERTY:normkiln::Halide,INTERFACE_INCLUDE_DIRECTORIES>
+-isystem$<TARGET_PROPERTY:normkiln::LLVM,INTERFACE_INCLUDE_DIRECTORIES>
+-D$<JOIN:$<TARGET_PROPERTY:tool_tests,COMPILE_DEFINITIONS>;$<TARGET_PROPERTY:normkiln_command,COMPILE_DEFINITIONS>,\n-D>
+")

@@ -140,9 +140,11 @@ TEST_F(Refusal, MemoryThatOverlapsOrIsMisaligned) {
 
 TEST_F(Refusal, ABadContext) {
   std::array<char, 10> workspace{};
+  b.mean = {};  // computing it again takes scratch memory
   context.workspace = workspace.data();
   context.workspace_size = workspace.size();
   expect_backward(kInvalid, "the workspace has 10 bytes, but this call needs");
+  b.mean = {};
   context.workspace = problem.dx.data();
   context.workspace_size = 1 << 20;
   expect_backward(kInvalid, "the workspace overlaps");

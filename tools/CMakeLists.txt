@@ -24,9 +24,13 @@ target_link_options(normkiln_command PRIVATE ${OpenMP_CXX_FLAGS})
 set_source_files_properties(main.cpp bench.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 set(NORMKILN_ONEDNN_ROOT "" CACHE PATH "A prefix with oneDNN 3, for `normkiln bench` to compare with")
-if(NORMKILN_ONEDNN_ROOT)
+set(onednn_root "${NORMKILN_ONEDNN_ROOT}")
+if(NOT onednn_root AND EXISTS "${PROJECT_SOURCE_DIR}/.deps/onednn/lib/libdnnl.so" AND NOT CMAKE_CROSSCOMPILING)
+  set(onednn_root "${PROJECT_SOURCE_DIR}/.deps/onednn")  # from `scripts/setup onednn`
+endif()
+if(onednn_root)
   unset(dnnl_DIR CACHE)
-  find_package(dnnl 3 REQUIRED CONFIG PATHS "${NORMKILN_ONEDNN_ROOT}" NO_DEFAULT_PATH)
+  find_package(dnnl 3 REQUIRED CONFIG PATHS "${onednn_root}" NO_DEFAULT_PATH)
   target_sources(normkiln_command PRIVATE onednn.cpp)
   target_link_libraries(normkiln_command PRIVATE DNNL::dnnl)
   # conda-forge's oneDNN needs the newer C++ library beside it, which the loader finds and the linker does not.
