@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstdio>
+#include <deque>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -76,53 +77,79 @@ double verified_error(Problem &problem, Pass pass, const Contender &contender, c
   return worst.error;
 }
 
-Json measure(Problem &problem, Pass pass, const BenchOptions &options) {
-  const Shape shape = {problem.rows(), problem.width()};
-  const bool forward = pass == Pass::kForward;
-  const char *kernel = shares_of(shape, problem.x.dtype(), pass)[0].kernel->name;
-  Json result = {{"pass", name_of(pass)},
-                 {"dtype", name_of(problem.x.dtype())},
-                 {"rows", shape.rows},
-                 {"width", shape.width},
-                 {"kernel", kernel}};
-
-  normkiln_context context{};
-  normkiln_use_openmp(&context, options.threads);
-  if (!forward) set_statistics(problem);
-  std::vector<Contender> contenders = {forward ? calling(normkiln_forward, problem.forward_args(), context)
-                                               : calling(normkiln_backward, problem.backward_args(), context)};
-  result["error"] = verified_error(problem, pass, contenders[0], kernel, 1);
-  const std::optional<Peer> peer = onednn_peer(problem, pass);
-  if (peer) {
-    result["onednn_error"] =
-        verified_error(problem, pass, peer->run, "oneDNN", options.mean == 0 ? kMostPeerError : INFINITY);
-    contenders.push_back(peer->run);
+// One line of the table. Making it verifies normkiln and the peer, and adds them and the copies to the contenders.
+class Line {
+ public:
+  Line(Problem &problem, Pass pass, const BenchOptions &options, std::vector<Contender> &contenders)
+      : bytes_(std::ssize(problem.x.bytes()) * tensors_of(pass)),
+        // A copy reads half of the bytes and writes half.
+        from_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard),
+        to_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard) {
+    const char *kernel = shares_of({problem.rows(), problem.width()}, problem.x.dtype(), pass)[0].kernel->name;
+    result_ = {{"pass", name_of(pass)},
+               {"dtype", name_of(problem.x.dtype())},
+               {"rows", problem.rows()},
+               {"width", problem.width()},
+               {"kernel", kernel}};
+    const auto enter = [&](const Contender &contender) {
+      contenders.push_back(contender);
+      return contenders.size() - 1;
+    };
+    const bool forward = pass == Pass::kForward;
+    normkiln_context context{};
+    normkiln_use_openmp(&context, options.threads);
+    if (!forward) set_statistics(problem);
+    ours_ = enter(forward ? calling(normkiln_forward, problem.forward_args(), context)
+                          : calling(normkiln_backward, problem.backward_args(), context));
+    result_["error"] = verified_error(problem, pass, contenders[ours_], kernel, 1);
+    if (const std::optional<Peer> peer = onednn_peer(problem, pass)) {
+      const double limit = options.mean == 0 ? kMostPeerError : INFINITY;
+      result_["onednn_error"] = verified_error(problem, pass, peer->run, "oneDNN", limit);
+      result_["onednn_implementation"] = peer->implementation;
+      peer_ = enter(peer->run);
+    }
+    if (problem.rows() == 1) {
+      static const WithoutKernels idle;
+      overhead_ = enter(forward ? calling(idle.dispatch(), problem.forward_args(), context)
+                                : calling(idle.dispatch(), problem.backward_args(), context));
+    }
+    for (const Contender &copy : copies(from_.data(), to_.data(), bytes_ / 2, options.threads))
+      copies_.push_back(enter(copy));
   }
 
-  // A copy reads half of the bytes and writes half.
-  const int64_t bytes = static_cast<int64_t>(problem.x.bytes().size()) * tensors_of(pass), words = (bytes + 3) / 4;
-  const Array from(NORMKILN_F16, words, Placement::kStartsAtGuard), to(NORMKILN_F16, words, Placement::kStartsAtGuard);
-  const size_t first_copy = contenders.size();
-  std::ranges::copy(copies(from.data(), to.data(), bytes / 2, options.threads), std::back_inserter(contenders));
+  Json result(const std::vector<double> &times) const {
+    const double ours = times[ours_], copy = times[std::ranges::min(copies_, {}, [&](size_t i) { return times[i]; })];
+    Json result = result_;
+    result["microseconds"] = ours * 1e6;
+    result["gigabytes_per_second"] = static_cast<double>(bytes_) / ours * 1e-9;
+    result["copy_microseconds"] = copy * 1e6;
+    result["time_over_copy"] = ours / copy;
+    if (peer_) {
+      result["onednn_microseconds"] = times[*peer_] * 1e6;
+      result["speedup_over_onednn"] = times[*peer_] / ours;
+    }
+    if (overhead_) result["overhead_nanoseconds"] = times[*overhead_] * 1e9;
+    return result;
+  }
 
-  const std::vector<double> times = race(contenders, options.seconds);
-  const double copy = *std::min_element(times.begin() + static_cast<ptrdiff_t>(first_copy), times.end());
-  result["microseconds"] = times[0] * 1e6;
-  result["gigabytes_per_second"] = static_cast<double>(bytes) / times[0] * 1e-9;
-  result["copy_microseconds"] = copy * 1e6;
-  result["time_over_copy"] = times[0] / copy;
-  if (peer) {
-    result["onednn_implementation"] = peer->implementation;
-    result["onednn_microseconds"] = times[1] * 1e6;
-    result["speedup_over_onednn"] = times[1] / times[0];
-  }
-  if (shape.rows == 1) {
-    const WithoutKernels idle;
-    const Contender call = forward ? calling(idle.dispatch(), problem.forward_args(), context)
-                                   : calling(idle.dispatch(), problem.backward_args(), context);
-    result["overhead_nanoseconds"] = race({call}, options.seconds / 10)[0] * 1e9;
-  }
-  return result;
+ private:
+  int64_t bytes_;
+  Array from_, to_;
+  Json result_;
+  size_t ours_;  // these are places among the contenders
+  std::optional<size_t> peer_, overhead_;
+  std::vector<size_t> copies_;
+};
+
+// The dtypes run in one race, so that they can be compared with each other too.
+std::vector<Json> measure(std::deque<Problem> &problems, Pass pass, const BenchOptions &options) {
+  std::vector<Contender> contenders;
+  std::deque<Line> lines;
+  for (Problem &problem : problems) lines.emplace_back(problem, pass, options, contenders);
+  const std::vector<double> times = race(contenders, options.seconds * static_cast<double>(lines.size()));
+  std::vector<Json> results;
+  std::ranges::transform(lines, std::back_inserter(results), [&](const Line &line) { return line.result(times); });
+  return results;
 }
 
 Json summarise(const Json &results, Pass pass, normkiln_dtype dtype) {
@@ -175,13 +202,17 @@ int bench(const BenchOptions &options) {
                "oneDNN us", "speed-up", "kernel");
 
   Json results = Json::array(), summaries = Json::array();
-  for (const normkiln_dtype dtype : options.dtypes) {
-    for (const Shape shape : options.shapes.empty() ? cpu_suite() : options.shapes) {
-      Problem problem(dtype, shape.rows, shape.width, {}, Placement::kStartsAtGuard);
+  for (const Shape shape : options.shapes.empty() ? cpu_suite() : options.shapes) {
+    std::deque<Problem> problems;
+    for (const normkiln_dtype dtype : options.dtypes) {
+      Problem &problem =
+          problems.emplace_back(dtype, shape.rows, shape.width, compute_dtype(dtype), Placement::kStartsAtGuard);
       for (int64_t row = 0; row < shape.rows && options.mean != 0; row++) problem.fill_row(row, options.mean, 1);
-      for (const Pass pass : options.passes) {
-        results.push_back(measure(problem, pass, options));
-        print_result(table, results.back());
+    }
+    for (const Pass pass : options.passes) {
+      for (const Json &result : measure(problems, pass, options)) {
+        results.push_back(result);
+        print_result(table, result);
       }
     }
   }

@@ -4,6 +4,8 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <numeric>
+#include <random>
 
 #ifdef __x86_64__
 #include <emmintrin.h>
@@ -14,6 +16,7 @@ namespace {
 
 constexpr size_t kFewestTurns = 11;
 constexpr double kTurnSeconds = 1e-3;
+constexpr double kWarmUpSeconds = 4e-3;  // data near the size of the cache takes several calls to settle there
 
 double seconds_for(const Contender &contender, int calls) {
   const auto start = std::chrono::steady_clock::now();
@@ -49,11 +52,17 @@ std::vector<double> race(const std::vector<Contender> &contenders, double second
     while (seconds_for(contender, calls.back()) < kTurnSeconds) calls.back() *= 2;
   }
   std::vector<std::vector<double>> turns(contenders.size());
+  std::vector<size_t> order(contenders.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): every run takes the same turns
   for (double spent = 0; spent < seconds || turns[0].size() < kFewestTurns;) {
-    for (size_t i = 0; i < contenders.size(); i++) {
-      spent += seconds_for(contenders[i], 1);
-      turns[i].push_back(seconds_for(contenders[i], calls[i]) / calls[i]);
-      spent += turns[i].back() * calls[i];
+    std::ranges::shuffle(order, random);
+    for (const size_t i : order) {
+      double warming = 0;
+      while (warming < kWarmUpSeconds) warming += seconds_for(contenders[i], calls[i]);
+      const double timed = seconds_for(contenders[i], calls[i]);
+      turns[i].push_back(timed / calls[i]);
+      spent += warming + timed;
     }
   }
   std::vector<double> medians;

@@ -8,8 +8,8 @@ namespace normkiln::tools {
 
 using Contender = std::function<void()>;
 
-// Each contender's median seconds per call. They take turns, so that a change in the machine's speed hits all alike,
-// and each turn starts with an untimed call, so that none finds the cache as another left it.
+// Each contender's median seconds per call. They take turns in shuffled order, so that a change in the machine's speed
+// hits all alike, and each turn starts with untimed calls, so that none finds the cache as another left it.
 std::vector<double> race(const std::vector<Contender> &contenders, double seconds);
 
 // The ways to copy that are worth racing: memcpy and, on x86, a loop of streaming stores, which memcpy does not always
