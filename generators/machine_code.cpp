@@ -23,6 +23,7 @@ void write_machine_code(llvm::Module &module, Target target, llvm::CodeGenFileTy
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   options.FunctionSections = true;
+  options.MCOptions.AsmVerbose = true;  // marks loops and spills
   const CpuTarget cpu = cpu_target(target);
   const std::unique_ptr<llvm::TargetMachine> machine(
       back_end->createTargetMachine(triple, cpu.llvm_cpu, cpu.llvm_features, options, llvm::Reloc::PIC_,

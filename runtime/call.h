@@ -16,10 +16,12 @@ struct Call {
 };
 
 // Checks dtypes, shapes and the context, and looks at no data pointer.
-normkiln_status describe(const normkiln_forward_args *args, const normkiln_context *context, Call &call);
-normkiln_status describe(const normkiln_backward_args *args, const normkiln_context *context, Call &call);
+[[gnu::flatten, gnu::noinline]] normkiln_status describe(const normkiln_forward_args *args,
+                                                         const normkiln_context *context, Call &call);
+[[gnu::flatten, gnu::noinline]] normkiln_status describe(const normkiln_backward_args *args,
+                                                         const normkiln_context *context, Call &call);
 
 // Checks for null, misaligned and overlapping memory. The call will use the first `workspace_bytes` of its workspace.
-normkiln_status check_memory(const Call &call, size_t workspace_bytes);
+[[gnu::noinline]] normkiln_status check_memory(const Call &call, size_t workspace_bytes);
 
 }  // namespace normkiln::internal

@@ -73,34 +73,35 @@ struct Tensors {
 
 [[gnu::cold, gnu::noinline]] normkiln_status refuse_pointer(const Matrix &m) {
   if (m.data == nullptr) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "%s has shape %s, but its data is null", m.name,
-                ShapeText(m.shape, m.rank).c_str());
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has shape %s, but its data is null", m.name,
+                         ShapeText(m.shape, m.rank).c_str());
   }
-  return fail(NORMKILN_INVALID_ARGUMENT, "%s is at %p; expected a multiple of %d, the size of %s", m.name,
-              static_cast<void *>(m.data), m.element_size, name_of(m.dtype));
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is at %p; expected a multiple of %d, the size of %s", m.name,
+                       static_cast<void *>(m.data), m.element_size, name_of(m.dtype));
 }
 
 [[gnu::noinline]] normkiln_status check_output_strides(const Matrix &output) {
   if (!overlaps_itself(output)) return NORMKILN_OK;
-  return fail(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, so its elements overlap; expected separate ones",
-              output.name, ShapeText(output.strides, output.rank).c_str());
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, so its elements overlap; expected separate ones",
+                       output.name, ShapeText(output.strides, output.rank).c_str());
 }
 
 // For tensors whose spans meet.
 [[gnu::noinline]] normkiln_status check_overlap(const Matrix &output, const Matrix &other, bool may_be_in_place) {
   if ((may_be_in_place && same_elements(output, other)) || !surely_overlap(output, other)) return NORMKILN_OK;
-  return fail(NORMKILN_INVALID_ARGUMENT, "%s overlaps %s; expected separate memory%s", output.name, other.name,
-              may_be_in_place ? ", or the very same elements" : "");
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s overlaps %s; expected separate memory%s", output.name, other.name,
+                       may_be_in_place ? ", or the very same elements" : "");
 }
 
 normkiln_status check_workspace_size(const normkiln_context &context, size_t bytes) {
   if (context.workspace == nullptr) {
     if (context.workspace_size == 0) return NORMKILN_OK;
-    return fail(NORMKILN_INVALID_ARGUMENT, "the workspace is null, but workspace_size is %zu", context.workspace_size);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace is null, but workspace_size is %zu",
+                         context.workspace_size);
   }
   if (context.workspace_size >= bytes) return NORMKILN_OK;
-  return fail(NORMKILN_INVALID_ARGUMENT, "the workspace has %zu bytes, but this call needs %zu", context.workspace_size,
-              bytes);
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace has %zu bytes, but this call needs %zu",
+                       context.workspace_size, bytes);
 }
 
 template <Pass kPass>
@@ -128,7 +129,8 @@ normkiln_status check_memory_of(const Call &call, size_t workspace_bytes) {
   if (workspace == 0 || workspace_bytes == 0) return NORMKILN_OK;
   for (int i = 0; i < List::kCount; i++) {
     if (!spans[i].meets({workspace, workspace + workspace_bytes}) || !tensors[i]->contiguous()) continue;
-    return fail(NORMKILN_INVALID_ARGUMENT, "the workspace overlaps %s; expected separate memory", tensors[i]->name);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace overlaps %s; expected separate memory",
+                         tensors[i]->name);
   }
   return NORMKILN_OK;
 }

@@ -17,12 +17,13 @@ constexpr normkiln_dtype kAbsent{};
 [[gnu::cold, gnu::noinline]] normkiln_status resize_struct(const char *name, const void *given, size_t given_size,
                                                            void *known, size_t known_size) {
   if (given_size > kLargestStruct) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "%s.struct_size is %zu; expected about %zu", name, given_size, known_size);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s.struct_size is %zu; expected about %zu", name, given_size,
+                         known_size);
   }
   for (size_t i = known_size; i < given_size; i++) {
     if (static_cast<const char *>(given)[i] == 0) continue;
-    return fail(NORMKILN_UNSUPPORTED, "%s sets byte %zu, but this release knows only the first %zu", name, i,
-                known_size);
+    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s sets byte %zu, but this release knows only the first %zu", name, i,
+                         known_size);
   }
   std::memset(known, 0, known_size);
   std::memcpy(known, given, std::min(given_size, known_size));
@@ -31,14 +32,15 @@ constexpr normkiln_dtype kAbsent{};
 
 template <typename Args>
 normkiln_status read_args(const Args *&args, Args &resized) {
-  if (args == nullptr) return fail(NORMKILN_INVALID_ARGUMENT, "args is null");
+  if (args == nullptr) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args is null");
   if (args->struct_size != sizeof(Args)) [[unlikely]] {
-    if (args->struct_size == 0) return fail(NORMKILN_INVALID_ARGUMENT, "args.struct_size is 0; expected sizeof(args)");
+    if (args->struct_size == 0)
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args.struct_size is 0; expected sizeof(args)");
     NORMKILN_TRY(resize_struct("args", args, args->struct_size, &resized, sizeof(Args)));
     args = &resized;
   }
   if (args->op == NORMKILN_LAYER_NORM) return NORMKILN_OK;
-  return fail(NORMKILN_INVALID_ARGUMENT, "op is %d; expected NORMKILN_LAYER_NORM", args->op);
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "op is %d; expected NORMKILN_LAYER_NORM", args->op);
 }
 
 normkiln_status read_context(const normkiln_context *given, normkiln_context &context) {
@@ -49,16 +51,18 @@ normkiln_status read_context(const normkiln_context *given, normkiln_context &co
   } else {
     NORMKILN_TRY(resize_struct("context", given, given->struct_size, &context, sizeof(context)));
   }
-  if (context.device == NORMKILN_CUDA) return fail(NORMKILN_UNSUPPORTED, "this library has no CUDA kernels");
+  if (context.device == NORMKILN_CUDA) return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this library has no CUDA kernels");
   if (context.device != NORMKILN_CPU) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "context.device is %d; expected NORMKILN_CPU or NORMKILN_CUDA",
-                context.device);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "context.device is %d; expected NORMKILN_CPU or NORMKILN_CUDA",
+                         context.device);
   }
   if (context.threads < 0) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "context.threads is %" PRId64 "; expected 0 or more", context.threads);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "context.threads is %" PRId64 "; expected 0 or more",
+                         context.threads);
   }
   if (context.threads > 1 && context.parallel_for == nullptr) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "context.threads is %" PRId64 ", but parallel_for is null", context.threads);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "context.threads is %" PRId64 ", but parallel_for is null",
+                         context.threads);
   }
   return NORMKILN_OK;
 }
@@ -70,14 +74,15 @@ normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
   matrix.dtype = tensor.dtype;
   if (tensor.dtype == kAbsent && tensor.data == nullptr) return NORMKILN_OK;
   if (tensor.dtype < NORMKILN_F32 || tensor.dtype > NORMKILN_F64) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "%s has the unknown dtype %d; expected f32, f16, bf16 or f64", name,
-                tensor.dtype);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has the unknown dtype %d; expected f32, f16, bf16 or f64", name,
+                         tensor.dtype);
   }
   if (tensor.rank < 0 || tensor.rank > NORMKILN_MAX_RANK) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "%s has rank %d; expected 0 to %d", name, tensor.rank, NORMKILN_MAX_RANK);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has rank %d; expected 0 to %d", name, tensor.rank,
+                         NORMKILN_MAX_RANK);
   }
   if (tensor.rank > 0 && tensor.shape == nullptr) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "%s has rank %d, but its shape is null", name, tensor.rank);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has rank %d, but its shape is null", name, tensor.rank);
   }
   matrix.data = static_cast<std::byte *>(const_cast<void *>(static_cast<const void *>(tensor.data)));
   matrix.rank = tensor.rank;
@@ -89,7 +94,7 @@ normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
 
 normkiln_status require(const Matrix &matrix) {
   return matrix.present() ? NORMKILN_OK
-                          : fail(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", matrix.name);
+                          : NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", matrix.name);
 }
 
 ShapeText shape_of(const Matrix &matrix) { return {matrix.shape, matrix.rank}; }
@@ -102,34 +107,35 @@ normkiln_status lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t widt
   matrix.first = 0;
   matrix.last = rows * width * matrix.element_size;
   if (matrix.strides == nullptr || matrix.last == 0 || matrix.follow_strides()) return NORMKILN_OK;
-  return fail(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, which overflow with shape %s", matrix.name,
-              ShapeText(matrix.strides, matrix.rank).c_str(), shape_of(matrix).c_str());
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, which overflow with shape %s", matrix.name,
+                       ShapeText(matrix.strides, matrix.rank).c_str(), shape_of(matrix).c_str());
 }
 
 normkiln_status describe_x(Matrix &x, int normalized_rank) {
   NORMKILN_TRY(require(x));
   if (normalized_rank < 0) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "normalized_rank is %d; expected 0 or more", normalized_rank);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "normalized_rank is %d; expected 0 or more", normalized_rank);
   }
   const int row_rank = x.rank - std::max(normalized_rank, 1);
   if (row_rank < 0) {
-    return fail(NORMKILN_SHAPE_MISMATCH, "x has shape %s, but the last %d of its dimensions are to be normalised",
-                shape_of(x).c_str(), std::max(normalized_rank, 1));
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
+                         "x has shape %s, but the last %d of its dimensions are to be normalised", shape_of(x).c_str(),
+                         std::max(normalized_rank, 1));
   }
   int64_t rows = 1, width = 1, product = 1;  // the product leaves out zeros, so that it bounds the other two
   for (int d = 0; d < x.rank; d++) {
     if (x.shape[d] < 0) {
-      return fail(NORMKILN_INVALID_ARGUMENT, "x has shape %s; expected no negative size", shape_of(x).c_str());
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "x has shape %s; expected no negative size", shape_of(x).c_str());
     }
     if (__builtin_mul_overflow(product, std::max<int64_t>(x.shape[d], 1), &product) || product > kMostElements) {
-      return fail(NORMKILN_INVALID_ARGUMENT, "x has shape %s, whose product overflows the limit of 2^56 elements",
-                  shape_of(x).c_str());
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT,
+                           "x has shape %s, whose product overflows the limit of 2^56 elements", shape_of(x).c_str());
     }
     (d < row_rank ? rows : width) *= x.shape[d];
   }
   if (width > NORMKILN_MAX_WIDTH) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "x of shape %s has a width of %" PRId64 "; the limit is %d",
-                shape_of(x).c_str(), width, NORMKILN_MAX_WIDTH);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "x of shape %s has a width of %" PRId64 "; the limit is %d",
+                         shape_of(x).c_str(), width, NORMKILN_MAX_WIDTH);
   }
   return lay_out(x, row_rank, rows, width);
 }
@@ -144,9 +150,9 @@ bool same_sizes(const int64_t *a, const int64_t *b, int count) {
 
 normkiln_status expect_dtype(const Matrix &matrix, const Matrix &x, normkiln_dtype one, normkiln_dtype other) {
   if (matrix.dtype == one || matrix.dtype == other) return NORMKILN_OK;
-  return fail(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected %s%s%s, since x is %s", matrix.name,
-              name_of(matrix.dtype), name_of(one), one == other ? "" : " or ", one == other ? "" : name_of(other),
-              name_of(x.dtype));
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected %s%s%s, since x is %s", matrix.name,
+                       name_of(matrix.dtype), name_of(one), one == other ? "" : " or ",
+                       one == other ? "" : name_of(other), name_of(x.dtype));
 }
 
 template <typename Tensor>
@@ -157,8 +163,8 @@ normkiln_status describe_like_x(const char *name, const Tensor &tensor, const Ma
   if (matrix.rank == x.rank && same_sizes(matrix.shape, x.shape, x.rank)) {
     return lay_out(matrix, x.row_rank, x.rows, x.width);
   }
-  return fail(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but x has shape %s", name, shape_of(matrix).c_str(),
-              shape_of(x).c_str());
+  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but x has shape %s", name, shape_of(matrix).c_str(),
+                       shape_of(x).c_str());
 }
 
 template <typename Tensor>
@@ -169,9 +175,9 @@ normkiln_status describe_parameter(const char *name, const Tensor &tensor, const
   const int rank = x.rank - x.row_rank;
   if (matrix.rank == rank && same_sizes(matrix.shape, x.shape + x.row_rank, rank))
     return lay_out(matrix, 0, 1, x.width);
-  return fail(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but the last %d dimension%s of x %s %s %s", name,
-              shape_of(matrix).c_str(), rank, rank == 1 ? "" : "s", shape_of(x).c_str(), rank == 1 ? "is" : "are",
-              ShapeText(x.shape + x.row_rank, rank).c_str());
+  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but the last %d dimension%s of x %s %s %s", name,
+                       shape_of(matrix).c_str(), rank, rank == 1 ? "" : "s", shape_of(x).c_str(),
+                       rank == 1 ? "is" : "are", ShapeText(x.shape + x.row_rank, rank).c_str());
 }
 
 bool has_one_value_per_row(const Matrix &matrix, const Matrix &x) {
@@ -186,9 +192,10 @@ normkiln_status describe_statistic(const char *name, const Tensor &tensor, const
   if (!matrix.present()) return NORMKILN_OK;
   NORMKILN_TRY(expect_dtype(matrix, x, compute_dtype(x.dtype), compute_dtype(x.dtype)));
   if (has_one_value_per_row(matrix, x)) return lay_out(matrix, matrix.rank, x.rows, 1);
-  return fail(NORMKILN_SHAPE_MISMATCH,
-              "%s has shape %s; expected (%" PRId64 "), or x's leading dimensions %s with or without trailing ones",
-              name, shape_of(matrix).c_str(), x.rows, ShapeText(x.shape, x.row_rank).c_str());
+  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
+                       "%s has shape %s; expected (%" PRId64
+                       "), or x's leading dimensions %s with or without trailing ones",
+                       name, shape_of(matrix).c_str(), x.rows, ShapeText(x.shape, x.row_rank).c_str());
 }
 
 template <typename Args>
@@ -212,8 +219,8 @@ normkiln_status describe(const normkiln_forward_args *args, const normkiln_conte
   NORMKILN_TRY(describe_shared(*args, context, call));
   NORMKILN_TRY(describe_parameter("bias", args->bias, call.x, call.bias));
   if (call.weight.present() && call.bias.present() && call.weight.dtype != call.bias.dtype) {
-    return fail(NORMKILN_INVALID_ARGUMENT, "bias has dtype %s; expected the weight's, %s", name_of(call.bias.dtype),
-                name_of(call.weight.dtype));
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "bias has dtype %s; expected the weight's, %s",
+                         name_of(call.bias.dtype), name_of(call.weight.dtype));
   }
   NORMKILN_TRY(describe_like_x("y", args->y, call.x, call.out));
   return require(call.out);

@@ -11,13 +11,12 @@ thread_local std::array<char, 640> last_error;
 
 }  // namespace
 
-normkiln_status fail(normkiln_status status, const char *format, ...) {
+void record_error(const char *format, ...) {
   const int start = std::snprintf(last_error.data(), last_error.size(), "layer_norm: ");
   va_list values;
   va_start(values, format);
   std::vsnprintf(&last_error[start], last_error.size() - start, format, values);
   va_end(values);
-  return status;
 }
 
 ShapeText::ShapeText(const int64_t *shape, int rank) : text_{'('} {

@@ -13,11 +13,12 @@
       return failed;                                                                 \
   } while (false)
 
+// Records this thread's error, and gives its status. As a macro, it lets the compiler see that the status is not OK.
+#define NORMKILN_FAIL(status, ...) (normkiln::internal::record_error(__VA_ARGS__), (status))
+
 namespace normkiln::internal {
 
-// Records this thread's error, and returns its status.
-[[gnu::cold, gnu::noinline, gnu::format(printf, 2, 3)]] normkiln_status fail(normkiln_status status, const char *format,
-                                                                             ...);
+[[gnu::cold, gnu::noinline, gnu::format(printf, 1, 2)]] void record_error(const char *format, ...);
 
 // A shape as "(4, 8)".
 class ShapeText {

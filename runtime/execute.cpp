@@ -20,7 +20,7 @@ std::byte *aligned(void *memory) {
   return static_cast<std::byte *>(memory) + (-reinterpret_cast<uintptr_t>(memory) & (kScratchAlignment - 1));
 }
 
-// Flattened into one function, which halves the time that a call adds to its kernel. What is rare is marked noinline.
+// Flattened into one function, which shortens the time that a call adds to its kernel. What is rare is marked noinline.
 template <typename Pass, typename Args>
 [[gnu::flatten, gnu::noinline]] normkiln_status run_pass(const Args *args, const normkiln_context *context,
                                                          const Dispatch &dispatch) {
@@ -42,7 +42,8 @@ template <typename Pass, typename Args>
   void *allocated = nullptr;
   if (call.context.workspace == nullptr && bytes > on_stack.size()) {
     memory = allocated = std::malloc(bytes);
-    if (allocated == nullptr) return fail(NORMKILN_OUT_OF_MEMORY, "cannot allocate %zu bytes of scratch memory", bytes);
+    if (allocated == nullptr)
+      return NORMKILN_FAIL(NORMKILN_OUT_OF_MEMORY, "cannot allocate %zu bytes of scratch memory", bytes);
   }
   pass.run(aligned(memory));
   if (allocated != nullptr) std::free(allocated);
@@ -63,7 +64,7 @@ normkiln_status run_in_library(const Args *args, const normkiln_context *context
 
 template <typename Pass, typename Args>
 normkiln_status measure_workspace(const Args *args, const normkiln_context *context, size_t *size) {
-  if (size == nullptr) return fail(NORMKILN_INVALID_ARGUMENT, "size is null; expected a place for the result");
+  if (size == nullptr) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "size is null; expected a place for the result");
   Dispatch dispatch;
   NORMKILN_TRY(library_dispatch(dispatch));
   Call call;

@@ -48,7 +48,8 @@ normkiln_status apply_max_isa(Target &target) {
     if (target != Target::kNeon) target = std::min(target, named);
     return NORMKILN_OK;
   }
-  return fail(NORMKILN_INVALID_ARGUMENT, "NORMKILN_MAX_ISA is \"%.40s\"; expected baseline, avx2 or avx512", cap);
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "NORMKILN_MAX_ISA is \"%.40s\"; expected baseline, avx2 or avx512",
+                       cap);
 }
 
 normkiln_status find_cache_bytes(int64_t &bytes) {
@@ -56,7 +57,8 @@ normkiln_status find_cache_bytes(int64_t &bytes) {
     char *end = nullptr;
     bytes = std::strtoll(text, &end, 10);
     if (*end == '\0' && bytes > 0) return NORMKILN_OK;
-    return fail(NORMKILN_INVALID_ARGUMENT, "NORMKILN_CACHE_BYTES is \"%.40s\"; expected a positive integer", text);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "NORMKILN_CACHE_BYTES is \"%.40s\"; expected a positive integer",
+                         text);
   }
   const int64_t reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
   bytes = reported > 0 ? std::min(reported / 2, kMostCacheBytes) : kMostCacheBytes;

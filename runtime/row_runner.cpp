@@ -50,8 +50,8 @@ normkiln_status RowRunner::plan_blocks(std::span<const Kernel> forward_family) {
   if (call.pass == Pass::kBackward && !(call.mean.present() && call.rstd.present())) {
     forward_family_ = forward_family;
     if (forward_family_.empty()) {
-      return fail(NORMKILN_UNSUPPORTED,
-                  "mean and rstd are needed, since this library was built without forward kernels");
+      return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,
+                           "mean and rstd are needed, since this library was built without forward kernels");
     }
   }
   const auto operand = [](const Matrix &m) { return Operand{&m, m.present() && !m.dense_rows, 0}; };

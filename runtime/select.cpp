@@ -11,10 +11,12 @@ normkiln_status Dispatch::choose_target(Pass pass, normkiln_dtype dtype, Target 
   }
   for (const Target other : kTargets) {
     if (family(other, pass, dtype).empty()) continue;
-    return fail(NORMKILN_UNSUPPORTED, "this library's kernels need %s, but the CPU or NORMKILN_MAX_ISA allows only %s",
-                name_of(other), name_of(machine.best_target));
+    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,
+                         "this library's kernels need %s, but the CPU or NORMKILN_MAX_ISA allows only %s",
+                         name_of(other), name_of(machine.best_target));
   }
-  return fail(NORMKILN_UNSUPPORTED, "this library was built without %s kernels for %s", name_of(pass), name_of(dtype));
+  return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this library was built without %s kernels for %s", name_of(pass),
+                       name_of(dtype));
 }
 
 }  // namespace normkiln::internal
