@@ -3,46 +3,73 @@ project(normkiln VERSION 0.1.0 DESCRIPTION "A kernel compiler for LayerNorm" LAN
 
 option(NORMKILN_BUILD_TOOLS "Build the normkiln command" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
-option(NORMKILN_SANITIZED_TESTS "Also build the runtime and its tests under ASan and UBSan" OFF)
+option(NORMKILN_ALL_TESTS "Also test under sanitizers, under emulation and from other projects" OFF)
+option(NORMKILN_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
+set(NORMKILN_TARGETS "" CACHE STRING "Only these of x86-baseline, x86-avx2, x86-avx512 and arm-neon")
+set(NORMKILN_DTYPES "" CACHE STRING "Only these of f32, f16, bf16 and f64")
+set(NORMKILN_PASSES "" CACHE STRING "Only these of forward and backward")
+set(NORMKILN_GEN "" CACHE FILEPATH "An existing normkiln-gen of this version, so that none is built")
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
   endif()
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  add_compile_options(-Wall -Wextra)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/bin>")
+  set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 endif()
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 
 # For every target that sees the project's private headers.
 function(normkiln_internal_target target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_include_directories(${target} PRIVATE "${normkiln_SOURCE_DIR}" "${normkiln_SOURCE_DIR}/runtime/include")
-  if(normkiln_IS_TOP_LEVEL)
-    target_compile_options(${target} PRIVATE -Wall -Wextra)
-  endif()
 endfunction()
 
-add_subdirectory(generators)
-add_subdirectory(runtime)
+# The compiler. cmake/host_compiler.cmake configures this project again with NORMKILN_COMPILER_ONLY.
+if(NORMKILN_GEN)
+  set(normkiln_gen "${NORMKILN_GEN}")
+elseif(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
+  add_subdirectory(generators)
+  set(normkiln_gen "${PROJECT_BINARY_DIR}/bin/normkiln-gen")
+else()
+  include(cmake/host_compiler.cmake)
+endif()
+if(NORMKILN_COMPILER_ONLY)
+  return()
+endif()
 
-file(GLOB shipped_schedules "${PROJECT_SOURCE_DIR}/schedules/x86-*.json")
-add_custom_command(OUTPUT kernels.o
-  COMMAND normkiln-gen --with-defaults --defaults "${PROJECT_SOURCE_DIR}/schedules" --output kernels.a
-  COMMAND "${CMAKE_LINKER}" -r --whole-archive kernels.a -o kernels.o
-  DEPENDS normkiln-gen ${shipped_schedules}
-  BYPRODUCTS kernels.a
-  COMMENT "Compiling the schedules" VERBATIM)
-add_library(normkiln STATIC kernels.o $<TARGET_OBJECTS:normkiln_runtime>)
+# The library, made as users make theirs.
+set_property(GLOBAL PROPERTY NORMKILN_GEN "${normkiln_gen}")
+if(NOT NORMKILN_GEN)
+  set_property(GLOBAL PROPERTY NORMKILN_GEN_TARGET normkiln-gen)
+endif()
+set_property(GLOBAL PROPERTY NORMKILN_SCHEDULES_DIR "${PROJECT_SOURCE_DIR}/schedules")
+set_property(GLOBAL PROPERTY NORMKILN_SOURCES_DIR "${PROJECT_SOURCE_DIR}")
+set_property(GLOBAL PROPERTY NORMKILN_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/runtime/include")
+include(cmake/NormkilnAddLibrary.cmake)
+normkiln_add_library(normkiln WITH_DEFAULTS TARGETS ${NORMKILN_TARGETS} DTYPES ${NORMKILN_DTYPES} PASSES ${NORMKILN_PASSES})
 add_library(normkiln::normkiln ALIAS normkiln)
-target_include_directories(normkiln INTERFACE "${PROJECT_SOURCE_DIR}/runtime/include")
-target_link_libraries(normkiln INTERFACE m)
+
+if(PROJECT_IS_TOP_LEVEL OR NORMKILN_INSTALL)
+  # What normkiln-gen looks for beside itself, so that it works in the build folder as it does when installed.
+  set(normkiln_runtime_object "${PROJECT_BINARY_DIR}/lib/normkiln/runtime.o")
+  file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/normkiln" "${PROJECT_BINARY_DIR}/lib/normkiln")
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/schedules" "${PROJECT_BINARY_DIR}/share/normkiln/schedules" SYMBOLIC)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/runtime/include" "${PROJECT_BINARY_DIR}/include" SYMBOLIC)
+  add_custom_command(TARGET normkiln POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" -E copy "$<TARGET_OBJECTS:normkiln_runtime>" "${normkiln_runtime_object}" VERBATIM)
+else()
+  set_target_properties(normkiln PROPERTIES EXCLUDE_FROM_ALL ON)  # built only for a project that links it
+endif()
 
 if(NORMKILN_BUILD_TOOLS OR NORMKILN_BUILD_TESTS)
   add_subdirectory(tools)
 endif()
 if(NORMKILN_BUILD_TESTS)
   enable_testing()
-  add_subdirectory(examples)
   add_subdirectory(tests)
+endif()
+if(NORMKILN_INSTALL)
+  include(cmake/install.cmake)
 endif()

@@ -55,4 +55,4 @@ if(NOT halide_library OR NOT EXISTS "${halide_root}/include/Halide.h")
 endif()
 add_library(normkiln::Halide SHARED IMPORTED GLOBAL)
 set_target_properties(normkiln::Halide PROPERTIES
-  IMPORTED_LOCATION "${halide_library}" INTERFACE_INCLUDE_DIRECTORIES "${halide_root}/include")
+  IMPORTED_LOCATION "${halide_library}" INTERFACE_INCLUDE_DIRECTORIES "${halide_root}/include" ROOT "${halide_root}")

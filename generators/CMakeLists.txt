@@ -10,7 +10,18 @@ add_executable(normkiln-gen
   markers.cpp processes.cpp shuffles.cpp support_kernels.cpp table.cpp)
 normkiln_internal_target(normkiln-gen)
 target_link_libraries(normkiln-gen PRIVATE normkiln_schedules normkiln::Halide normkiln::LLVM CLI11::CLI11)
+target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")
 
 # The compiler's time is spent inside Halide and LLVM, so optimising its own code would only slow the build.
 target_compile_options(normkiln_schedules PRIVATE -O0)
 target_compile_options(normkiln-gen PRIVATE -O0)
+
+# Halide comes along, since it was fetched into the build folder. LLVM is the system's.
+if(NORMKILN_INSTALL)
+  get_target_property(llvm_library normkiln::LLVM IMPORTED_LOCATION)
+  cmake_path(GET llvm_library PARENT_PATH llvm_folder)
+  set_target_properties(normkiln-gen PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/normkiln;${llvm_folder}")
+  install(TARGETS normkiln-gen DESTINATION bin)
+  install(IMPORTED_RUNTIME_ARTIFACTS normkiln::Halide DESTINATION lib/normkiln)
+  install(FILES "${halide_root}/share/doc/Halide/LICENSE.txt" DESTINATION share/doc/normkiln RENAME Halide-LICENSE.txt OPTIONAL)
+endif()

@@ -180,7 +180,10 @@ Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &ter
   for (size_t i = 0; i < terms.size(); i++) next[i] = in_group(add(old[i], terms[i]), group);
   next[0] = after(next[0], prefetches_while_summing(group));
   sums(at) = Tuple(next);
-  vectorize_group(sums.update(0).reorder(lane_, piece_index_, in_step_, in_segment).unroll(in_step_));
+  const Var sweep("sweep");
+  sums.update(0).split(piece_index_, sweep, piece_index_, std::max(group_ / piece_ / schedule_.sum_sweeps, 1));
+  vectorize_group(
+      sums.update(0).reorder(lane_, piece_index_, in_step_, in_segment, sweep).unroll(in_step_).unroll(sweep));
   unroll_groups(sums.update(0), in_segment.x);
 
   if (may_be_ragged()) {

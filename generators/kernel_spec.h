@@ -14,6 +14,7 @@ enum class Prefetch { kNone, kL1, kL2 };
 // The knobs that do not affect selection. docs/schedules.md describes each. None of them changes a result's bits.
 struct Schedule {
   int sum_rows = 1;
+  int sum_sweeps = 1;
   int write_rows = 1;
   int unroll = 1;
   Prefetch prefetch = Prefetch::kNone;

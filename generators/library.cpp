@@ -2,12 +2,15 @@
 
 #include <llvm/ADT/SmallString.h>
 #include <llvm/Object/ArchiveWriter.h>
+#include <llvm/Object/ObjectFile.h>
 #include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Path.h>
+#include <llvm/Support/xxhash.h>
 
 #include <set>
 
 #include "generators/cpu_kernel.h"
-#include "generators/machine_code.h"
+#include "generators/files.h"
 #include "generators/processes.h"
 #include "generators/table.h"
 
@@ -56,21 +59,53 @@ std::vector<SupportSpec> support_for(const std::vector<KernelSpec> &kernels) {
   return specs;
 }
 
-void write_archive(const std::vector<std::string> &objects, const fs::path &output) {
+std::unique_ptr<llvm::MemoryBuffer> archive_of(const std::vector<std::string> &objects) {
   std::vector<llvm::NewArchiveMember> members;
   for (const std::string &object : objects) {
     members.push_back(value_or_throw(llvm::NewArchiveMember::getFile(object, /*Deterministic=*/true)));
-    members.back().MemberName = llvm::StringRef(object).rsplit('/').second;
+    members.back().MemberName = llvm::sys::path::filename(object);
   }
-  if (llvm::Error error = llvm::writeArchive(output.string(), members, llvm::SymtabWritingMode::NormalSymtab,
-                                             llvm::object::Archive::K_GNU, /*Deterministic=*/true, /*Thin=*/false)) {
-    throw std::runtime_error(output.string() + ": cannot be written: " + llvm::toString(std::move(error)));
-  }
+  return value_or_throw(llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NormalSymtab,
+                                                   llvm::object::Archive::K_GNU, /*Deterministic=*/true,
+                                                   /*Thin=*/false));
+}
+
+constexpr llvm::StringLiteral kHeaderMark = "/* Written by normkiln-gen. */\n";
+
+std::string header_of(const std::string &name, const fs::path &interface_header) {
+  const std::string symbol = library_symbol(name), guard = llvm::StringRef(symbol).upper() + "_H";
+  return std::string(kHeaderMark) + read_file(interface_header)->getBuffer().str() +
+         "\n/* Draws this library into the link, so that a second normkiln library there is reported. */\n#ifndef " +
+         guard + "\n#define " + guard + "\nNORMKILN_API extern const char " + symbol + " __asm__(\"" + symbol +
+         "\");\n__attribute__((used)) static const char *const " + symbol + "_is_wanted = &" + symbol + ";\n#endif\n";
 }
 
 }  // namespace
 
+std::string library_name(const fs::path &library) {
+  const std::string stem = library.stem();
+  return stem.starts_with("lib") ? stem.substr(3) : stem;
+}
+
+std::vector<Target> targets_of_runtime(const fs::path &runtime) {
+  const auto bytes = read_file(runtime);
+  auto object = llvm::object::ObjectFile::createObjectFile(*bytes);
+  if (!object) throw std::runtime_error(runtime.string() + ": " + llvm::toString(object.takeError()));
+  if ((*object)->getArch() == llvm::Triple::aarch64) return {Target::kNeon};
+  if ((*object)->getArch() == llvm::Triple::x86_64) return {Target::kBaseline, Target::kAvx2, Target::kAvx512};
+  throw std::runtime_error(runtime.string() + ": expected an object for x86-64 or AArch64");
+}
+
 void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions &options) {
+  const std::string name = library_name(options.output);
+  const std::string header = options.header.empty() ? "" : header_of(name, options.interface_header);
+  if (fs::exists(options.header) && !read_file(options.header)->getBuffer().starts_with(kHeaderMark)) {
+    throw std::runtime_error(options.header.string() +
+                             " exists, and normkiln-gen did not write it; choose another --header");
+  }
+  for (const fs::path &output : {options.output, options.header}) {
+    if (output.has_parent_path()) fs::create_directories(output.parent_path());
+  }
   const TemporaryFolder temporary;
   const fs::path &folder = temporary.path();
   const bool listings = !options.listings.empty();
@@ -78,7 +113,7 @@ void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions 
   const std::vector<SupportSpec> support = support_for(kernels);
 
   std::vector<Job> jobs;
-  std::vector<std::string> objects = {folder / "normkiln_kernel_table.o"};
+  std::vector<std::string> objects;
   for (const KernelSpec &kernel : kernels) {
     objects.push_back(folder / (kernel.name + ".o"));
     jobs.push_back({kernel.file + ": " + kernel.entry + ": " + kernel.name,
@@ -91,8 +126,12 @@ void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions 
         {symbol, [&, symbol] { compile_support(spec.kind, spec.target, symbol, folder / symbol, listings); }});
   }
   run_in_processes(jobs, options.jobs);
-  write_table(kernels, support, objects.front());
-  write_archive(objects, options.output);
+  const Identity identity = {name, static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(objects)->getBuffer()))};
+  objects.insert(objects.begin(), folder / "normkiln_kernel_table.o");
+  write_table(kernels, support, identity, objects.front());
+  if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
+  if (!header.empty()) write_file(options.header, header);
+  write_file(options.output, archive_of(objects)->getBuffer());
 
   for (const fs::directory_entry &entry : fs::directory_iterator(folder)) {
     const fs::path &file = entry.path();

@@ -8,13 +8,23 @@
 
 namespace normkiln::compiler {
 
+// What has an empty path is left out.
 struct LibraryOptions {
   std::filesystem::path output;
-  std::filesystem::path listings;  // a folder for each kernel's Halide statement and assembly, if not empty
+  std::filesystem::path runtime;           // an object to put beside the kernels
+  std::filesystem::path header;            // to write
+  std::filesystem::path interface_header;  // normkiln.h, which that one repeats
+  std::filesystem::path listings;          // a folder for each kernel's Halide statement and assembly
   size_t jobs = 1;
 };
 
-// The output is replaced whole or not at all.
+// my_norms, of libmy_norms.a.
+std::string library_name(const std::filesystem::path &library);
+
+// The targets that a runtime object can call.
+std::vector<Target> targets_of_runtime(const std::filesystem::path &runtime);
+
+// Each output is replaced whole or not at all.
 void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions &options);
 
 }  // namespace normkiln::compiler

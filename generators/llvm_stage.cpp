@@ -1,16 +1,18 @@
 #include "generators/llvm_stage.h"
 
+#include <llvm/ADT/PostOrderIterator.h>
 #include <llvm/Bitcode/BitcodeReader.h>
+#include <llvm/IR/CFG.h>
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/PatternMatch.h>
-#include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 #include <llvm/Transforms/Utils/Local.h>
 
 #include "generators/cpu_target.h"
+#include "generators/files.h"
 #include "generators/machine_code.h"
 
 namespace normkiln::compiler {
@@ -34,6 +36,16 @@ bool match_tagged_product(Value *value, Value *&a, Value *&b) {
   if (!match(value, m_FMul(m_Value(left), m_Value(right)))) return false;
   if (is_fuse_tag(left)) std::swap(left, right);
   return is_fuse_tag(right) && match(left, m_FMul(m_Value(a), m_Value(b)));
+}
+
+void remove_addend_tags(Function &function) {
+  Function *tag = function.getParent()->getFunction(kAddendTag);
+  while (tag != nullptr && !tag->use_empty()) {
+    auto *call = llvm::cast<Instruction>(tag->user_back());
+    call->replaceAllUsesWith(llvm::ConstantFP::get(call->getType(), 1));
+    call->eraseFromParent();
+  }
+  for (llvm::BasicBlock *block : llvm::ReversePostOrderTraversal(&function)) llvm::SimplifyInstructionsInBlock(block);
 }
 
 // A tag that is left over is an error, so an optimisation that hides a product cannot change the bits unnoticed.
@@ -112,11 +124,12 @@ void set_target(Function &function, const CpuTarget &target) {
 void finish(const std::string &bitcode_path, const Finishing &finishing, const std::string &object_path,
             const std::string &assembly_path) {
   llvm::LLVMContext context;
-  const auto bitcode = value_or_throw(llvm::errorOrToExpected(llvm::MemoryBuffer::getFile(bitcode_path)));
+  const auto bitcode = read_file(bitcode_path);
   const std::unique_ptr<llvm::Module> module = value_or_throw(llvm::parseBitcodeFile(*bitcode, context));
   Function &function = *module->getFunction(finishing.symbol);
 
   fuse_tagged_products(function);
+  remove_addend_tags(function);
   if (finishing.streams) stream_output(function);
   allow_output_in_place(function);
   keep_prefetches_in_cache(function, finishing.prefetch);

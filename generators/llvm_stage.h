@@ -5,8 +5,9 @@
 
 namespace normkiln::compiler {
 
-// (a * b) * kFuseTag() + c becomes one fused multiply-add.
+// (a * b) * kFuseTag() + c * kAddendTag() becomes one fused multiply-add.
 constexpr const char *kFuseTag = "normkiln_fuse";
+constexpr const char *kAddendTag = "normkiln_addend";
 
 struct Finishing {
   std::string symbol;

@@ -7,6 +7,7 @@
 #include <llvm/Target/TargetMachine.h>
 
 #include "generators/cpu_target.h"
+#include "generators/files.h"
 
 namespace normkiln::compiler {
 
@@ -38,12 +39,7 @@ void write_machine_code(llvm::Module &module, Target target, llvm::CodeGenFileTy
   if (machine->addPassesToEmitFile(passes, stream, nullptr, type))
     throw std::runtime_error("LLVM cannot write " + path);
   passes.run(module);
-  if (llvm::Error error = llvm::writeToOutput(path, [&](llvm::raw_ostream &file) {
-        file << code;
-        return llvm::Error::success();
-      })) {
-    throw std::runtime_error(llvm::toString(std::move(error)));
-  }
+  write_file(path, code);
 }
 
 }  // namespace normkiln::compiler

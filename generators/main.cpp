@@ -15,8 +15,8 @@ namespace fs = std::filesystem;
 
 // An option that takes some of `values`, by name, with commas between them.
 template <typename T, size_t N, typename Name>
-void add_subset(CLI::App &app, const std::string &flag, std::vector<T> &chosen, const std::array<T, N> &values,
-                Name name, const std::string &help) {
+CLI::Option *add_subset(CLI::App &app, const std::string &flag, std::vector<T> &chosen, const std::array<T, N> &values,
+                        Name name, const std::string &help) {
   std::vector<std::string> names;
   names.reserve(N);
   for (const T value : values) names.emplace_back(name(value));
@@ -25,42 +25,86 @@ void add_subset(CLI::App &app, const std::string &flag, std::vector<T> &chosen, 
     std::ranges::copy_if(values, std::back_inserter(chosen),
                          [&](T value) { return std::ranges::count(words, name(value)) > 0; });
   };
-  app.add_option_function<std::vector<std::string>>(flag, choose, help)
+  return app.add_option_function<std::vector<std::string>>(flag, choose, help)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(CLI::IsMember(names));
 }
 
+void choose_targets(std::vector<Target> &targets, const fs::path &runtime) {
+  const bool for_arm = std::ranges::count(targets, Target::kNeon) > 0;
+  if (for_arm && targets.size() > 1) throw std::runtime_error("--targets: one library cannot hold both x86 and ARM");
+  if (runtime.empty()) return;
+  const std::vector<Target> usable = targets_of_runtime(runtime);
+  if (targets.empty()) targets = usable;
+  if (std::ranges::count(usable, targets[0]) > 0) return;
+  throw std::runtime_error(runtime.string() + " is not for " + cpu_target(targets[0]).name +
+                           "; give --runtime the lib/normkiln/runtime.o of a build for that architecture");
+}
+
+// One list of files can serve several builds, so an entry outside the options is no error. It should be no secret
+// either.
+void mention_unused(const LibraryContents &contents, const std::vector<KernelSpec> &kernels) {
+  for (const ScheduleFile &file : contents.own) {
+    if (std::ranges::any_of(kernels, [&](const KernelSpec &kernel) { return kernel.file == file.path; })) continue;
+    std::cerr << file.path << ": not used, since it has no kernel for this library's targets, dtypes and passes\n";
+  }
+}
+
 int run(int argc, char **argv) {
+  const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
   LibraryContents contents;
-  contents.targets = {Target::kBaseline, Target::kAvx2, Target::kAvx512};
   contents.passes.assign(kPasses.begin(), kPasses.end());
   contents.dtypes.assign(kDtypes.begin(), kDtypes.end());
   LibraryOptions options;
+  options.runtime = prefix / "lib/normkiln/runtime.o";
+  options.interface_header = prefix / "include/normkiln/normkiln.h";
   options.jobs = llvm::hardware_concurrency().compute_thread_count();
   std::vector<std::string> schedules;
-  fs::path defaults;
+  fs::path defaults = prefix / "share/normkiln/schedules";
+  bool kernels_only = false;
 
-  CLI::App app("Compiles schedule files into a static library of LayerNorm kernels.", "normkiln-gen");
+  CLI::App app("Compiles schedule files into a static library of LayerNorm kernels, and writes its header.",
+               "normkiln-gen");
+  app.set_version_flag("--version", NORMKILN_VERSION);
   app.add_option("schedules", schedules, "Your schedule files; the shipped general kernels stand behind them");
-  app.add_option("-o,--output", options.output, "The library to write")->required();
+  app.add_option("-o,--output", options.output, "The library to write, such as libmy_norms.a")->required();
+  CLI::Option *header =
+      app.add_option("--header", options.header, "The header to write; by default my_norms.h beside the library");
   app.add_flag("--with-defaults", contents.all_shipped, "Add all shipped kernels, not only the general ones");
-  add_subset(
+  CLI::Option *targets = add_subset(
       app, "--targets", contents.targets, kTargets, [](Target t) { return cpu_target(t).name; },
-      "Only these targets; by default, all for x86");
+      "Only these targets; by default, all that suit the runtime");
   add_subset(
       app, "--dtypes", contents.dtypes, kDtypes, [](normkiln_dtype d) { return name_of(d); }, "Only these dtypes");
   add_subset(app, "--passes", contents.passes, kPasses, [](Pass p) { return name_of(p); }, "Only these passes");
   app.add_option("--listings", options.listings, "Write each kernel's Halide statement and assembly into this folder");
-  app.add_option("--defaults", defaults, "The folder of the shipped schedules")->required();
+  CLI::Option *runtime =
+      app.add_option("--runtime", options.runtime, "The runtime.o of another build, such as one for ARM");
+  app.add_flag("--kernels-only", kernels_only, "Write neither runtime nor header")
+      ->needs(targets)
+      ->excludes(runtime, header);
+  app.add_option("--defaults", defaults, "Another folder of shipped schedules");
   app.add_option("-j,--jobs", options.jobs, "Kernels to compile at once")->check(CLI::Range(1, 1024));
   CLI11_PARSE(app, argc, argv);
 
+  if (options.output.extension() != ".a")
+    throw std::runtime_error("--output is " + options.output.string() + "; expected a name that ends in .a");
+  if (kernels_only) {
+    options.runtime.clear();
+  } else if (options.header.empty()) {
+    options.header = options.output.parent_path() / (library_name(options.output) + ".h");
+  } else if (options.header.extension() != ".h") {
+    throw std::runtime_error("--header is " + options.header.string() + "; expected a name that ends in .h");
+  }
   for (const std::string &path : schedules) contents.own.push_back(read_schedule_file(path));
+  choose_targets(contents.targets, options.runtime);
   for (const Target target : contents.targets) {
     contents.shipped.push_back(read_schedule_file(defaults / (std::string(cpu_target(target).name) + ".json")));
   }
-  write_library(list_kernels(contents), options);
+  const std::vector<KernelSpec> kernels = list_kernels(contents);
+  mention_unused(contents, kernels);
+  write_library(kernels, options);
   return 0;
 }
 

@@ -27,13 +27,16 @@ Expr load(const std::string &buffer, Type type, const Expr &index) {
 }
 
 // Halide has no fused multiply-add under strict_float, and splits a call to LLVM's into scalars. So a vector's product
-// is multiplied by a tag, which the LLVM stage turns into the instruction. Scalars call it directly, since LLVM would
-// gather their additions into vectors, out of the tag's reach.
-Expr lower_fused(const Values &args) {
+// is multiplied by a tag, which the LLVM stage turns into the instruction. Each use tags both operands of its addition
+// with its own number, or LLVM would merge halves of those in different branches. Scalars make the call, since LLVM
+// would gather their additions into vectors, out of the tag's reach.
+Expr lower_fused(const Values &args, int use) {
   const Type type = args[0].type();
   if (type.is_scalar()) return Call::make(type, "llvm.fma.f" + std::to_string(type.bits()), args, Call::PureExtern);
-  const Expr tag = Broadcast::make(Call::make(type.element_of(), kFuseTag, {}, Call::PureExtern), type.lanes());
-  return Add::make(Mul::make(Mul::make(args[0], args[1]), tag), args[2]);
+  const auto tagged = [&](const Expr &value, const char *tag) {
+    return Mul::make(value, Broadcast::make(Call::make(type.element_of(), tag, {use}, Call::PureExtern), type.lanes()));
+  };
+  return Add::make(tagged(Mul::make(args[0], args[1]), kFuseTag), tagged(args[2], kAddendTag));
 }
 
 class LowerMarkers : public IRMutator {
@@ -44,6 +47,7 @@ class LowerMarkers : public IRMutator {
   using IRMutator::visit;
 
   const std::vector<Repeat> &repeats_;
+  int fused_uses_ = 0;
   Bindings bindings_;          // of the statement being rewritten
   std::vector<Stmt> effects_;  // likewise
 
@@ -108,7 +112,7 @@ class LowerMarkers : public IRMutator {
     for (const Expr &arg : op->args) args.push_back(mutate(arg));
 
     if (kind == "after") return args[0];
-    if (kind == "fused") return lower_fused(args);
+    if (kind == "fused") return lower_fused(args, fused_uses_++);
     if (kind == "widen_paired") return widen_words(args[0], bindings_);
     if (kind == "narrow_paired") return narrow_to_words(args[0], bindings_);
     if (kind == "pair") return evens_then_odds(args[0], bindings_);

@@ -63,8 +63,8 @@ int read_rows_together(const JsonPlace &schedule, const std::string &key, const 
 }
 
 void read_schedule(const JsonPlace &place, KernelSpec &spec) {
-  place.expect_keys({"rows_per_step", "sum_rows", "write_rows", "unroll", "prefetch", "prefetch_rows", "prefetch_early",
-                     "prefetch_output", "stores"});
+  place.expect_keys({"rows_per_step", "sum_rows", "sum_sweeps", "write_rows", "unroll", "prefetch", "prefetch_rows",
+                     "prefetch_early", "prefetch_output", "stores"});
   Conditions &conditions = spec.conditions;
   Schedule &schedule = spec.schedule;
   conditions.rows_per_step = read_rows(place, "rows_per_step", kMaxRowsPerStep);
@@ -73,6 +73,7 @@ void read_schedule(const JsonPlace &place, KernelSpec &spec) {
   }
   schedule.unroll = read_knob(place, "unroll", 1, kMaxUnroll, 1);
   schedule.sum_rows = read_rows_together(place, "sum_rows", spec);
+  schedule.sum_sweeps = read_knob(place, "sum_sweeps", 1, 2, 1);
   schedule.write_rows = read_rows_together(place, "write_rows", spec);
 
   if (place.has("prefetch")) schedule.prefetch = static_cast<Prefetch>(place["prefetch"].choice({"none", "l1", "l2"}));

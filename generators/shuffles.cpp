@@ -91,10 +91,14 @@ Expr narrow_to_words(const Expr &value, Bindings &bindings) {
   const Expr even = bindings.bind(view_as(UInt(32), half_of(both, 0)) + 0x8000);
   const Expr odd = bindings.bind(view_as(UInt(32), half_of(both, 1)) + 0x8000);
   const int lanes = value.type().lanes();
-  std::vector<int> alternate(lanes);
-  for (int i = 0; i < lanes; i++) alternate[i] = i + (i % 2 * lanes);
-  const Expr high = Shuffle::make({view_as(UInt(16), even >> 16), view_as(UInt(16), odd)}, alternate);
-  const Expr low = Shuffle::make({view_as(UInt(16), even), view_as(UInt(16), odd << 16)}, alternate);
+  const auto alternate = [&](const Expr &a, int half_of_a, const Expr &b, int half_of_b) {
+    std::vector<int> indices;
+    for (int i = 0; i < lanes; i += 2) indices.insert(indices.end(), {i + half_of_a, lanes + i + half_of_b});
+    return Shuffle::make({view_as(UInt(16), a), view_as(UInt(16), b)}, indices);
+  };
+  // NEON's 8 lanes have one instruction for each of these. Wider vectors do best with a shift and a blend.
+  const Expr high = lanes == 8 ? alternate(even, 1, odd, 1) : alternate(even >> 16, 0, odd, 1);
+  const Expr low = lanes == 8 ? alternate(even, 0, odd, 0) : alternate(even, 0, odd << 16, 1);
   return high & saturating_add(low, make_const(low.type(), 0xfffe));
 }
 

@@ -1,5 +1,6 @@
 #include "generators/table.h"
 
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Constants.h>
 #include <llvm/IR/IRBuilder.h>
 
@@ -38,7 +39,7 @@ class TableModule {
   }
 
   // Private unless it has a symbol.
-  Constant *global(Constant *value, const std::string &symbol = "") {
+  llvm::GlobalVariable *global(Constant *value, const std::string &symbol = "") {
     const auto linkage = symbol.empty() ? llvm::GlobalValue::PrivateLinkage : llvm::GlobalValue::ExternalLinkage;
     auto *variable = new llvm::GlobalVariable(module_, value->getType(), true, linkage, value, symbol);
     if (!symbol.empty()) variable->setVisibility(llvm::GlobalValue::HiddenVisibility);
@@ -51,7 +52,29 @@ class TableModule {
   llvm::Module module_{"normkiln_kernel_table", context_};
 };
 
+// GNU ld loads the member of a later archive that defines what is so far a common symbol.
+void add_identity(TableModule &out, const Identity &identity) {
+  Constant *zero = out.bytes(uint8_t{0});
+  out.global(zero, library_symbol(identity.name));
+  out.global(zero, "normkiln_link_only_one_library");
+  for (int bit = 0; bit < 32; bit++) {
+    const auto symbol = [&](uint32_t bits) {
+      return "normkiln_bit" + std::to_string(bit) + (((bits >> bit) & 1) != 0 ? "_1" : "_0");
+    };
+    out.global(zero, symbol(identity.fingerprint));
+    llvm::GlobalVariable *wanted = out.global(zero, symbol(~identity.fingerprint));
+    wanted->setConstant(false);
+    wanted->setLinkage(llvm::GlobalValue::CommonLinkage);
+  }
+}
+
 }  // namespace
+
+std::string library_symbol(const std::string &name) {
+  std::string symbol = "normkiln_library_" + name;
+  std::ranges::replace_if(symbol, [](char c) { return !llvm::isAlnum(c); }, '_');
+  return symbol;
+}
 
 std::string symbol_of(const KernelSpec &kernel) { return "normkiln_" + kernel.name; }
 
@@ -63,7 +86,7 @@ std::string symbol_of(const SupportSpec &support) {
 }
 
 void write_table(const std::vector<KernelSpec> &kernels, const std::vector<SupportSpec> &support,
-                 const std::string &object_path) {
+                 const Identity &identity, const std::string &object_path) {
   TableModule out;
   std::vector<Constant *> records;
   decltype(KernelTable::family_start) family_start = {};
@@ -84,6 +107,7 @@ void write_table(const std::vector<KernelSpec> &kernels, const std::vector<Suppo
 
   out.global(out.record({out.global(out.record(records)), out.record(functions), out.bytes(family_start)}),
              "normkiln_kernel_table");
+  add_identity(out, identity);
   write_machine_code(out.module(), kernels.front().conditions.target, llvm::CodeGenFileType::ObjectFile, object_path);
 }
 

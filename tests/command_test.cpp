@@ -95,7 +95,7 @@ TEST(Library, DefinesOnlyItsOwnNames) {
 TEST(Library, NeedsOnlyPlainFunctionsOfTheCLibrary) {
   EXPECT_THAT(symbols("--undefined-only"),
               testing::Each(testing::MatchesRegex(
-                  "normkiln_kernel_table|fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy)|(__"
+                  "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy)|(__"
                   "isoc23_)?strtoll|"
                   "sysconf|__cpu_(model|indicator_init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
 }

@@ -16,7 +16,7 @@ class Compiler : public InTemporaryFolder {
           "}]}");
     return shell("'" NORMKILN_GEN "' my.json --defaults '" SCHEDULES_DIR
                  "' --targets x86-avx512 --passes forward "
-                 "--output my.a --listings listings " +
+                 "--output libmy.a --listings listings " +
                  flags);
   }
 };
@@ -38,12 +38,47 @@ TEST_F(Compiler, F64IsVectorised) {
               testing::ContainsRegex("vfmadd[0-9]+pd[^\n]*zmm"));
 }
 
+// The innermost loops of a listing: those that jump back to their own label.
+std::vector<std::string> inner_loops(const std::string &assembly) {
+  std::vector<std::string> loops;
+  for (size_t start = assembly.find("\n.LBB"); start != std::string::npos;) {
+    const size_t colon = assembly.find(':', start), next = assembly.find("\n.LBB", colon);
+    const size_t jump = assembly.find(assembly.substr(start + 1, colon - start - 1) + "\n", colon);
+    if (jump < next) loops.push_back(assembly.substr(colon, jump - colon));
+    start = next;
+  }
+  return loops;
+}
+
+// Rows of fewer than 8 columns fill no vector, and are left out.
+TEST_F(Compiler, NeonLoopsNeitherSpillNorConvertScalars) {
+  ASSERT_EQ(shell("'" NORMKILN_GEN "' --with-defaults --targets arm-neon --kernels-only -o arm.a --listings .").status,
+            0);
+  int kernels = 0;
+  for (const auto &file : std::filesystem::directory_iterator(".")) {
+    const std::string name = file.path().filename();
+    if (!name.starts_with("layer_norm") || !name.ends_with(".s") || name.find("n1to7") != std::string::npos) continue;
+    int vector_loops = 0;
+    for (const std::string &loop : inner_loops(read_file(name))) {
+      if (loop.find("fmla") == std::string::npos) continue;
+      vector_loops++;
+      EXPECT_THAT(loop, Not(testing::ContainsRegex("Spill|Reload|fcvt\t|fmadd|umov|\tbl\t"))) << name;
+      if (name.find("_f16_") != std::string::npos) {
+        EXPECT_THAT(loop, HasSubstr("fcvtl")) << name;
+      }
+    }
+    EXPECT_GE(vector_loops, 2) << name;
+    kernels++;
+  }
+  EXPECT_GT(kernels, 30);
+}
+
 TEST_F(Compiler, ABadScheduleLeavesTheOldLibrary) {
-  write("old", "my.a");
+  write("old", "libmy.a");
   const Outcome outcome = generate(R"("dtypes": ["f32"], "widht": 96)");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_EQ(outcome.output, "my.json: kernels[0]: unknown key \"widht\"; did you mean \"width\"?\n");
-  EXPECT_EQ(read_file("my.a"), "old");
+  EXPECT_EQ(read_file("libmy.a"), "old");
 }
 
 }  // namespace

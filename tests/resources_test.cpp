@@ -125,7 +125,7 @@ TEST(Scratch, DoesNotGrowWithTheRows) {
 }
 
 TEST(Scratch, RunningOutOfMemoryIsAnErrorThatWritesNothing) {
-  Problem problem(NORMKILN_F32, 2, 100000);
+  Problem problem(NORMKILN_BF16, 2, 100000);
   set_statistics(problem);
   const normkiln_backward_args args = problem.backward_args();
   allocations_fail = true;

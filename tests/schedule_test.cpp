@@ -137,7 +137,7 @@ TEST_F(Schedules, TheShippedFilesSatisfyTheSchema) {
     EXPECT_TRUE(schema_accepts(read_json_file(file.path()))) << file.path();
     files++;
   }
-  EXPECT_GE(files, 3);
+  EXPECT_EQ(files, kTargets.size());
 }
 
 // Tries many values at every key, in a file whose other knobs contradict none of them.

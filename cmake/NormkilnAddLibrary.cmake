@@ -1,0 +1,126 @@
+# normkiln_add_library(<name> [SCHEDULES <file>...] [WITH_DEFAULTS] [TARGETS <target>...] [DTYPES <dtype>...]
+#                      [PASSES <pass>...] [LISTINGS <folder>])
+#
+# docs/building.md describes it. It serves the source tree and the installed package, which say where things are in
+# these global properties:
+#   NORMKILN_GEN, NORMKILN_GEN_TARGET   the compiler, and the target that builds it, if any
+#   NORMKILN_SCHEDULES_DIR              the shipped schedules
+#   NORMKILN_SOURCES_DIR                the folder above runtime/
+#   NORMKILN_INCLUDE_DIR                the public headers
+
+# A macro, since a function cannot enable a language.
+macro(normkiln_add_library)
+  if(NOT CMAKE_CXX_COMPILER_LOADED)
+    enable_language(CXX)
+  endif()
+  _normkiln_add_library(${ARGV})
+endmacro()
+
+# The runtime is compiled in the user's build, so it suits any toolchain. It is one unit, since inlining across its files
+# takes time off every call. Without exceptions or RTTI it needs no C++ library, so a C compiler can link it.
+function(_normkiln_add_runtime target)
+  get_property(root GLOBAL PROPERTY NORMKILN_SOURCES_DIR)
+  get_property(headers GLOBAL PROPERTY NORMKILN_INCLUDE_DIR)
+  set(sources check_memory columns describe error execute machine matrix passes row_runner select)
+  list(TRANSFORM sources APPEND .cpp)
+  list(TRANSFORM sources PREPEND "${root}/runtime/")
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL ${sources})
+  target_include_directories(${target} BEFORE PRIVATE "${root}" "${headers}")
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-fast-math -fno-lto
+                         "$<$<NOT:$<BOOL:${normkiln_IS_TOP_LEVEL}>>:-w>")
+  set_target_properties(${target} PROPERTIES
+    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INTERPROCEDURAL_OPTIMIZATION OFF CXX_SCAN_FOR_MODULES OFF
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+# Of the given targets, those of the architecture that is being built for; of none, all of those.
+function(_normkiln_choose_targets result)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+    set(usable arm-neon)
+  elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|amd64|AMD64)$")
+    set(usable x86-baseline x86-avx2 x86-avx512)
+  else()
+    message(FATAL_ERROR "normkiln has kernels for x86_64 and aarch64, but CMAKE_SYSTEM_PROCESSOR is \"${CMAKE_SYSTEM_PROCESSOR}\"")
+  endif()
+  set(chosen "")
+  string(REPLACE "," ";" given "${ARGN}")
+  foreach(target IN LISTS given)
+    if(NOT target MATCHES "^(x86-baseline|x86-avx2|x86-avx512|arm-neon)$")
+      message(FATAL_ERROR "normkiln: unknown target \"${target}\"; expected x86-baseline, x86-avx2, x86-avx512 or arm-neon")
+    elseif(target IN_LIST usable)
+      list(APPEND chosen ${target})
+    endif()
+  endforeach()
+  if(NOT given)
+    set(chosen ${usable})
+  elseif(NOT chosen)
+    message(FATAL_ERROR "normkiln: none of the targets ${given} runs on ${CMAKE_SYSTEM_PROCESSOR}; add one of ${usable}")
+  endif()
+  set(${result} ${chosen} PARENT_SCOPE)
+endfunction()
+
+function(_normkiln_add_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg WITH_DEFAULTS LISTINGS "SCHEDULES;TARGETS;DTYPES;PASSES")
+  if(DEFINED arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "normkiln_add_library(${name}): unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
+  endif()
+  foreach(property GEN GEN_TARGET SCHEDULES_DIR INCLUDE_DIR)
+    get_property(${property} GLOBAL PROPERTY NORMKILN_${property})
+  endforeach()
+  if(NOT GEN)
+    message(FATAL_ERROR "normkiln_add_library(${name}): this package has no normkiln-gen; set NORMKILN_GEN to one")
+  endif()
+
+  _normkiln_choose_targets(arg_TARGETS ${arg_TARGETS})
+  set(flags --defaults "${SCHEDULES_DIR}")
+  foreach(option targets dtypes passes)
+    string(TOUPPER ${option} keyword)
+    if(arg_${keyword})
+      list(JOIN arg_${keyword} "," values)
+      list(APPEND flags --${option} ${values})
+    endif()
+  endforeach()
+  if(arg_WITH_DEFAULTS)
+    list(APPEND flags --with-defaults)
+  endif()
+  if(arg_LISTINGS)
+    cmake_path(ABSOLUTE_PATH arg_LISTINGS BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+    list(APPEND flags --listings "${arg_LISTINGS}")
+  endif()
+  set(schedules "")
+  foreach(file IN LISTS arg_SCHEDULES)
+    cmake_path(ABSOLUTE_PATH file NORMALIZE)
+    list(APPEND schedules "${file}")
+  endforeach()
+  list(TRANSFORM arg_TARGETS REPLACE "(.+)" "\\1.json" OUTPUT_VARIABLE shipped)
+  list(TRANSFORM shipped PREPEND "${SCHEDULES_DIR}/")
+
+  if(NOT TARGET normkiln_runtime)
+    _normkiln_add_runtime(normkiln_runtime)
+  endif()
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.normkiln")
+  set(kernels "${folder}/lib${name}.a")
+  set(object "${folder}/${name}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:-$<CONFIG>>.o")
+  file(MAKE_DIRECTORY "${folder}")
+  add_custom_command(OUTPUT "${kernels}"
+    COMMAND "${GEN}" ${flags} --kernels-only --output "${kernels}" ${schedules}
+    DEPENDS "${GEN}" ${schedules} ${shipped}
+    COMMENT "Compiling the kernels of ${name}" VERBATIM)
+  # One object of no language, so that a C project needs no C++ to link it.
+  add_custom_command(OUTPUT "${object}"
+    COMMAND "${CMAKE_LINKER}" -r -o "${object}" "$<TARGET_OBJECTS:normkiln_runtime>" --whole-archive "${kernels}"
+    DEPENDS "${kernels}" normkiln_runtime "$<TARGET_OBJECTS:normkiln_runtime>"
+    COMMENT "Joining the kernels of ${name} to the runtime" VERBATIM)
+
+  add_library(${name} STATIC "${object}")
+  if(GEN_TARGET)
+    add_dependencies(${name} ${GEN_TARGET})
+  endif()
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX NORMKILN_KERNELS "${kernels}")
+  target_include_directories(${name} SYSTEM INTERFACE "$<BUILD_INTERFACE:${INCLUDE_DIR}>")
+  target_link_libraries(${name} INTERFACE m)
+  # This draws the library into every link, so that a second one clashes with it; see generators/table.h.
+  string(REGEX REPLACE "[^A-Za-z0-9]" "_" identifier "${name}")
+  target_link_options(${name} INTERFACE "LINKER:-u,normkiln_library_${identifier}")
+endfunction()

@@ -1,0 +1,28 @@
+# The folders of a prefix are fixed, since its parts find each other by relative paths, so that it can be moved.
+include(CMakePackageConfigHelpers)
+
+install(TARGETS normkiln EXPORT normkiln-targets ARCHIVE DESTINATION lib INCLUDES DESTINATION include)
+install(DIRECTORY runtime/include/ DESTINATION include)
+install(DIRECTORY schedules DESTINATION share/normkiln)
+install(DIRECTORY runtime DESTINATION share/normkiln PATTERN include EXCLUDE)
+install(FILES "${normkiln_runtime_object}" DESTINATION lib/normkiln)
+install(FILES LICENSE README.md DESTINATION share/doc/normkiln)
+install(DIRECTORY docs DESTINATION share/doc/normkiln)
+if(normkiln_gen_build)
+  install(SCRIPT "${normkiln_gen_build}/cmake_install.cmake")
+endif()
+
+write_basic_package_version_file(normkiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT normkiln-targets NAMESPACE normkiln:: DESTINATION lib/cmake/normkiln)
+install(FILES cmake/normkiln-config.cmake cmake/NormkilnAddLibrary.cmake
+        "${PROJECT_BINARY_DIR}/normkiln-config-version.cmake" DESTINATION lib/cmake/normkiln)
+configure_file(cmake/normkiln.pc.in normkiln.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/normkiln.pc" DESTINATION lib/pkgconfig)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_SYSTEM_NAME "linux-${CMAKE_SYSTEM_PROCESSOR}")
+  set(CPACK_SOURCE_IGNORE_FILES "/[.]git/;/[.]deps/;/build[^/]*/")
+  set(CPACK_VERBATIM_VARIABLES ON)
+  include(CPack)
+endif()

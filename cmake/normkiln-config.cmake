@@ -1,0 +1,21 @@
+# The installed package: the target normkiln::normkiln, and normkiln_add_library().
+if(CMAKE_VERSION VERSION_LESS 3.25)
+  set(normkiln_FOUND FALSE)
+  set(normkiln_NOT_FOUND_MESSAGE "normkiln's package needs CMake 3.25 or later; pkg-config works with any")
+  return()
+endif()
+
+block(SCOPE_FOR POLICIES VARIABLES)
+  cmake_policy(VERSION 3.25)
+  include("${CMAKE_CURRENT_LIST_DIR}/normkiln-targets.cmake")
+  include("${CMAKE_CURRENT_LIST_DIR}/NormkilnAddLibrary.cmake")
+
+  get_filename_component(prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." REALPATH)
+  if(NOT NORMKILN_GEN AND EXISTS "${prefix}/bin/normkiln-gen")
+    set(NORMKILN_GEN "${prefix}/bin/normkiln-gen")
+  endif()
+  set_property(GLOBAL PROPERTY NORMKILN_GEN "${NORMKILN_GEN}")
+  set_property(GLOBAL PROPERTY NORMKILN_SCHEDULES_DIR "${prefix}/share/normkiln/schedules")
+  set_property(GLOBAL PROPERTY NORMKILN_SOURCES_DIR "${prefix}/share/normkiln")
+  set_property(GLOBAL PROPERTY NORMKILN_INCLUDE_DIR "${prefix}/include")
+endblock()
