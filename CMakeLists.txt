@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(normkiln VERSION 0.1.0 DESCRIPTION "A kernel compiler for LayerNorm" LANGUAGES C CXX)
+
+file(STRINGS runtime/include/normkiln/normkiln.h version REGEX "^#define NORMKILN_VERSION_")
+list(TRANSFORM version REPLACE ".* " "")
+list(JOIN version . version)
+project(normkiln VERSION ${version} DESCRIPTION "A kernel compiler for LayerNorm" LANGUAGES C CXX)
 
 option(NORMKILN_BUILD_TOOLS "Build the normkiln command" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})

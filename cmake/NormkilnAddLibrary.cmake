@@ -28,6 +28,7 @@ function(_normkiln_add_runtime target)
   target_include_directories(${target} BEFORE PRIVATE "${root}" "${headers}")
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-fast-math -fno-lto
+                         -Wp,-U_GLIBCXX_ASSERTIONS,-U_GLIBCXX_DEBUG
                          "$<$<NOT:$<BOOL:${normkiln_IS_TOP_LEVEL}>>:-w>")
   set_target_properties(${target} PROPERTIES
     UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 INTERPROCEDURAL_OPTIMIZATION OFF CXX_SCAN_FOR_MODULES OFF
@@ -60,6 +61,21 @@ function(_normkiln_choose_targets result)
   set(${result} ${chosen} PARENT_SCOPE)
 endfunction()
 
+# A toolchain that names only a C compiler leaves C++ to the host's.
+function(_normkiln_check_compiler target)
+  set(architecture __x86_64__)
+  if(target STREQUAL arm-neon)
+    set(architecture __aarch64__)
+  endif()
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+  try_compile(suits SOURCE_FROM_CONTENT check.cpp "#include <span>\nstatic_assert(${architecture} && std::dynamic_extent);"
+              NO_CACHE CXX_STANDARD 20)
+  if(NOT suits)
+    message(FATAL_ERROR "normkiln's runtime needs a C++20 compiler for ${CMAKE_SYSTEM_PROCESSOR}, "
+                        "but CMAKE_CXX_COMPILER is ${CMAKE_CXX_COMPILER}")
+  endif()
+endfunction()
+
 function(_normkiln_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg WITH_DEFAULTS LISTINGS "SCHEDULES;TARGETS;DTYPES;PASSES")
   if(DEFINED arg_UNPARSED_ARGUMENTS)
@@ -70,6 +86,8 @@ function(_normkiln_add_library name)
   endforeach()
   if(NOT GEN)
     message(FATAL_ERROR "normkiln_add_library(${name}): this package has no normkiln-gen; set NORMKILN_GEN to one")
+  elseif(NOT GEN_TARGET AND NOT (IS_ABSOLUTE "${GEN}" AND EXISTS "${GEN}"))
+    message(FATAL_ERROR "NORMKILN_GEN is \"${GEN}\"; expected the full path of a normkiln-gen")
   endif()
 
   _normkiln_choose_targets(arg_TARGETS ${arg_TARGETS})
@@ -97,6 +115,7 @@ function(_normkiln_add_library name)
   list(TRANSFORM shipped PREPEND "${SCHEDULES_DIR}/")
 
   if(NOT TARGET normkiln_runtime)
+    _normkiln_check_compiler(${arg_TARGETS})
     _normkiln_add_runtime(normkiln_runtime)
   endif()
   set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}.normkiln")
@@ -118,7 +137,7 @@ function(_normkiln_add_library name)
     add_dependencies(${name} ${GEN_TARGET})
   endif()
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX NORMKILN_KERNELS "${kernels}")
-  target_include_directories(${name} SYSTEM INTERFACE "$<BUILD_INTERFACE:${INCLUDE_DIR}>")
+  target_include_directories(${name} SYSTEM INTERFACE "$<BUILD_INTERFACE:${INCLUDE_DIR}>" $<INSTALL_INTERFACE:include>)
   target_link_libraries(${name} INTERFACE m)
   # This draws the library into every link, so that a second one clashes with it; see generators/table.h.
   string(REGEX REPLACE "[^A-Za-z0-9]" "_" identifier "${name}")

@@ -1,7 +1,7 @@
 # The folders of a prefix are fixed, since its parts find each other by relative paths, so that it can be moved.
 include(CMakePackageConfigHelpers)
 
-install(TARGETS normkiln EXPORT normkiln-targets ARCHIVE DESTINATION lib INCLUDES DESTINATION include)
+install(TARGETS normkiln EXPORT normkiln-targets ARCHIVE DESTINATION lib)
 install(DIRECTORY runtime/include/ DESTINATION include)
 install(DIRECTORY schedules DESTINATION share/normkiln)
 install(DIRECTORY runtime DESTINATION share/normkiln PATTERN include EXCLUDE)
@@ -12,6 +12,7 @@ if(normkiln_gen_build)
   install(SCRIPT "${normkiln_gen_build}/cmake_install.cmake")
 endif()
 
+# What was written against a release keeps working in every later one.
 write_basic_package_version_file(normkiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT normkiln-targets NAMESPACE normkiln:: DESTINATION lib/cmake/normkiln)
 install(FILES cmake/normkiln-config.cmake cmake/NormkilnAddLibrary.cmake

@@ -28,6 +28,19 @@ const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Condi
   return found == kernels.end() ? nullptr : &*found;
 }
 
+void require_reachable(const Entry &entry, normkiln_dtype dtype, const std::vector<KernelSpec> &earlier) {
+  const KernelSpec *cover = nullptr;
+  for (const KernelSpec &kernel : entry.kernels) {
+    if (kernel.conditions.dtype != dtype) continue;
+    cover = find_cover(earlier, kernel.conditions);
+    if (cover == nullptr) return;
+  }
+  if (cover == nullptr) return;
+  throw std::runtime_error(entry.kernels[0].file + ": " + entry.kernels[0].entry + ": would never be chosen for " +
+                           name_of(dtype) + ", because " + cover->entry + " of " + cover->file +
+                           " comes first and takes the same calls; move it up, or remove one");
+}
+
 // The kernels of some files, in the order of selection.
 std::vector<KernelSpec> in_order(const std::vector<ScheduleFile> &files, bool only_general) {
   std::vector<Entry> entries;
@@ -36,13 +49,7 @@ std::vector<KernelSpec> in_order(const std::vector<ScheduleFile> &files, bool on
   std::vector<KernelSpec> kernels;
   for (const Entry &entry : entries) {
     if (only_general && entry.reach != Entry::Reach::kGeneral) continue;
-    const auto is_hidden = [&](const KernelSpec &k) { return find_cover(kernels, k.conditions) != nullptr; };
-    if (const KernelSpec &first = entry.kernels[0]; std::ranges::all_of(entry.kernels, is_hidden)) {
-      const KernelSpec &cover = *find_cover(kernels, first.conditions);
-      throw std::runtime_error(first.file + ": " + first.entry + ": would never be chosen, because " + cover.entry +
-                               " of " + cover.file +
-                               " comes first and takes the same calls; move it up, or remove one");
-    }
+    for (const normkiln_dtype dtype : kDtypes) require_reachable(entry, dtype, kernels);
     kernels.insert(kernels.end(), entry.kernels.begin(), entry.kernels.end());
   }
   return kernels;

@@ -84,13 +84,19 @@ std::string header_of(const std::string &name, const fs::path &interface_header)
 
 std::string library_name(const fs::path &library) {
   const std::string stem = library.stem();
-  return stem.starts_with("lib") ? stem.substr(3) : stem;
+  return stem.starts_with("lib") && stem != "lib" ? stem.substr(3) : stem;
 }
 
 std::vector<Target> targets_of_runtime(const fs::path &runtime) {
   const auto bytes = read_file(runtime);
   auto object = llvm::object::ObjectFile::createObjectFile(*bytes);
   if (!object) throw std::runtime_error(runtime.string() + ": " + llvm::toString(object.takeError()));
+  const auto wants_table = [](const llvm::object::SymbolRef &symbol) {
+    return value_or_throw(symbol.getName()) == NORMKILN_TABLE_SYMBOL;
+  };
+  if (!(*object)->isRelocatableObject() || llvm::none_of((*object)->symbols(), wants_table)) {
+    throw std::runtime_error(runtime.string() + ": expected the runtime.o of this version of normkiln");
+  }
   if ((*object)->getArch() == llvm::Triple::aarch64) return {Target::kNeon};
   if ((*object)->getArch() == llvm::Triple::x86_64) return {Target::kBaseline, Target::kAvx2, Target::kAvx512};
   throw std::runtime_error(runtime.string() + ": expected an object for x86-64 or AArch64");
@@ -130,8 +136,8 @@ void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions 
   objects.insert(objects.begin(), folder / "normkiln_kernel_table.o");
   write_table(kernels, support, identity, objects.front());
   if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
-  if (!header.empty()) write_file(options.header, header);
   write_file(options.output, archive_of(objects)->getBuffer());
+  if (!header.empty()) write_file(options.header, header);
 
   for (const fs::directory_entry &entry : fs::directory_iterator(folder)) {
     const fs::path &file = entry.path();

@@ -31,10 +31,10 @@ CLI::Option *add_subset(CLI::App &app, const std::string &flag, std::vector<T> &
       ->check(CLI::IsMember(names));
 }
 
-void choose_targets(std::vector<Target> &targets, const fs::path &runtime) {
+void choose_targets(std::vector<Target> &targets, const fs::path &runtime, bool kernels_only) {
   const bool for_arm = std::ranges::count(targets, Target::kNeon) > 0;
   if (for_arm && targets.size() > 1) throw std::runtime_error("--targets: one library cannot hold both x86 and ARM");
-  if (runtime.empty()) return;
+  if (kernels_only) return;
   const std::vector<Target> usable = targets_of_runtime(runtime);
   if (targets.empty()) targets = usable;
   if (std::ranges::count(usable, targets[0]) > 0) return;
@@ -42,12 +42,21 @@ void choose_targets(std::vector<Target> &targets, const fs::path &runtime) {
                            "; give --runtime the lib/normkiln/runtime.o of a build for that architecture");
 }
 
-// One list of files can serve several builds, so an entry outside the options is no error. It should be no secret
-// either.
+// One list of files can serve several builds, so a kernel that cannot run is no error. It should be no secret either.
 void mention_unused(const LibraryContents &contents, const std::vector<KernelSpec> &kernels) {
+  const auto is_used = [&](const ScheduleFile &file) {
+    return std::ranges::any_of(kernels, [&](const KernelSpec &kernel) { return kernel.file == file.path; });
+  };
+  const Target best = contents.targets.back();
+  const bool best_has_own =
+      std::ranges::any_of(contents.own, [&](const ScheduleFile &f) { return f.target == best && is_used(f); });
   for (const ScheduleFile &file : contents.own) {
-    if (std::ranges::any_of(kernels, [&](const KernelSpec &kernel) { return kernel.file == file.path; })) continue;
-    std::cerr << file.path << ": not used, since it has no kernel for this library's targets, dtypes and passes\n";
+    if (!is_used(file)) {
+      std::cerr << file.path << ": not used, since it has no kernel for this library's targets, dtypes and passes\n";
+    } else if (!best_has_own) {
+      std::cerr << file.path << ": not used on a CPU with " << name_of(best) << "; add a file for "
+                << cpu_target(best).name << ", or leave that target out\n";
+    }
   }
 }
 
@@ -62,7 +71,7 @@ int run(int argc, char **argv) {
   options.jobs = llvm::hardware_concurrency().compute_thread_count();
   std::vector<std::string> schedules;
   fs::path defaults = prefix / "share/normkiln/schedules";
-  bool kernels_only = false;
+  bool kernels_only = false, list = false;
 
   CLI::App app("Compiles schedule files into a static library of LayerNorm kernels, and writes its header.",
                "normkiln-gen");
@@ -84,6 +93,7 @@ int run(int argc, char **argv) {
   app.add_flag("--kernels-only", kernels_only, "Write neither runtime nor header")
       ->needs(targets)
       ->excludes(runtime, header);
+  app.add_flag("--list", list, "Print the library's kernels, in the order of selection");
   app.add_option("--defaults", defaults, "Another folder of shipped schedules");
   app.add_option("-j,--jobs", options.jobs, "Kernels to compile at once")->check(CLI::Range(1, 1024));
   CLI11_PARSE(app, argc, argv);
@@ -98,13 +108,16 @@ int run(int argc, char **argv) {
     throw std::runtime_error("--header is " + options.header.string() + "; expected a name that ends in .h");
   }
   for (const std::string &path : schedules) contents.own.push_back(read_schedule_file(path));
-  choose_targets(contents.targets, options.runtime);
+  choose_targets(contents.targets, options.runtime, kernels_only);
   for (const Target target : contents.targets) {
     contents.shipped.push_back(read_schedule_file(defaults / (std::string(cpu_target(target).name) + ".json")));
   }
   const std::vector<KernelSpec> kernels = list_kernels(contents);
   mention_unused(contents, kernels);
   write_library(kernels, options);
+  if (!list) return 0;
+  for (const KernelSpec &kernel : kernels)
+    std::cout << kernel.name << "  " << kernel.file << ": " << kernel.entry << "\n";
   return 0;
 }
 

@@ -132,7 +132,7 @@ class LowerMarkers : public IRMutator {
 
   Stmt lower_store(const std::string &buffer, const Expr &index, const Expr &value, bool unless_null) {
     const int lanes = value.type().lanes();
-    const Stmt s = Store::make(buffer, bindings_.bind(value), consecutive(index, lanes), {}, const_true(lanes), {});
+    Stmt s = Store::make(buffer, bindings_.bind(value), consecutive(index, lanes), {}, const_true(lanes), {});
     if (!unless_null) return s;
     return IfThenElse::make(Reinterpret::make(UInt(64), Variable::make(Handle(), buffer)) != make_zero(UInt(64)), s);
   }

@@ -93,7 +93,7 @@ void read_schedule(const JsonPlace &place, KernelSpec &spec) {
 
 std::string range_name(const std::string &letter, Range range, Range any) {
   if (range == any) return "";
-  const std::string from = "_" + letter + std::to_string(range.min);
+  std::string from = "_" + letter + std::to_string(range.min);
   if (range.min == range.max) return from;
   return from + (range.max == any.max ? "up" : "to" + std::to_string(range.max));
 }

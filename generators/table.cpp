@@ -106,7 +106,7 @@ void write_table(const std::vector<KernelSpec> &kernels, const std::vector<Suppo
   }
 
   out.global(out.record({out.global(out.record(records)), out.record(functions), out.bytes(family_start)}),
-             "normkiln_kernel_table");
+             NORMKILN_TABLE_SYMBOL);
   add_identity(out, identity);
   write_machine_code(out.module(), kernels.front().conditions.target, llvm::CodeGenFileType::ObjectFile, object_path);
 }

@@ -114,13 +114,15 @@ normkiln_status check_memory_of(const Call &call, size_t workspace_bytes) {
     const Matrix &m = *tensors[i];
     spans[i] = {0, 0};
     if (!m.present() || m.last == 0) continue;
-    if (m.data == nullptr || (address(m) & (m.element_size - 1)) != 0) return refuse_pointer(m);
+    if (m.data == nullptr || (address(m) & (m.element_size - 1)) != 0) [[unlikely]]
+      return refuse_pointer(m);
     spans[i] = span_of(m);
     if (i < List::kFirstOutput) continue;
     if (m.strides != nullptr && !m.contiguous()) NORMKILN_TRY(check_output_strides(m));
 #pragma GCC unroll 8
     for (int other = 0; other < i; other++) {
-      if (spans[i].meets(spans[other])) NORMKILN_TRY(check_overlap(m, *tensors[other], i - other == List::kCount - 1));
+      if (spans[i].meets(spans[other])) [[unlikely]]
+        NORMKILN_TRY(check_overlap(m, *tensors[other], i - other == List::kCount - 1));
     }
   }
 

@@ -40,7 +40,7 @@ normkiln_status read_args(const Args *&args, Args &resized) {
     args = &resized;
   }
   if (args->op == NORMKILN_LAYER_NORM) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "op is %d; expected NORMKILN_LAYER_NORM", args->op);
+  return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "op is %d; expected NORMKILN_LAYER_NORM", args->op);
 }
 
 normkiln_status read_context(const normkiln_context *given, normkiln_context &context) {
@@ -48,6 +48,12 @@ normkiln_status read_context(const normkiln_context *given, normkiln_context &co
   if (given == nullptr) return NORMKILN_OK;
   if (given->struct_size == sizeof(context)) [[likely]] {
     context = *given;
+  } else if (given->struct_size == 0) {
+    // A context that is all zero means what a null one does. Any other has had its size forgotten.
+    if (given->device == NORMKILN_CPU && given->parallel_for == nullptr && given->threads == 0 &&
+        given->workspace == nullptr)
+      return NORMKILN_OK;
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "context.struct_size is 0; expected sizeof(context)");
   } else {
     NORMKILN_TRY(resize_struct("context", given, given->struct_size, &context, sizeof(context)));
   }

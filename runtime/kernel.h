@@ -121,4 +121,6 @@ struct KernelTable {
 
 }  // namespace normkiln::internal
 
-extern "C" NORMKILN_API const normkiln::internal::KernelTable normkiln_kernel_table;
+// Raise the number with every change to this file, so that a compiler and a runtime that disagree fail to link.
+#define NORMKILN_TABLE_SYMBOL "normkiln_kernel_table_1"
+extern "C" NORMKILN_API const normkiln::internal::KernelTable normkiln_kernel_table __asm__(NORMKILN_TABLE_SYMBOL);

@@ -73,6 +73,32 @@ TEST_F(Compiler, NeonLoopsNeitherSpillNorConvertScalars) {
   EXPECT_GT(kernels, 30);
 }
 
+TEST_F(Compiler, ItShowsWhichKernelsAreUsed) {
+  const Outcome listed = generate(R"("dtypes": ["f32"], "width": 96)", "--dtypes f32 --list");
+  EXPECT_THAT(listed.output, testing::StartsWith("layer_norm_forward_f32_avx512_n96  my.json: kernels[0]\n"));
+  EXPECT_THAT(generate(R"("dtypes": ["f16"])", "--dtypes f32").output, HasSubstr("my.json: not used, since"));
+  write(
+      R"({"version": 1, "target": "x86-baseline", "kernels": [{"op": "layer_norm", "pass": "forward", "dtypes": ["f32"]}]})");
+  EXPECT_THAT(
+      shell("'" NORMKILN_GEN "' my.json --targets x86-baseline,x86-avx2 --dtypes f32 --passes forward -o a.a").output,
+      HasSubstr("my.json: not used on a CPU with avx2"));
+}
+
+TEST_F(Compiler, ItRefusesWhatIsNoRuntime) {
+  for (const char *runtime : {"''", "/bin/sh", "my.json"}) {
+    EXPECT_EQ(generate(R"("dtypes": ["f32"])", std::string("--runtime ") + runtime).status, 1) << runtime;
+    EXPECT_FALSE(std::filesystem::exists("libmy.a"));
+  }
+}
+
+TEST_F(Compiler, AFileThatIsCutShortLeavesTheOldLibrary) {
+  write("old", "libmy.a");
+  const Outcome outcome = shell("trap '' XFSZ; ulimit -f 100; '" NORMKILN_GEN
+                                "' --targets x86-avx2 --dtypes f32 --passes forward -o libmy.a");
+  EXPECT_THAT(outcome.output, HasSubstr("libmy.a: cannot be written"));
+  EXPECT_EQ(read_file("libmy.a"), "old");
+}
+
 TEST_F(Compiler, ABadScheduleLeavesTheOldLibrary) {
   write("old", "libmy.a");
   const Outcome outcome = generate(R"("dtypes": ["f32"], "widht": 96)");

@@ -37,6 +37,9 @@ TEST(LayerNormModule, TakesAnIntegerOrAList) {
   EXPECT_THAT(LayerNorm({8, 3}).normalized_shape(), ElementsAre(8, 3));
   EXPECT_THAT(LayerNorm(Shape{8, 3}, 0.5).normalized_shape(), ElementsAre(8, 3));
   EXPECT_EQ(LayerNorm(8).eps(), 1e-5);
+  EXPECT_EQ(LayerNorm(8, 0).eps(), 0);
+  static_assert(!std::is_constructible_v<LayerNorm, int, normkiln_dtype>);
+  static_assert(!std::is_constructible_v<LayerNorm, int, double, normkiln_dtype>);
   EXPECT_THROW(LayerNorm(-1), Error);
   EXPECT_THROW(LayerNorm(Shape{}), Error);
 }

@@ -22,7 +22,7 @@ uint64_t digest_of(const Problem &p) {
 }
 
 void print_digest(normkiln_dtype dtype, int64_t rows, int64_t width) {
-  Problem problem(dtype, rows, width, width % 2 == 0 ? dtype : compute_dtype(dtype));
+  Problem problem(dtype, rows, width, width % 2 == 0 ? dtype : compute_dtype(dtype), Placement::kStartsAtGuard);
   problem.make_rows_awkward();
   problem.fill_row(9, 0, dtype == NORMKILN_F16 ? 1e-6 : 1e-40);  // subnormal
   if (width % 5 == 0) problem.x.set(10 * width, INFINITY);

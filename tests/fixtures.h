@@ -72,9 +72,11 @@ class OnEveryTarget : public testing::TestWithParam<Target> {
   }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name
 #define SUITE_ON_EVERY_TARGET(Suite)                                       \
   using Suite = OnEveryTarget;                                             \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(runnable_targets()), \
                            [](const auto &test) { return name_of(test.param); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace normkiln::tests

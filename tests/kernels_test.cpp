@@ -63,7 +63,7 @@ INSTANTIATE_TEST_SUITE_P(, EveryKernel, testing::ValuesIn(runnable_kernels()),
                          [](const auto &test) { return test.param->name; });
 
 TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBits) {
-  const Worst worst = check_kernel(*GetParam());
+  const Worst worst = check_kernel(*GetParam(), Placement::kEndsAtGuard);
   EXPECT_TRUE(worst.within_promise()) << worst.where;
 }
 

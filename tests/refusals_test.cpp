@@ -159,7 +159,12 @@ TEST_F(Refusal, ABadContext) {
   context.device = NORMKILN_CUDA;
   expect_forward(NORMKILN_UNSUPPORTED, "no CUDA kernels");
   f.op = static_cast<normkiln_op>(70);
-  expect_forward(kInvalid, "op is 70");
+  expect_forward(NORMKILN_UNSUPPORTED, "op is 70");
+  context.struct_size = 0;
+  context.device = NORMKILN_CUDA;
+  expect_forward(kInvalid, "context.struct_size is 0");
+  context = {};
+  EXPECT_EQ(normkiln_forward(&f, &context), NORMKILN_OK);
 }
 
 TEST(StructSize, AnOlderCallerLacksTheLastFields) {

@@ -114,8 +114,9 @@ TEST_F(Schedules, ImpossibleOnesAreRefused) {
   EXPECT_THAT(error_of_schedule(R"("stores": "streaming")", R"("width": 16, )"), HasSubstr("32 or more"));
   EXPECT_THAT(error_of_schedule(R"("stores": "streaming")", R"("width": 1001, )"), HasSubstr("a multiple of 4"));
   EXPECT_THAT(error_of_schedule("", R"("width": {"min": 9, "max": 8}, )"), HasSubstr("width: min is larger than max"));
-  EXPECT_THAT(error_of(with_entries(entry(R"("width": {"min": 64})") + "," + entry(R"("width": {"min": 99})"))),
-              HasSubstr("my.json: kernels[1]: would never be chosen, because kernels[0] of my.json comes first"));
+  EXPECT_THAT(
+      error_of(with_entries(entry(R"("width": {"min": 64})") + "," + entry(R"("width": {"min": 99})"))),
+      HasSubstr("my.json: kernels[1]: would never be chosen for f32, because kernels[0] of my.json comes first"));
   EXPECT_THAT(error_of(with_entries(""), with_entries(entry(R"("schedule": {"rows_per_step": 2})"))),
               HasSubstr("forward in f32 needs a general entry"));
 }

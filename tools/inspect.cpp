@@ -108,7 +108,7 @@ int check() {
     }
     std::printf("%-66s ", kernel.name);
     std::fflush(stdout);  // so that a crash names its kernel
-    const Worst worst = check_kernel(kernel);
+    const Worst worst = check_kernel(kernel, Placement::kStartsAtGuard);
     std::printf("%.2f %s\n", worst.error, worst.within_promise() ? "ok" : ("FAILED at " + worst.where).c_str());
     (worst.within_promise() ? passed : failed)++;
   }

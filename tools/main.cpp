@@ -1,6 +1,7 @@
 // The `normkiln` command.
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <iostream>
 
 #include "tools/commands.h"
@@ -85,6 +86,8 @@ int run(int argc, char **argv) {
   bencher.add_flag("--json", options.json, "Print JSON, and the table on standard error");
   CLI11_PARSE(app, argc, argv);
 
+  if (std::isnan(options.mean + options.seconds))
+    throw std::runtime_error("--mean and --seconds take numbers, not NaN");
   for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape));
   if (lister.parsed()) return list();
   if (checker.parsed()) return check();

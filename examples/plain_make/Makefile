@@ -1,4 +1,6 @@
 # Generates a library without CMake:  PATH=PREFIX/bin:$PATH make
+GEN_FLAGS = --targets x86-baseline,x86-avx2
+
 example: ../common/main.c libmy_norms.a
 	$(CC) -std=c99 -I. $^ -lm -o $@
 

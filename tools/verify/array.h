@@ -17,6 +17,7 @@ double decode_16(uint16_t bits, normkiln_dtype dtype);
 // The most that rounding to the dtype can change a value of this size.
 double rounding_error(double value, normkiln_dtype dtype);
 
+// qemu-x86_64 7.2 reads 16 bytes for a scalar fused multiply-add, so what has to run there starts at the guard.
 enum class Placement { kEndsAtGuard, kStartsAtGuard, kOneElementIn };
 
 class Array {

@@ -30,8 +30,8 @@ const Kernel &plainest_kernel(const Conditions &like, int64_t width) {
   throw std::logic_error("a family has no general kernel");
 }
 
-Problem run_on_awkward_rows(const Kernel &kernel, int64_t rows, int64_t width) {
-  Problem problem(kernel.conditions.dtype, rows, width);
+Problem run_on_awkward_rows(const Kernel &kernel, int64_t rows, int64_t width, Placement placement) {
+  Problem problem(kernel.conditions.dtype, rows, width, {}, placement);
   problem.make_rows_awkward();
   if (kernel.conditions.pass == Pass::kBackward) set_statistics(problem);
   run(problem, kernel.conditions.pass, Preferring(kernel).dispatch());
@@ -68,15 +68,15 @@ Preferring::Preferring(const Kernel &kernel)
   table_.kernels = kernels_.data();
 }
 
-Worst check_kernel(const Kernel &kernel) {
+Worst check_kernel(const Kernel &kernel, Placement placement) {
   const Conditions &conditions = kernel.conditions;
   Worst worst;
   for (const int64_t width : widths_to_check(conditions)) {
     const int64_t step = conditions.rows_per_step, rows = width > 65536 ? step : std::max<int64_t>(2 * step, 16);
-    const Problem problem = run_on_awkward_rows(kernel, rows, width);
+    const Problem problem = run_on_awkward_rows(kernel, rows, width, placement);
     Worst result = compare(problem, conditions.pass);
     const Kernel &plain = plainest_kernel(conditions, width);
-    if (result.within_promise() && !problem.same_outputs(run_on_awkward_rows(plain, rows, width))) {
+    if (result.within_promise() && !problem.same_outputs(run_on_awkward_rows(plain, rows, width, placement))) {
       result = {INFINITY, std::string("the bits differ from those of ") + plain.name};
     }
     result.where = std::to_string(rows) + "x" + std::to_string(width) + ": " + result.where;

@@ -34,6 +34,6 @@ class Preferring {
 
 // Runs a kernel on awkward rows at several widths. It has to keep the promises against the reference, and to give the
 // bits of the plainest kernel that this machine runs.
-Worst check_kernel(const Kernel &kernel);
+Worst check_kernel(const Kernel &kernel, Placement placement);
 
 }  // namespace normkiln::verify

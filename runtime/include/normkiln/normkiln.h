@@ -8,6 +8,10 @@
 /* Hidden, so that each shared object that links a normkiln library keeps its own kernels. */
 #define NORMKILN_API __attribute__((visibility("hidden")))
 
+#define NORMKILN_VERSION_MAJOR 0
+#define NORMKILN_VERSION_MINOR 1
+#define NORMKILN_VERSION_PATCH 0
+
 #define NORMKILN_MAX_RANK 64
 #define NORMKILN_MAX_WIDTH 268435456 /* 2^28 squares of 1e15 still add up to a finite f32 */
 

@@ -19,6 +19,15 @@ NORMKILN_API inline void check(normkiln_status status) {
   if (status != NORMKILN_OK) throw Error(status, normkiln_last_error());
 }
 
+// A dtype converts to double and to bool, so one in the wrong place would silently become an eps or a flag.
+template <typename T>
+struct NotADtype {
+  NotADtype(T given) : value(given) {}
+  NotADtype(normkiln_dtype) = delete;
+  operator T() const { return value; }
+  T value;
+};
+
 inline int32_t rank_of(const Shape &shape) { return static_cast<int32_t>(shape.size()); }
 
 template <typename Struct, typename Void>
@@ -155,8 +164,11 @@ inline LayerNormBackward::Gradients LayerNormBackward::apply(const View &grad_ou
 
 // As torch.nn.LayerNorm, and the same in training and inference.
 class LayerNorm {
+  using Eps = detail::NotADtype<double>;
+  using Flag = detail::NotADtype<bool>;
+
  public:
-  explicit LayerNorm(Shape normalized_shape, double eps = 1e-5, bool elementwise_affine = true, bool bias = true,
+  explicit LayerNorm(Shape normalized_shape, Eps eps = 1e-5, Flag elementwise_affine = true, Flag bias = true,
                      normkiln_dtype dtype = NORMKILN_F32)
       : normalized_shape_(std::move(normalized_shape)), eps_(eps) {
     if (normalized_shape_.empty()) throw Error(NORMKILN_INVALID_ARGUMENT, "layer_norm: normalized_shape is empty");
@@ -169,10 +181,10 @@ class LayerNorm {
     if (dtype == NORMKILN_F16) std::fill_n(weight_.data<uint16_t>(), width, uint16_t{0x3c00});
     if (dtype == NORMKILN_BF16) std::fill_n(weight_.data<uint16_t>(), width, uint16_t{0x3f80});
   }
-  explicit LayerNorm(std::initializer_list<int64_t> normalized_shape, double eps = 1e-5, bool elementwise_affine = true,
-                     bool bias = true, normkiln_dtype dtype = NORMKILN_F32)
+  explicit LayerNorm(std::initializer_list<int64_t> normalized_shape, Eps eps = 1e-5, Flag elementwise_affine = true,
+                     Flag bias = true, normkiln_dtype dtype = NORMKILN_F32)
       : LayerNorm(Shape(normalized_shape), eps, elementwise_affine, bias, dtype) {}
-  explicit LayerNorm(int64_t width, double eps = 1e-5, bool elementwise_affine = true, bool bias = true,
+  explicit LayerNorm(int64_t width, Eps eps = 1e-5, Flag elementwise_affine = true, Flag bias = true,
                      normkiln_dtype dtype = NORMKILN_F32)
       : LayerNorm(Shape{width}, eps, elementwise_affine, bias, dtype) {}
 
