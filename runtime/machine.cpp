@@ -69,19 +69,21 @@ normkiln_status find_cache_bytes(int64_t &bytes) {
 std::atomic<Target> known_target;
 std::atomic<int64_t> known_cache_bytes;
 
-}  // namespace
-
-normkiln_status this_machine(Machine &machine) {
-  machine.cache_bytes = known_cache_bytes.load(std::memory_order_acquire);
-  machine.best_target = known_target.load(std::memory_order_relaxed);
-  if (machine.cache_bytes != 0) [[likely]]
-    return NORMKILN_OK;
+[[gnu::noinline]] normkiln_status look_at_machine(Machine &machine) {
   machine.best_target = best_target_of_cpu();
   NORMKILN_TRY(apply_max_isa(machine.best_target));
   NORMKILN_TRY(find_cache_bytes(machine.cache_bytes));
   known_target.store(machine.best_target, std::memory_order_relaxed);
   known_cache_bytes.store(machine.cache_bytes, std::memory_order_release);
   return NORMKILN_OK;
+}
+
+}  // namespace
+
+normkiln_status this_machine(Machine &machine) {
+  machine.cache_bytes = known_cache_bytes.load(std::memory_order_acquire);
+  machine.best_target = known_target.load(std::memory_order_relaxed);
+  return machine.cache_bytes != 0 ? NORMKILN_OK : look_at_machine(machine);
 }
 
 }  // namespace normkiln::internal

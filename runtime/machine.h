@@ -15,6 +15,6 @@ struct Machine {
 };
 
 // This machine, as NORMKILN_MAX_ISA and NORMKILN_CACHE_BYTES amend it. They are read until a call succeeds.
-[[gnu::noinline]] normkiln_status this_machine(Machine &machine);
+normkiln_status this_machine(Machine &machine);
 
 }  // namespace normkiln::internal

@@ -37,8 +37,8 @@ struct Request {
 enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kStep };
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
-  if (!kernel.width.contains(request.width)) return Obstacle::kWidth;
   if (kernel.rows_per_step > rows_at_hand) return Obstacle::kStep;
+  if (!kernel.width.contains(request.width)) return Obstacle::kWidth;
   if (!kernel.rows.contains(request.rows)) return Obstacle::kRows;
   if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
     return Obstacle::kFootprint;
