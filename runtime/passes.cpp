@@ -10,6 +10,7 @@
 namespace normkiln::internal {
 namespace {
 
+constexpr int64_t kPartsPerTask = 8;
 constexpr int64_t kWaveBytesPerTask = 256 << 10;
 
 // Longer chunks would lose accuracy, and shorter ones time. Few wide rows get short ones, so that threads can share
@@ -46,20 +47,19 @@ Forward::Forward(const Call &call, const RowRunner &rows)
 void Forward::run(std::byte *scratch) const {
   const void *weight = columns_.prepare(call_.weight, 1, scratch + weight_);
   const void *bias = columns_.prepare(call_.bias, 0, scratch + bias_);
-  const int64_t rows = call_.x.rows;
-  run_tasks(call_.context, tasks_, [&](int32_t task) {
-    int64_t begin = 0, end = rows;
-    if (tasks_ > 1) {
-      // Shares of whole steps, unless that would make them uneven.
-      const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows / tasks_ / 8)));
-      const int64_t step = std::clamp<int64_t>(eighth, 1, kMaxRowsPerStep), steps = divide_up(rows, step);
-      begin = share_start(steps, tasks_, task) * step;
-      end = std::min(share_start(steps, tasks_, task + 1) * step, rows);
-    }
+  const auto run_rows = [&](int32_t task, int64_t begin, int64_t end) {
     KernelArguments arguments;
     arguments.weight = weight;
     arguments.bias = bias;
     rows_.run(arguments, begin, end, scratch + task_scratch_ + (task * rows_.scratch_bytes()));
+  };
+  const int64_t rows = call_.x.rows;
+  if (tasks_ == 1) return run_rows(0, 0, rows);
+  // A power of two is whole steps for any kernel whose step it can hold.
+  const auto even_share = static_cast<uint64_t>(std::max<int64_t>(rows / tasks_ / kPartsPerTask, 1));
+  const auto part_rows = static_cast<int64_t>(std::bit_floor(even_share));
+  share_parts(call_.context, tasks_, divide_up(rows, part_rows), [&](int32_t task, int64_t part) {
+    run_rows(task, part * part_rows, std::min((part + 1) * part_rows, rows));
   });
 }
 
@@ -108,19 +108,15 @@ std::byte *Backward::sums_of(int64_t chunk_in_wave, int gradient, std::byte *scr
 
 void Backward::run_wave(const void *weight, int64_t first_chunk, int64_t chunks, std::byte *scratch) const {
   const auto tasks = static_cast<int32_t>(std::min<int64_t>(tasks_, chunks));
-  run_tasks(call_.context, tasks, [&](int32_t task) {
-    const int64_t begin = tasks == 1 ? 0 : share_start(chunks, tasks, task);
-    const int64_t end = tasks == 1 ? chunks : share_start(chunks, tasks, task + 1);
-    for (int64_t chunk = begin; chunk < end; chunk++) {
-      KernelArguments arguments;
-      arguments.weight = weight;
-      arguments.dweight = sums_of(chunk, 0, scratch);
-      arguments.dbias = sums_of(chunk, 1, scratch);
-      std::memset(arguments.dweight, 0, sums_stride_ + columns_.bytes());
-      const int64_t row = (first_chunk + chunk) * chunk_rows_;
-      rows_.run(arguments, row, std::min(row + chunk_rows_, call_.x.rows),
-                scratch + task_scratch_ + (task * rows_.scratch_bytes()));
-    }
+  share_parts(call_.context, tasks, chunks, [&](int32_t task, int64_t chunk) {
+    KernelArguments arguments;
+    arguments.weight = weight;
+    arguments.dweight = sums_of(chunk, 0, scratch);
+    arguments.dbias = sums_of(chunk, 1, scratch);
+    std::memset(arguments.dweight, 0, sums_stride_ + columns_.bytes());
+    const int64_t row = (first_chunk + chunk) * chunk_rows_;
+    rows_.run(arguments, row, std::min(row + chunk_rows_, call_.x.rows),
+              scratch + task_scratch_ + (task * rows_.scratch_bytes()));
   });
 }
 

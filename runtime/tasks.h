@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
 #include "runtime/call.h"
 
@@ -18,19 +19,17 @@ inline int32_t count_tasks(const Call &call, int64_t indivisible_parts) {
       std::max<int64_t>(1, std::min({call.context.threads, worthwhile, indivisible_parts, kMostTasks})));
 }
 
-// Where the share of task `index` starts, if `parts` are dealt out evenly.
-inline int64_t share_start(int64_t parts, int32_t tasks, int32_t index) {
-  return (parts / tasks * index) + std::min<int64_t>(parts % tasks, index);
-}
-
-template <typename Task>
-void run_tasks(const normkiln_context &context, int32_t tasks, Task task) {
-  if (tasks == 1) {
-    task(0);
-  } else {
-    context.parallel_for(
-        context.pool, tasks, [](void *closure, int32_t i) { (*static_cast<Task *>(closure))(i); }, &task);
-  }
+// Calls work(task, part) for each part. Tasks take the next part when they are free, since threads seldom run equally
+// fast, or start at the same time.
+template <typename Work>
+void share_parts(const normkiln_context &context, int32_t tasks, int64_t parts, Work work) {
+  std::atomic<int64_t> next = tasks;
+  auto loop = [&](int32_t task) {
+    for (int64_t part = task; part < parts; part = next.fetch_add(1, std::memory_order_relaxed)) work(task, part);
+  };
+  if (tasks == 1) return loop(0);
+  context.parallel_for(
+      context.pool, tasks, [](void *closure, int32_t i) { (*static_cast<decltype(loop) *>(closure))(i); }, &loop);
 }
 
 }  // namespace normkiln::internal
