@@ -29,10 +29,10 @@ if(failed)
 endif()
 
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
-file(GLOB sources "${PROJECT_SOURCE_DIR}/generators/*")
+file(GLOB_RECURSE sources "${PROJECT_SOURCE_DIR}/generators/*")
 add_custom_command(OUTPUT "${normkiln_gen}"
   COMMAND ${clean_environment} "${CMAKE_COMMAND}" --build "${normkiln_gen_build}" --parallel ${cores} --target normkiln-gen
   COMMAND "${CMAKE_COMMAND}" -E touch "${normkiln_gen}"
-  DEPENDS ${sources} "${PROJECT_SOURCE_DIR}/runtime/kernel.h"
+  DEPENDS ${sources} "${PROJECT_SOURCE_DIR}/runtime/abi/kernel.h"
   COMMENT "Building normkiln-gen for this machine" VERBATIM)
 add_custom_target(normkiln-gen DEPENDS "${normkiln_gen}")

@@ -1,14 +1,14 @@
 include(${PROJECT_SOURCE_DIR}/cmake/compiler_dependencies.cmake)
 
+file(GLOB spec CONFIGURE_DEPENDS spec/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS algorithm/*.cpp cpu/*.cpp cuda/*.cpp ir/*.cpp output/*.cpp)
+
 # Apart from the compiler, so that the tests of the format need no Halide.
-add_library(normkiln_schedules STATIC cuda_schedule.cpp json_file.cpp kernel_list.cpp schedule_file.cpp)
+add_library(normkiln_schedules STATIC ${spec})
 normkiln_internal_target(normkiln_schedules)
 target_link_libraries(normkiln_schedules PUBLIC nlohmann_json::nlohmann_json)
 
-add_executable(normkiln-gen
-  conversions.cpp cpu_kernel.cpp cpu_pixels.cpp cpu_rows.cpp cuda_general.cpp cuda_kernel.cpp cuda_resident.cpp
-  cuda_rows.cpp cuda_tensor.cpp formulas.cpp kernel_cache.cpp library.cpp llvm_stage.cpp machine_code.cpp main.cpp
-  markers.cpp processes.cpp ptx_instructions.cpp ptx_stage.cpp shuffles.cpp support_kernels.cpp table.cpp thread_program.cpp)
+add_executable(normkiln-gen main.cpp ${sources})
 normkiln_internal_target(normkiln-gen)
 target_link_libraries(normkiln-gen PRIVATE normkiln_schedules normkiln::Halide normkiln::LLVM CLI11::CLI11)
 target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")

@@ -4,8 +4,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "generators/kernel_list.h"
-#include "generators/library.h"
+#include "generators/output/library.h"
+#include "generators/spec/kernel_list.h"
 
 namespace normkiln::compiler {
 namespace {

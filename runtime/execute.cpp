@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "runtime/cuda_passes.h"
-#include "runtime/error.h"
-#include "runtime/passes.h"
-#include "runtime/scratch.h"
+#include "runtime/call/error.h"
+#include "runtime/call/scratch.h"
+#include "runtime/cpu/passes.h"
+#include "runtime/cuda/passes.h"
 
 namespace normkiln::internal {
 namespace {

@@ -1,7 +1,7 @@
 // The public calls, with the kernels and the machine open to choice.
 #pragma once
 
-#include "runtime/select.h"
+#include "runtime/call/select.h"
 
 namespace normkiln::internal {
 

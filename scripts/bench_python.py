@@ -26,7 +26,7 @@ import normkiln.torch
 
 EPS = 1e-5
 FEWEST_TURNS, SECONDS_A_TURN, SECONDS_A_CASE = 9, 0.003, 0.5
-SUITE = json.loads((Path(__file__).resolve().parent.parent / "tools/shapes.json").read_text())["cpu"]
+SUITE = json.loads((Path(__file__).resolve().parent.parent / "tools/bench/shapes.json").read_text())["cpu"]
 SHAPES = [(shape["rows"], shape["width"]) for shape in SUITE]
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 COLUMNS = [(dtype, name) for dtype in DTYPES for name in ("forward", "backward")]

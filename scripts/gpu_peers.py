@@ -138,7 +138,7 @@ class Cudnn:
 
 
 def microseconds_of(call: Call, seconds: float) -> float:
-    """The median time between two events after a flush of the L2 cache, as in tools/gpu_race.cpp.
+    """The median time between two events after a flush of the L2 cache, as in tools/bench/gpu_race.cpp.
 
     Python can take longer to launch a call than the GPU takes to flush. So a turn counts only if all of it was queued
     before the GPU reached the first event, and the flush is repeated until that holds. A CUDA graph would hide the

@@ -26,15 +26,13 @@ function(normkiln_add_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 ${arg_FILTER})
 endfunction()
 
-set(runtime_tests
-  cpp_interface_test.cpp forms_test.cpp kernels_test.cpp layout_test.cpp refusals_test.cpp resources_test.cpp
-  rounding_test.cpp shapes_test.cpp values_test.cpp)
+file(GLOB runtime_tests CONFIGURE_DEPENDS runtime/*_test.cpp)
 set(not_huge --gtest_filter=-Huge.*)  # billions of elements take too long under emulation
 normkiln_add_test(runtime_tests SOURCES ${runtime_tests} FILTER "$<$<BOOL:${CMAKE_CROSSCOMPILING}>:${not_huge}>")
 target_link_libraries(runtime_tests PRIVATE normkiln)
 target_link_options(runtime_tests PRIVATE LINKER:--wrap=malloc)
 
-add_executable(digest digest.cpp)
+add_executable(digest runtime/digest.cpp)
 normkiln_internal_target(digest)
 target_link_libraries(digest PRIVATE normkiln_verify normkiln)
 
@@ -49,7 +47,7 @@ endif()
 
 find_package(nlohmann_json 3.11 REQUIRED)
 find_path(NORMKILN_VALIJSON_DIR valijson/validator.hpp REQUIRED DOC "valijson's headers (Debian: libvalijson-dev)")
-normkiln_add_test(tool_tests SOURCES command_test.cpp compiler_test.cpp schedule_test.cpp)
+normkiln_add_test(tool_tests SOURCES tools/command_test.cpp generators/compiler_test.cpp generators/schedule_test.cpp)
 target_include_directories(tool_tests SYSTEM PRIVATE "${NORMKILN_VALIJSON_DIR}")
 target_link_libraries(tool_tests PRIVATE normkiln_schedules normkiln)
 add_dependencies(tool_tests normkiln_command normkiln-gen)
@@ -85,7 +83,7 @@ target_compile_options(sanitized_tests PRIVATE ${sanitizers} -g1)
 target_link_options(sanitized_tests PRIVATE ${sanitizers} LINKER:--wrap=malloc)
 
 # Halide and LLVM rearrange each schedule differently, and the markers have to survive them all.
-add_executable(write_random_schedules write_random_schedules.cpp)
+add_executable(write_random_schedules generators/write_random_schedules.cpp)
 normkiln_internal_target(write_random_schedules)
 target_link_libraries(write_random_schedules PRIVATE nlohmann_json::nlohmann_json)
 set(random_files "")
@@ -95,7 +93,7 @@ foreach(target x86-baseline x86-avx2 x86-avx512)
                      DEPENDS write_random_schedules)
 endforeach()
 normkiln_add_library(random_kernels SCHEDULES ${random_files} cuda/unusual_schedules.json)
-add_executable(random_kernels_command ../tools/onednn_absent.cpp)
+add_executable(random_kernels_command ../tools/bench/onednn_absent.cpp)
 normkiln_internal_target(random_kernels_command)
 target_link_libraries(random_kernels_command PRIVATE normkiln_subcommands normkiln_verify random_kernels)
 add_test(NAME random_schedules COMMAND random_kernels_command check)
@@ -118,7 +116,7 @@ foreach(cpu cortex-a53 neoverse-n1)
                                                 "${arm}/bin/runtime_tests" --gtest_brief=1 ${filter_${cpu}})
   set_tests_properties(runtime_tests_on_${cpu} PROPERTIES FIXTURES_REQUIRED arm)
 endforeach()
-add_test(NAME same_bits COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/same_bits" "$<TARGET_FILE:digest>" "${arm}/bin/digest")
+add_test(NAME same_bits COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/runtime/same_bits" "$<TARGET_FILE:digest>" "${arm}/bin/digest")
 
 foreach(case install linking find_package plain_make fetch_content add_subdirectory arm_package tune)
   add_test(NAME consumer_${case} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/consumers/run" ${case} "${PROJECT_SOURCE_DIR}"

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "tests/files.h"
+#include "tests/support/files.h"
 
 namespace normkiln::tests {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "tests/fixtures.h"
 #include "tests/stand_in/stand_in.h"
+#include "tests/support/fixtures.h"
 
 namespace normkiln::tests {
 

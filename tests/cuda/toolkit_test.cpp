@@ -1,6 +1,6 @@
 // What only NVIDIA's toolkit can tell: whether the PTX assembles within its registers, and what cuda.h declares.
 #include "tests/cuda/fixtures.h"
-#include "tests/files.h"
+#include "tests/support/files.h"
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>

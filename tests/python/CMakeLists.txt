@@ -17,6 +17,6 @@ normkiln_add_python_test(python_tests -m pytest --quiet --ignore tests/python/te
 normkiln_add_python_test(python_wheel -m pytest --quiet tests/python/test_wheel.py)
 if(TARGET stand_in_driver)
   set_property(TEST python_tests APPEND PROPERTY ENVIRONMENT "NORMKILN_STAND_IN=$<TARGET_FILE:stand_in_driver>")
-  normkiln_add_python_test(check_gpu_script tests/check_gpu_test.py)
+  normkiln_add_python_test(check_gpu_script tests/tools/check_gpu_test.py)
   set_property(TEST check_gpu_script APPEND PROPERTY ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in")
 endif()

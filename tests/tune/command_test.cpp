@@ -2,7 +2,7 @@
 // has to beat another, the other is made a thousand times slower.
 #include <gmock/gmock.h>
 
-#include "tests/files.h"
+#include "tests/support/files.h"
 #include "tools/tune/contest.h"
 #include "tools/tune/output.h"
 
@@ -35,7 +35,7 @@ std::vector<json> journal_lines(const std::string &key) {
 class Tune : public tests::InTemporaryFolder {
  protected:
   static Target target() { return library_dispatch().machine.best_target; }
-  static std::string target_name() { return compiler::file_name_of(target()); }
+  static std::string target_name() { return file_name_of(target()); }
   static json entries() { return compiler::read_json_file("my.json")["kernels"]; }
 };
 

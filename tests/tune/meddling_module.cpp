@@ -13,7 +13,7 @@
 // A library hides its table, and a module exports it.
 #undef NORMKILN_API
 #define NORMKILN_API
-#include "runtime/kernel.h"
+#include "runtime/abi/kernel.h"
 
 namespace {
 

@@ -4,8 +4,8 @@
 
 #include <csignal>
 
-#include "generators/kernel_list.h"
-#include "tests/files.h"
+#include "generators/spec/kernel_list.h"
+#include "tests/support/files.h"
 #include "tools/tune/contest.h"
 #include "tools/tune/output.h"
 

@@ -1,7 +1,7 @@
 #include "tools/tune/document.h"
 
-#include "generators/kernel_list.h"
-#include "generators/kernel_spec.h"
+#include "generators/spec/kernel_list.h"
+#include "generators/spec/kernel_spec.h"
 
 namespace normkiln::tune {
 
@@ -35,7 +35,7 @@ json width_key(Range range) {
 }
 
 json document_of(const std::vector<json> &entries, Target target) {
-  return {{"version", compiler::kFormatVersion}, {"target", compiler::file_name_of(target)}, {"kernels", entries}};
+  return {{"version", compiler::kFormatVersion}, {"target", file_name_of(target)}, {"kernels", entries}};
 }
 
 Conditions conditions_of(const json &entry, Target target, const std::string &what) {

@@ -2,7 +2,7 @@
 // library made from it would run. So a candidate is the whole edited file, and what is timed is what will be selected.
 #pragma once
 
-#include "generators/schedule_file.h"
+#include "generators/spec/schedule_file.h"
 #include "tools/tune/jobs.h"
 
 namespace normkiln::tune {
@@ -22,7 +22,7 @@ Conditions conditions_of(const json &entry, Target target, const std::string &wh
 
 // The order of the entries that the tuner adds, where selection leaves a choice.
 inline auto sort_key(const Conditions &c) {
-  return std::tuple(c.width.min != c.width.max, c.form.op, c.form.channels_first, c.form.residual, c.pass, c.dtype,
+  return std::tuple(c.width.min != c.width.max, c.form.op, c.form.channels_first, c.form.extras, c.pass, c.dtype,
                     c.width.min, c.footprint);
 }
 

@@ -106,7 +106,7 @@ bool Job::takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) con
 }
 
 std::string Job::op_text() const {
-  return name_of(conditions.form.op) + std::string(conditions.form.residual != 0 ? " residual" : "");
+  return name_of(conditions.form.op) + std::string(conditions.form.extras != 0 ? " residual" : "");
 }
 
 std::string Job::title() const {

@@ -1,10 +1,10 @@
 // From the user's shapes to the entries that will serve them.
 #pragma once
 
-#include "generators/json_file.h"
-#include "runtime/machine.h"
-#include "tools/commands.h"
+#include "generators/spec/json_file.h"
+#include "runtime/call/machine.h"
 #include "tools/tune/space.h"
+#include "tools/verify/shape.h"
 
 namespace normkiln::tune {
 

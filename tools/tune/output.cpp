@@ -4,7 +4,7 @@
 
 #include <iostream>
 
-#include "generators/kernel_spec.h"
+#include "generators/spec/kernel_spec.h"
 
 namespace normkiln::tune {
 namespace {
@@ -65,8 +65,8 @@ Document open_output(const fs::path &path, Target target) {
   if (!fs::is_regular_file(path)) throw std::runtime_error(path.string() + ": expected a schedule file");
   Document document(compiler::read_json_file(path), path);
   if (document.target() != target) {
-    throw std::runtime_error(path.string() + " is for " + compiler::file_name_of(document.target()) +
-                             ", but this run tunes " + compiler::file_name_of(target) + "; choose another --out");
+    throw std::runtime_error(path.string() + " is for " + file_name_of(document.target()) + ", but this run tunes " +
+                             file_name_of(target) + "; choose another --out");
   }
   if (access(path.c_str(), W_OK) != 0) fail_on(path, "cannot be written");
   return document;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/kernel.h"
+#include "runtime/abi/kernel.h"
 
 namespace normkiln::tune {
 

@@ -9,7 +9,7 @@
 #include <stdexcept>
 
 #include "normkiln/openmp.h"
-#include "tools/race.h"
+#include "tools/bench/race.h"
 
 namespace normkiln::tune {
 namespace {
@@ -59,7 +59,7 @@ void Track::require_runnable(const Conditions &job, const std::vector<tools::Sha
   // Four tensors, or seven with a residual, and those of the copy.
   double bytes = 0;
   for (const tools::Shape shape : shapes)
-    bytes += (job.form.residual != 0 ? 11 : 7) * static_cast<double>(shape.rows * shape.width) * size_of(job.dtype);
+    bytes += (job.form.extras != 0 ? 11 : 7) * static_cast<double>(shape.rows * shape.width) * size_of(job.dtype);
   const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (bytes <= memory) return;
   const auto mebibytes = [](double count) { return std::to_string(static_cast<int64_t>(count * 0x1p-20)) + " MiB"; };
@@ -80,7 +80,7 @@ Track::Track(const Conditions &job, const std::vector<tools::Shape> &shapes, int
   for (const tools::Shape shape : shapes) {
     Problem &problem =
         problems_.emplace_back(job.dtype, shape.rows, shape.width, compute_dtype(job.dtype), Placement::kStartsAtGuard,
-                               Variant{job.form.op, job.form.residual != 0, shape.pixels});
+                               Variant{job.form.op, job.form.extras != 0, shape.pixels});
     if (pass_ == Pass::kBackward) set_statistics(problem);
   }
 }

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "tools/commands.h"
 #include "tools/tune/child.h"
 #include "tools/tune/verdict.h"
+#include "tools/verify/shape.h"
 
 namespace normkiln::tune {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "tools/gpu_race.h"
+#include "tools/bench/gpu_race.h"
 #include "tools/tune/track.h"
 
 namespace normkiln::tune {

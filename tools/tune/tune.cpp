@@ -5,7 +5,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "generators/kernel_spec.h"
+#include "generators/spec/kernel_spec.h"
 #include "tools/tune/contest.h"
 #include "tools/tune/output.h"
 #include "tools/tune/pack.h"
@@ -26,8 +26,8 @@ Target target_here() {
 Target target_named(const std::string &name) {
   std::string names;
   for (const Target target : kTargets) {
-    if (name == compiler::file_name_of(target)) return target;
-    names += std::string(names.empty() ? "" : ", ") + compiler::file_name_of(target);
+    if (name == file_name_of(target)) return target;
+    names += std::string(names.empty() ? "" : ", ") + file_name_of(target);
   }
   throw std::runtime_error("--target is \"" + name + "\"; expected one of " + names);
 }
@@ -56,8 +56,7 @@ Workload workload_here(const Options &options) {
   if (version.kind != Ending::Kind::kDone) {
     throw std::runtime_error(version.text + "\nWithout normkiln-gen, tune with --from a folder that --pack has made.");
   }
-  const fs::path shipped =
-      prefix / "share/normkiln/schedules" / (std::string(compiler::file_name_of(target)) + ".json");
+  const fs::path shipped = prefix / "share/normkiln/schedules" / (std::string(file_name_of(target)) + ".json");
   return {calls,
           options.width_ranges,
           {compiler::read_json_file(shipped), shipped},
@@ -107,7 +106,7 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
   Journal journal(options.out + ".journal");
   const json context = {{"compiler", workload.compiler_id},
                         {"machine", processor},
-                        {"target", compiler::file_name_of(target)},
+                        {"target", file_name_of(target)},
                         {"threads", options.threads}};
   std::vector<Standing> standings;
   for (const Job &job : jobs) {

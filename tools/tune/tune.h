@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tools/commands.h"
+#include "tools/verify/shape.h"
 
 namespace normkiln::tune {
 

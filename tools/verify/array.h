@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "runtime/kernel.h"
+#include "runtime/abi/kernel.h"
 
 namespace normkiln::verify {
 

@@ -6,7 +6,7 @@
 #include <bit>
 #include <stdexcept>
 
-#include "runtime/cuda_passes.h"
+#include "runtime/cuda/passes.h"
 #include "tools/verify/problem.h"
 
 namespace normkiln::verify {

@@ -26,7 +26,7 @@ std::set<int64_t> widths_to_check(const Conditions &kernel) {
 const Kernel &plainest_kernel(const Conditions &like, int64_t width) {
   const Dispatch library = library_dispatch();
   for (const Target target : kTargets) {
-    const std::span family = library.family(target, like.pass, like.dtype, {like.form.op, like.form.residual});
+    const std::span family = library.family(target, like.pass, like.dtype, {like.form.op, like.form.extras});
     const auto found = std::find_if(family.rbegin(), family.rend(),
                                     [&](const Kernel &kernel) { return kernel.conditions.width.contains(width); });
     if (found != family.rend() && library.machine.runs(target)) return *found;
@@ -61,7 +61,7 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
   for (const int64_t width : widths) {
     const int64_t rows = rows_to_check(kernel, width);
     const bool narrow = kernel.cuda != nullptr && !trials.empty();
-    const bool residual = kernel.cuda != nullptr ? trials.size() % 2 == 1 : c.form.residual != 0;
+    const bool residual = kernel.cuda != nullptr ? trials.size() % 2 == 1 : c.form.extras != 0;
     trials.push_back({rows,
                       width,
                       narrow ? c.dtype : compute_dtype(c.dtype),

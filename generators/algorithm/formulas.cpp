@@ -1,0 +1,146 @@
+// The formulas, for every op, target and dtype. docs/numerics.md explains why they are accurate.
+#include "generators/algorithm/formulas.h"
+
+namespace normkiln::compiler {
+namespace {
+
+using Halide::Buffer;
+using Halide::Func;
+using Halide::Internal::make_const;
+
+// Zero, unless the value is infinite or NaN. Adding it turns an overflow into NaN instead of a finite wrong result.
+Expr nan_unless_finite(const Expr &value) { return value - value; }  // NOLINT(misc-redundant-expression)
+
+// A row seen from `centre`: its mean is centre + drift.
+struct Moments {
+  explicit Moments(const Values &values) : centre(values[0]), drift(values[1]), variance(values[2]) {}
+  Expr centre, drift, variance;
+};
+
+Values moments_about(const Expr &centre, const Expr &x, Rows &row) {
+  const Expr centred = x - centre;
+  const Values average = row.averages("moments", {{centred}, {centred, centred}});
+  const Expr &drift = average[0];
+  return {centre, drift, average[1] - drift * drift};
+}
+
+// The variance above cancels unless the centre is close to the mean: here, within half a deviation.
+Expr is_off_centre(const Moments &m) { return m.drift != 0 && !(4 * m.drift * m.drift < m.variance); }
+
+// xhat = (x - centre) * rstd + shift. RMSNorm has rstd alone.
+struct Normaliser {
+  Expr centre, rstd, shift;
+
+  Expr operator()(const Expr &x) const { return centre.defined() ? fused(x - centre, rstd, shift) : x * rstd; }
+};
+
+// Most activations are centred near zero and need one pass. Other rows move the centre to the mean and measure again.
+// The second move puts it on the float nearest to the mean, which makes a constant row exact.
+Normaliser measure_deviation(const Expr &x, const Expr &eps, Rows &row) {
+  const Expr zero = cast(x.type(), 0);
+  const Moments m(row.settle(
+      moments_about(zero, x, row), 2, [](const Values &state) { return is_off_centre(Moments(state)); },
+      [&](const Values &state) {
+        const Moments last(state);
+        return moments_about(row.per_row("centre", {last.centre + last.drift})[0], x, row);
+      }));
+  const Expr rstd = 1 / sqrt(select(m.variance < 0, zero, m.variance) + eps) + nan_unless_finite(m.variance);
+  row.save("mean", m.centre + m.drift);
+  row.save("rstd", rstd);
+  const Values stats = row.per_row("stats", {m.centre, rstd, zero - m.drift * rstd});
+  return {stats[0], stats[1], stats[2]};
+}
+
+// An infinite x makes rstd zero. Squares that merely overflow must not, so such a row is scaled down and measured
+// again.
+Normaliser measure_root_mean_square(const Expr &x, const Expr &eps, Rows &row) {
+  const auto square_at = [&](const Expr &scale) {
+    return Values{row.averages("squares", {{x * scale, x * scale}})[0], scale};
+  };
+  const Halide::Type type = x.type();
+  const Values m = row.settle(
+      square_at(cast(type, 1)), 1, [&](const Values &state) { return state[0] == make_const(type, INFINITY); },
+      [&](const Values &) { return square_at(make_const(type, type.bits() == 32 ? 0x1p-80 : 0x1p-550)); });
+  const Expr &square = m[0], &scale = m[1];
+  const Expr rstd = scale / sqrt(square + eps * scale * scale);
+  row.save("rstd", rstd);
+  return {{}, row.per_row("stats", {rstd})[0], {}};
+}
+
+class Forward : public Halide::Generator<Forward> {
+ public:
+  Input<Buffer<void, 2>> x_input{"x"}, residual_input{"addend"};
+  Input<Buffer<void, 1>> weight_input{"weight"}, bias_input{"bias"};
+  Input<double> eps{"eps"};
+  Output<Func> y{"y"};
+  Rows *row = nullptr;
+  bool centred = true;
+
+  void configure() {
+    for (auto *input : {&x_input, &residual_input}) input->set_type(row->storage_type());
+    for (auto *input : {&weight_input, &bias_input}) input->set_type(row->compute_type());
+  }
+
+  void generate() {
+    const Expr x = row->summed_element(x_input, residual_input), weight = row->parameter(weight_input);
+    const Expr bias = centred ? row->parameter(bias_input) : Expr();
+    const Expr xhat = (centred ? measure_deviation : measure_root_mean_square)(x, cast(x.type(), eps), *row)(x);
+    y = row->write(centred ? fused(xhat, weight, bias) : xhat * weight);
+  }
+};
+
+class Backward : public Halide::Generator<Backward> {
+ public:
+  Input<Buffer<void, 2>> dy_input{"dy"}, x_input{"x"}, dsum_input{"addend"};
+  Input<Buffer<void, 1>> weight_input{"weight"}, mean_input{"mean"}, rstd_input{"rstd"};
+  Output<Func> dx{"dx"};
+  Rows *row = nullptr;
+  bool centred = true;
+
+  void configure() {
+    for (auto *input : {&dy_input, &x_input, &dsum_input}) input->set_type(row->storage_type());
+    for (auto *input : {&weight_input, &mean_input, &rstd_input}) input->set_type(row->compute_type());
+  }
+
+  // With g = dy * weight:  dx = rstd * (g - average(g) - xhat * average(g * xhat)) + dsum.  RMSNorm has no average(g).
+  void generate() {
+    const Expr x = row->element(x_input), dy = row->element(dy_input), dsum = row->addend(dsum_input);
+    const Expr weight = row->parameter(weight_input), rstd = row->statistic(rstd_input);
+    Expr g = dy * weight, xhat = x * rstd, slope, scale = rstd;
+    if (centred) {
+      // The saved mean is rounded, so what is left after subtracting it is measured and taken off too.
+      const Expr deviation = x - row->statistic(mean_input);
+      const Values average = row->averages("sums", {{deviation}, {g}, {g, deviation * rstd}});
+      const Expr shift = 0 - average[0] * rstd, offset = 0 - average[1];
+      slope = offset * shift - average[2];
+      const Values terms = row->per_row("terms", {shift, offset + nan_unless_finite(slope), slope});
+      xhat = fused(deviation, rstd, terms[0]);
+      g = fused(dy, weight, terms[1]);
+      slope = terms[2];
+      // A single column has no gradient, but the fused product would leave its rounding error.
+      scale = select(row->width() == 1, 0, rstd);
+    } else {
+      slope = row->per_row("terms", {0 - row->averages("sums", {{g, xhat}})[0]})[0];
+    }
+    row->sum_over_rows("dweight", {dy, xhat});
+    if (centred) row->sum_over_rows("dbias", {dy});
+    const Expr gradient = fused(xhat, slope, g) * scale;
+    dx = row->write(dsum.defined() ? gradient + dsum : gradient);
+  }
+};
+
+template <typename Generator>
+Halide::Pipeline build(normkiln_op op, Rows &rows, const Halide::Target &target) {
+  const auto generator = Generator::create(Halide::GeneratorContext(target), name_of(op), name_of(op));
+  generator->row = &rows;
+  generator->centred = centres(op);
+  return static_cast<Halide::Internal::AbstractGenerator &>(*generator).build_pipeline();
+}
+
+}  // namespace
+
+Halide::Pipeline run_formulas(const Conditions &kernel, Rows &rows, const Halide::Target &target) {
+  return (kernel.pass == Pass::kForward ? build<Forward> : build<Backward>)(kernel.form.op, rows, target);
+}
+
+}  // namespace normkiln::compiler

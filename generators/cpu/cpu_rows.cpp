@@ -1,0 +1,391 @@
+#include "generators/cpu/cpu_rows.h"
+
+#include "generators/algorithm/conversions.h"
+
+namespace normkiln::compiler {
+
+using namespace Halide;
+using Internal::make_const;
+using Internal::make_zero;
+using Internal::substitute;
+
+namespace {
+
+Values values_of(const FuncRef &f) { return f.size() == 1 ? Values{f} : Tuple(f).as_vector(); }
+
+// The name that Halide gives the buffer of one value of a Func.
+std::string buffer_of(const Func &f, size_t value) {
+  return f.outputs() == 1 ? f.name() : f.name() + "." + std::to_string(value);
+}
+
+}  // namespace
+
+CpuRows::CpuRows(const KernelSpec &spec)
+    : Rows(spec.conditions.dtype),
+      conditions_(spec.conditions),
+      schedule_(spec.schedule),
+      target_(row_of(conditions_.target)),
+      paired_(is_paired(conditions_.dtype, conditions_.width.min)),
+      group_(group_size(conditions_.dtype, conditions_.width.min)),
+      out_tensor_{out_.name(), Param<int>("out_stride")},
+      sum_tensor_{"sum", Param<int>("sum_stride")},
+      level_(out_, step_) {
+  const int vector_lanes = target_.vector_bytes / compute_type().bytes();
+  piece_ = std::min(group_, vector_lanes * (paired_ ? 2 : 1));
+  vector_rows_ = std::min(conditions_.rows_per_step, vector_lanes);
+  width_ = width_of(conditions_);
+}
+
+// ---- Coordinates ----
+
+Expr CpuRows::row() const { return step_ * conditions_.rows_per_step + in_step_; }
+Expr CpuRows::offset_in_group() const { return piece_index_ * piece_ + lane_; }
+Expr CpuRows::whole_groups() const { return width_ / group_; }
+
+bool CpuRows::may_be_ragged() const {
+  return group_ > 1 && (conditions_.width.min != conditions_.width.max || conditions_.width.min % group_ != 0);
+}
+
+// Runs an update once for each piece of the tail that has a new column.
+RDom CpuRows::once_if_ragged() const {
+  RDom once(0, min(width_ % group_, 1), "ragged");
+  once.where(is_new_in_tail(piece_ - 1));
+  return once;
+}
+
+Expr CpuRows::in_group(const Expr &e, const Expr &group) const {
+  const Expr column = group * group_ + offset_in_group();
+  return substitute({{column_.name(), column}, {slot_.name(), column}}, e);
+}
+
+Expr CpuRows::in_tail(const Expr &e) const {
+  return substitute({{column_.name(), width_ - group_ + offset_in_group()},
+                     {slot_.name(), whole_groups() * group_ + offset_in_group()}},
+                    e);
+}
+
+Expr CpuRows::is_new_in_tail(const Expr &lane) const {
+  return piece_index_ * piece_ + lane >= group_ - width_ % group_;
+}
+
+Expr CpuRows::index_in(const RowTensor &tensor, const Expr &column, const Expr &rows_ahead) const {
+  return cast<int64_t>(row() + rows_ahead) * cast<int64_t>(tensor.stride) + cast<int64_t>(column);
+}
+
+// ---- Inputs ----
+
+Expr CpuRows::widened(const Expr &stored) const {
+  return paired_ ? widen_paired(stored) : widen(stored, conditions_.dtype, target_.converts_f16);
+}
+
+Expr CpuRows::narrowed(const Expr &value) const {
+  return paired_ ? narrow_paired(value) : narrow(value, conditions_.dtype, target_.converts_f16);
+}
+
+Expr CpuRows::element(const ImageParam &tensor) {
+  inputs_.push_back({tensor.name(), Param<int>(tensor.name() + "_stride")});
+  ImageParam(tensor).dim(0).set_min(0).dim(1).set_min(0).set_stride(inputs_.back().stride);
+  return widened(tensor(column_, row()));
+}
+
+Expr CpuRows::addend(const ImageParam &addend) { return conditions_.form.extras != 0 ? element(addend) : Expr(); }
+
+Expr CpuRows::summed_element(const ImageParam &tensor, const ImageParam &addend) {
+  Expr alone = element(tensor);
+  if (conditions_.form.extras == 0) return alone;
+  sum_ = narrowed(alone + element(addend));
+  return widened(sum_);
+}
+
+Expr CpuRows::parameter(const ImageParam &tensor) {
+  ImageParam(tensor).dim(0).set_min(0);
+  return tensor(paired_ ? slot_ : column_);
+}
+
+Expr CpuRows::statistic(const ImageParam &tensor) {
+  ImageParam(tensor).dim(0).set_min(0);
+  return paired_ ? per_row("saved_" + tensor.name(), {tensor(row())})[0] : tensor(row());
+}
+
+// ---- Prefetching ----
+
+// In rows.
+Expr CpuRows::prefetch_distance() const {
+  return schedule_.prefetch_bytes == 0
+             ? schedule_.prefetch_rows
+             : max(schedule_.prefetch_bytes / storage_type().bytes() / width_, schedule_.prefetch_rows);
+}
+
+void CpuRows::prefetch_group(Values &effects, const RowTensor &tensor, const Expr &column, int columns,
+                             const Expr &rows_ahead) const {
+  for (int offset = 0; offset < columns; offset += kCacheLine / storage_type().bytes()) {
+    const Expr fetch = prefetch(tensor.name, storage_type(), index_in(tensor, column + offset, rows_ahead));
+    effects.push_back(select(piece_index_ == 0, fetch, 0));
+  }
+}
+
+// The first part of a later row is fetched while summing and the rest while writing, so that memory never idles.
+Values CpuRows::prefetches_while_summing(const Expr &group) const {
+  Values effects;
+  if (settling_) return effects;
+  const int early = schedule_.prefetch_early * group_ / kLargestGroup;
+  for (const RowTensor &input : inputs_) prefetch_group(effects, input, group * early, early, prefetch_distance());
+  if (schedule_.prefetch_output)
+    prefetch_group(effects, out_tensor_, group * group_, group_, prefetch_distance() - schedule_.prefetch_rows);
+  return effects;
+}
+
+Values CpuRows::prefetches_while_writing(const Expr &group) const {
+  Values effects;
+  if (schedule_.prefetch == Prefetch::kNone) return effects;
+  const int early = schedule_.prefetch_early * group_ / kLargestGroup, late = group_ - early;
+  for (const RowTensor &input : inputs_) {
+    for (int row = 0; row < schedule_.write_rows; row++)
+      prefetch_group(effects, input, whole_groups() * early + group * late, late, prefetch_distance() + row);
+  }
+  // The first row fetches for all that share its loop. Between rows, a prefetch would make each store its partial sums.
+  for (Expr &effect : effects) effect = select(in_step_ % schedule_.write_rows == 0, effect, 0);
+  return effects;
+}
+
+// ---- Loops ----
+
+void CpuRows::vectorize_rows(Stage stage) const {
+  if (vector_rows_ > 1) stage.vectorize(in_step_, vector_rows_);
+  stage.unroll(in_step_);
+}
+
+void CpuRows::vectorize_group(Stage stage) const {
+  if (piece_ > 1) stage.vectorize(lane_);
+  stage.unroll(piece_index_).never_partition_all();
+}
+
+void CpuRows::unroll_groups(Stage stage, const VarOrRVar &group) const {
+  if (schedule_.unroll == 1) return;
+  const int64_t most = conditions_.width.max / group_;
+  if (conditions_.width.min == conditions_.width.max && most <= std::min(schedule_.unroll, kGroupsPerSegment)) {
+    stage.unroll(group);
+  } else {
+    stage.unroll(group, schedule_.unroll, TailStrategy::GuardWithIf).partition(group, Partition::Auto);
+  }
+}
+
+void CpuRows::schedule_per_row(Func f) {
+  f.compute_at(level_).hoist_storage_root().bound(in_step_, 0, conditions_.rows_per_step);
+  vectorize_rows(f);
+}
+
+// ---- Sums ----
+
+// For each place in a group, the sum over the groups of one segment, in rising order. The tail ends the last segment.
+Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &terms, bool segmented) {
+  Func sums(name + "_running");
+  const std::vector<Var> at = {lane_, piece_index_, in_step_, step_, segment_};
+  Values next;
+  for (const Term &term : terms) next.push_back(term.empty_sum());
+  sums(at) = Tuple(next);
+  sums.bound(lane_, 0, piece_).bound(piece_index_, 0, group_ / piece_).bound_extent(in_step_, schedule_.sum_rows);
+  vectorize_group(sums.unroll(in_step_));
+
+  RDom in_segment(0, segmented ? kGroupsPerSegment : whole_groups(), "in_segment");
+  const Expr group = segmented ? segment_ * kGroupsPerSegment + in_segment : in_segment;
+  if (segmented) in_segment.where(group < whole_groups());
+  const Values old = values_of(sums(at));
+  for (size_t i = 0; i < terms.size(); i++) next[i] = in_group(terms[i].added_to(old[i]), group);
+  next[0] = after(next[0], prefetches_while_summing(group));
+  sums(at) = Tuple(next);
+  const Var sweep("sweep");
+  sums.update(0).split(piece_index_, sweep, piece_index_, std::max(group_ / piece_ / schedule_.sum_sweeps, 1));
+  vectorize_group(
+      sums.update(0).reorder(lane_, piece_index_, in_step_, in_segment, sweep).unroll(in_step_).unroll(sweep));
+  unroll_groups(sums.update(0), in_segment.x);
+
+  if (may_be_ragged()) {
+    RDom ragged = once_if_ragged();
+    if (segmented) ragged.where((segment_ + 1) * kGroupsPerSegment >= whole_groups());
+    // Spelt with a remainder, the paired order makes Halide split the vector, and markers inside it lose their meaning.
+    const Expr is_new = is_new_in_tail(paired_ ? pair(lane_) : lane_);
+    for (size_t i = 0; i < terms.size(); i++) next[i] = select(is_new, in_tail(terms[i].added_to(old[i])), old[i]);
+    next[0] = after(next[0], {ragged.x});
+    sums(at) = Tuple(next);
+    vectorize_group(sums.update(1).reorder(lane_, piece_index_, in_step_, ragged).unroll(in_step_));
+  }
+  return sums;
+}
+
+// Adds the upper half of a group's running sums to the lower half, until one piece is left. lane_sum() goes on in the
+// same way, so the order does not depend on the size of a piece.
+Func CpuRows::folded(const std::string &name, Func sums) {
+  std::vector<Values> pieces;
+  pieces.reserve(group_ / piece_);
+  for (int i = 0; i < group_ / piece_; i++) pieces.push_back(values_of(sums(lane_, i, in_step_, step_, segment_)));
+  for (size_t half = pieces.size() / 2; half >= 1; half /= 2) {
+    for (size_t i = 0; i < half; i++) {
+      for (size_t term = 0; term < pieces[i].size(); term++) pieces[i][term] += pieces[i + half][term];
+    }
+  }
+  Func f(name + "_folded");
+  f(lane_, in_step_, step_, segment_) = Tuple(pieces[0]);
+  f.hoist_storage_root().bound(lane_, 0, piece_).bound(in_step_, 0, conditions_.rows_per_step);
+  f.split(in_step_, together_, jammed_, schedule_.sum_rows).unroll(jammed_).never_partition_all();
+  if (piece_ > 1) f.vectorize(lane_);
+  sums.compute_at(f, together_).hoist_storage_root();
+  return f;
+}
+
+Values CpuRows::averages(const std::string &name, const std::vector<Term> &terms) {
+  const bool segmented = conditions_.width.max / group_ > kGroupsPerSegment;
+  Func lanes = folded(name, running_sums(name, terms, segmented));
+  const auto total_of = [&](size_t term, const Expr &segment) {
+    return lane_sum(buffer_of(lanes, term), values_of(lanes(0, 0, step_, segment))[term], in_step_ * piece_, piece_,
+                    paired_);
+  };
+
+  const size_t count = terms.size();
+  Func totals(name);
+  Values next;
+  if (segmented) {
+    // The totals, and then the excess of each.
+    next.assign(count, make_const(compute_type(), -0.0));
+    next.resize(2 * count, make_zero(compute_type()));
+    totals(in_step_, step_) = Tuple(next);
+    const RDom segment(0, (whole_groups() + kGroupsPerSegment - 1) / kGroupsPerSegment, "segments");
+    const Values old = values_of(totals(in_step_, step_));
+    for (size_t i = 0; i < count; i++) {
+      const Compensated sum = Compensated{old[i], old[count + i]}.plus(total_of(i, segment));
+      next[i] = sum.total;
+      next[count + i] = sum.excess;
+    }
+    totals(in_step_, step_) = Tuple(next);
+    vectorize_rows(totals.update().reorder(in_step_, segment));
+    lanes.compute_at(totals, segment.x);
+  } else {
+    for (size_t i = 0; i < count; i++) next.push_back(total_of(i, 0));
+    totals(in_step_, step_) = Tuple(next);
+    lanes.compute_at(level_);
+  }
+  schedule_per_row(totals);
+
+  Values result = values_of(totals(in_step_, step_));
+  result.resize(count);
+  for (Expr &total : result) total *= 1 / cast(compute_type(), width_);
+  return result;
+}
+
+// ---- Values of a row ----
+
+void CpuRows::save(const std::string &output, const Expr &value) {
+  saves_.push_back(store_unless_null(output, row(), value));
+}
+
+Values CpuRows::per_row(const std::string &name, const Values &values) {
+  Values kept = values;
+  if (paired_) std::ranges::transform(kept, kept.begin(), plain_nan);
+  kept[0] = after(kept[0], std::exchange(saves_, {}));
+  Func f(name);
+  f(in_step_, step_) = Tuple(kept);
+  schedule_per_row(f);
+  return values_of(f(in_step_, step_));
+}
+
+// A Func cannot depend on itself through another, so `again` overwrites the state through markers. It is skipped when
+// no row of the step needs it, and leaves settled rows as they are, so a row's bits do not depend on its neighbours.
+Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
+                       const std::function<Values(const Values &)> &step) {
+  const Type flag_type = Int(compute_type().bits());
+  const auto with_flag = [&](Values values) {
+    values.push_back(select(unsettled(values), make_const(flag_type, -1), make_zero(flag_type)));
+    return values;
+  };
+  Func current("state"), again("again");
+  current(in_step_, step_) = Tuple(with_flag(state));
+  schedule_per_row(current);
+  Values old = values_of(current(in_step_, step_));
+
+  const LoopLevel outer = std::exchange(level_, LoopLevel(again, step_));
+  settling_ = true;
+  const Values next = with_flag(step({old.begin(), old.end() - 1}));
+  settling_ = false;
+  level_ = outer;
+
+  Values stores;
+  for (size_t i = 0; i < old.size(); i++) {
+    stores.push_back(store(buffer_of(current, i), in_step_, select(old.back() < 0, next[i], old[i])));
+  }
+  again(in_step_, step_) = after(in_step_, stores);
+  schedule_per_row(again);
+  repeats_.push_back({again.name(), buffer_of(current, state.size()), flag_type, conditions_.rows_per_step, limit});
+
+  old.pop_back();
+  for (Expr &value : old) value = after(value, {again(in_step_, step_)});
+  return old;
+}
+
+// ---- Outputs ----
+
+void CpuRows::sum_over_rows(const std::string &output, const Term &term) { column_sums_.emplace_back(output, term); }
+
+// `stored` is the main output's value, and then the sum's if there is one.
+Values CpuRows::stores_of(const Values &stored, const Expr &written) const {
+  Values stores = {store(out_.name(), index_in(out_tensor_, column_, 0), stored[0], written)};
+  if (stored.size() > 1)
+    stores.push_back(store_unless_null("sum", index_in(sum_tensor_, column_, 0), stored[1], written));
+  return stores;
+}
+
+// The tail shares columns with the group before it. For the sake of a call in place, it is computed before the groups
+// and stored after them.
+Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
+  const std::vector<Var> at = {lane_, piece_index_, in_step_, step_};
+  const RDom ragged = once_if_ragged();
+  Func tail("tail"), late(kRunsLast);
+  Values values = stored;
+  tail(at) = Tuple(Values(stored.size(), make_zero(storage_type())));
+  Values effects = additions;
+  effects.emplace_back(ragged.x);
+  values[0] = after(values[0], effects);
+  for (Expr &value : values) value = in_tail(value);
+  tail(at) = Tuple(values);
+  late(at) = 0;
+  // Streaming into a cache line for a second time sends it to memory twice, in parts.
+  const Expr written =
+      conditions_.streams == kStreamedBlock ? group_ - width_ % group_ - piece_index_ * piece_ : Expr();
+  late(at) = in_tail(after(ragged + lane_, stores_of(values_of(tail(at)), written)));
+  for (Func f : {tail, late}) {
+    f.compute_at(out_, together_).hoist_storage_root();
+    f.bound(lane_, 0, piece_).bound(piece_index_, 0, group_ / piece_).bound_extent(in_step_, schedule_.write_rows);
+    vectorize_group(f.unroll(in_step_));
+    vectorize_group(f.update().reorder(lane_, in_step_, piece_index_, ragged).unroll(in_step_));
+  }
+  return late(0, 0, in_step_, step_);
+}
+
+Func CpuRows::write(const Expr &value) {
+  Values stored = {narrowed(value)};
+  if (sum_.defined()) stored.push_back(sum_);
+  Values additions;
+  for (const auto &[output, term] : column_sums_) {
+    ImageParam sums(compute_type(), 1, output);
+    sums.dim(0).set_min(0);
+    additions.push_back(store(output, slot_, term.added_to(sums(slot_))));
+  }
+  Values effects = prefetches_while_writing(group_index_);
+  if (may_be_ragged()) effects.push_back(write_tail(stored, additions));
+  if (sum_.defined()) effects.push_back(stores_of(stored)[1]);
+  effects.insert(effects.end(), additions.begin(), additions.end());
+  out_(lane_, piece_index_, group_index_, in_step_, step_) = in_group(after(stored[0], effects), group_index_);
+  const int rows = conditions_.rows_per_step;
+  out_.output_buffer().dim(0).set_bounds(0, piece_);
+  out_.output_buffer().dim(1).set_bounds(0, group_ / piece_).set_stride(piece_);
+  out_.output_buffer().dim(2).set_bounds(0, whole_groups()).set_stride(group_);
+  out_.output_buffer().dim(3).set_bounds(0, rows).set_stride(out_tensor_.stride);
+  out_.output_buffer().dim(4).set_bounds(0, Param<int>("rows") / rows).set_stride(out_tensor_.stride * rows);
+  out_.split(in_step_, together_, jammed_, schedule_.write_rows)
+      .reorder(lane_, jammed_, piece_index_, group_index_, together_, step_)
+      .unroll(jammed_);
+  vectorize_group(out_);
+  unroll_groups(out_, group_index_);
+  return out_;
+}
+
+}  // namespace normkiln::compiler

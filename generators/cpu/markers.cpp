@@ -1,0 +1,221 @@
+#include "generators/cpu/markers.h"
+
+#include "generators/cpu/llvm_stage.h"
+#include "generators/cpu/shuffles.h"
+
+namespace normkiln::compiler {
+
+using namespace Halide;
+using namespace Halide::Internal;
+
+namespace {
+
+constexpr std::string_view kPrefix = "normkiln:";
+
+Expr marker(Type type, const std::string &kind, const Values &args, const std::string &buffer = "") {
+  return Call::make(type, std::string(kPrefix) + kind + ":" + buffer, args, Call::PureExtern);
+}
+
+Expr store_marker(const std::string &kind, const std::string &buffer, Values args, const Expr &written) {
+  if (written.defined()) args.push_back(written);
+  return marker(Int(32), kind, args, buffer);
+}
+
+Expr first_lane(const Expr &e) { return simplify(extract_lane(e, 0)); }
+
+Expr consecutive(const Expr &index, int lanes) {
+  return lanes == 1 ? index : Ramp::make(index, make_one(index.type()), lanes);
+}
+
+Expr load(const std::string &buffer, Type type, const Expr &index) {
+  return Load::make(type, buffer, consecutive(index, type.lanes()), {}, {}, const_true(type.lanes()), {});
+}
+
+// Halide has no fused multiply-add under strict_float, and splits a call to LLVM's into scalars. So a vector's product
+// is multiplied by a tag, which the LLVM stage turns into the instruction. Each use tags both operands of its addition
+// with its own number, or LLVM would merge halves of those in different branches. Scalars make the call, since LLVM
+// would gather their additions into vectors, out of the tag's reach.
+Expr lower_fused(const Values &args, int use) {
+  const Type type = args[0].type();
+  if (type.is_scalar()) return Call::make(type, "llvm.fma.f" + std::to_string(type.bits()), args, Call::PureExtern);
+  const auto tagged = [&](const Expr &value, const char *tag) {
+    return Mul::make(value, Broadcast::make(Call::make(type.element_of(), tag, {use}, Call::PureExtern), type.lanes()));
+  };
+  // LLVM would take the slices of a product for the product of two slices, out of the tag's reach too.
+  const auto *shuffle = args[0].as<Shuffle>();
+  const Expr factor = shuffle != nullptr && shuffle->vectors.size() == 1 ? tagged(args[0], kAddendTag) : args[0];
+  return Add::make(tagged(Mul::make(factor, args[1]), kFuseTag), tagged(args[2], kAddendTag));
+}
+
+class LowerMarkers : public IRMutator {
+ public:
+  explicit LowerMarkers(const std::vector<Repeat> &repeats) : repeats_(repeats) {}
+
+ private:
+  using IRMutator::visit;
+
+  const std::vector<Repeat> &repeats_;
+  int fused_uses_ = 0;
+  Bindings bindings_;          // of the statement being rewritten
+  std::vector<Stmt> effects_;  // likewise
+
+  // Puts the pending values first, then their effects, then the statement that `rest` makes.
+  template <typename Rest>
+  Stmt flush(Rest rest) {
+    const Bindings bindings = std::exchange(bindings_, {});
+    std::vector<Stmt> block = std::exchange(effects_, {});
+    block.push_back(rest());
+    return bindings.around(Block::make(block));
+  }
+
+  Stmt visit(const Store *op) override {
+    const Expr value = bindings_.bind(mutate(op->value));
+    return flush([&] { return Store::make(op->name, value, op->index, op->param, op->predicate, op->alignment); });
+  }
+
+  Stmt visit(const Evaluate *op) override {
+    const Expr value = mutate(op->value);
+    return flush([&] { return Evaluate::make(value); });
+  }
+
+  Stmt visit(const LetStmt *op) override {
+    bindings_.bind(op->name, mutate(op->value));
+    // Halide lifts the common parts of one definition into a chain of lets. Its stores wait for the end of the chain.
+    if (op->body.as<LetStmt>() || op->body.as<Store>()) return mutate(op->body);
+    return flush([&] { return mutate(op->body); });
+  }
+
+  Expr visit(const Let *op) override {
+    bindings_.bind(op->name, mutate(op->value));
+    return mutate(op->body);
+  }
+
+  Stmt visit(const For *op) override {
+    return For::make(op->name, op->min, op->extent, op->for_type, op->partition_policy, op->device_api,
+                     mutate(op->body));
+  }
+
+  Stmt visit(const IfThenElse *op) override {
+    return IfThenElse::make(op->condition, mutate(op->then_case), mutate(op->else_case));
+  }
+
+  // Halide gives a freed stack slot to the next Func. Markers use buffers after Halide last sees them, and a running
+  // sum that shares its slot with an array cannot live in registers, so nothing is freed early.
+  Stmt visit(const Free * /*op*/) override { return Evaluate::make(0); }
+
+  Stmt visit(const Block *op) override {
+    const auto *first = op->first.as<ProducerConsumer>();
+    if (first == nullptr || !first->is_producer || first->name != kRunsLast) return IRMutator::visit(op);
+    const Stmt last = mutate(first->body);
+    return Block::make(mutate(op->rest), last);
+  }
+
+  Stmt visit(const ProducerConsumer *op) override {
+    if (op->is_producer && op->name == kRunsLast) throw std::logic_error("a stage cannot be moved behind its use");
+    Stmt s = IRMutator::visit(op);
+    for (const Repeat &repeat : repeats_) {
+      if (!op->is_producer || op->name != repeat.func) continue;
+      const Expr flags = load(repeat.flags, repeat.flag_type.with_lanes(repeat.count), 0);
+      const Expr bits = Reinterpret::make(UInt(repeat.count), flags < make_zero(flags.type()));
+      const Expr any = bits != make_zero(bits.type());
+      s = For::make(unique_name("repeat"), 0, repeat.limit, ForType::Serial, Partition::Never, DeviceAPI::None,
+                    IfThenElse::make(any, s));
+      s = IfThenElse::make(any, s);
+    }
+    return s;
+  }
+
+  Expr visit(const Call *op) override {
+    if (!op->name.starts_with(kPrefix)) return IRMutator::visit(op);
+    const std::vector<std::string> parts = split_string(op->name, ":");
+    const std::string &kind = parts[1], &buffer = parts[2];
+    Values args;
+    for (const Expr &arg : op->args) args.push_back(mutate(arg));
+
+    if (kind == "after") return args[0];
+    if (kind == "fused") return lower_fused(args, fused_uses_++);
+    if (kind == "widen_paired") return widen_words(args[0], bindings_);
+    if (kind == "narrow_paired") return narrow_to_words(args[0], bindings_);
+    if (kind == "pair") return evens_then_odds(args[0], bindings_);
+    if (kind == "unpair") return interleave_halves(args[0], bindings_);
+
+    const Expr index = first_lane(args[0]);
+    if (kind == "lane_sum") return lower_lane_sum(buffer, op->type, index, args);
+    effects_.push_back(kind == "prefetch" ? lower_prefetch(buffer, args[1].type(), index)
+                                          : lower_store(buffer, index, args, kind == "store_unless_null"));
+    return make_zero(op->type);
+  }
+
+  static Stmt lower_prefetch(const std::string &buffer, Type element, const Expr &index) {
+    return Evaluate::make(Call::make(element.element_of(), Call::prefetch,
+                                     {Variable::make(Handle(), buffer), index, 1, 1}, Call::Intrinsic));
+  }
+
+  Stmt lower_store(const std::string &buffer, const Expr &index, const Values &args, bool unless_null) {
+    const Expr value = bindings_.bind(args[1]);
+    const auto store_at = [&](const Expr &at, const Expr &part) {
+      const int lanes = part.type().lanes();
+      return Store::make(buffer, part, consecutive(at, lanes), {}, const_true(lanes), {});
+    };
+    std::vector<Stmt> blocks;
+    const int lanes = std::min(kStreamedBlock / value.type().bytes(), value.type().lanes());
+    for (int lane = 0; args.size() > 2 && lane < value.type().lanes(); lane += lanes) {
+      blocks.push_back(IfThenElse::make(first_lane(args[2]) < lane + lanes,
+                                        store_at(index + lane, Shuffle::make_slice(value, lane, 1, lanes))));
+    }
+    Stmt s = blocks.empty() ? store_at(index, value) : Block::make(blocks);
+    if (!unless_null) return s;
+    return IfThenElse::make(Reinterpret::make(UInt(64), Variable::make(Handle(), buffer)) != make_zero(UInt(64)), s);
+  }
+
+  Expr lower_lane_sum(const std::string &buffer, Type type, const Expr &index, const Values &args) {
+    const int lanes = static_cast<int>(as_const_int(first_lane(args[1])).value_or(0));
+    const int halves = is_const_one(args[2]) ? 2 : 1, width = lanes / halves, rows = type.lanes();
+    Values vectors;
+    for (int half = 0; half < halves; half++) {
+      for (int row = 0; row < rows; row++) {
+        vectors.push_back(load(buffer, type.with_lanes(width), simplify(index + (row * lanes) + (half * width))));
+      }
+    }
+    const Expr sums = bindings_.bind(sum_lanes(vectors, bindings_));
+    return halves == 1 ? sums
+                       : Add::make(Shuffle::make_slice(sums, 0, 1, rows), Shuffle::make_slice(sums, rows, 1, rows));
+  }
+};
+
+}  // namespace
+
+Expr fused(const Expr &a, const Expr &b, const Expr &c) { return marker(a.type(), "fused", {a, b, c}); }
+bool is_fused(const Call &call) { return call.name == std::string(kPrefix) + "fused:"; }
+
+Expr after(const Expr &value, const Values &effects) {
+  if (effects.empty()) return value;
+  Values args = {value};
+  args.insert(args.end(), effects.begin(), effects.end());
+  return marker(value.type(), "after", args);
+}
+
+Expr store(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) {
+  return store_marker("store", buffer, {index, value}, written);
+}
+
+Expr store_unless_null(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) {
+  return store_marker("store_unless_null", buffer, {index, value}, written);
+}
+
+Expr prefetch(const std::string &buffer, Type element, const Expr &index) {
+  return marker(Int(32), "prefetch", {index, make_zero(element)}, buffer);
+}
+
+Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired) {
+  return marker(any_element.type(), "lane_sum", {index, lanes, paired ? 1 : 0, any_element}, buffer);
+}
+
+Expr widen_paired(const Expr &bits) { return marker(Float(32), "widen_paired", {bits}); }
+Expr narrow_paired(const Expr &value) { return marker(UInt(16), "narrow_paired", {value}); }
+Expr pair(const Expr &value) { return marker(value.type(), "pair", {value}); }
+Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value}); }
+
+Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats) { return LowerMarkers(repeats).mutate(body); }
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,50 @@
+// Markers say what Halide cannot. They are calls that it vectorises and unrolls without understanding them, until
+// lower_markers() gives them their meaning.
+#pragma once
+
+#include "generators/algorithm/rows.h"
+
+namespace normkiln::compiler {
+
+// Whether a call is one of fused().
+bool is_fused(const Halide::Internal::Call &call);
+
+// `value`, computed after the `effects`, which are markers below or uses of a Func that has to run first.
+Expr after(const Expr &value, const Values &effects);
+
+// Effects on the buffer of the given name. Vectorised, a store writes consecutive elements from its first index on.
+// All that one definition stores is computed before any of it is written. Halide refuses compute_with for the
+// backward's three outputs, and calling a kernel for each would read x and dy three times.
+// With `written`, a store goes in streamed blocks, and leaves out those within that many leading lanes.
+Expr store(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written = {});
+Expr store_unless_null(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written = {});
+Expr prefetch(const std::string &buffer, Halide::Type element, const Expr &index);
+
+// The sum of the `lanes` elements of a buffer from `index` on, in the order of sum_lanes(). Paired lanes hold the even
+// columns and then the odd ones. Without a read of `any_element` of the buffer, Halide would hoist the sum out of its
+// loop.
+Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired);
+
+// Vectors of bf16 bits or f32, between column order and paired order. narrow_paired() needs every NaN to be one whose
+// low 16 bits are zero.
+Expr widen_paired(const Expr &bits);
+Expr narrow_paired(const Expr &value);
+Expr pair(const Expr &value);
+Expr unpair(const Expr &value);
+
+// A Func of this name runs after the code that uses it, and so serves only for its effects.
+constexpr const char *kRunsLast = "last";
+
+// Runs the production of `func` up to `limit` times, each time only if one of the `count` elements of `flags` is
+// negative.
+struct Repeat {
+  std::string func;
+  std::string flags;
+  Halide::Type flag_type;
+  int count;
+  int limit;
+};
+
+Halide::Internal::Stmt lower_markers(const Halide::Internal::Stmt &body, const std::vector<Repeat> &repeats);
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,261 @@
+// CUDA kernels for any width, layout and shape of block. A thread sweeps over its columns a batch at a time, so that
+// several loads are under way at once.
+#include "generators/cuda/cuda_rows.h"
+
+namespace normkiln::compiler {
+
+using namespace Halide;
+using Internal::make_zero;
+
+namespace {
+
+class GeneralRows : public CudaRows {
+ public:
+  GeneralRows(const KernelSpec &spec, const Expr &threads_per_row, const Expr &rows_per_block)
+      : CudaRows(spec, threads_per_row, rows_per_block),
+        turn_of_{threads_per_row, thread_},
+        batch_(conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4 : 8),
+        shift_(NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
+
+ protected:
+  struct Batch {
+    Values columns;
+    Values inside;  // whether there is such a column, in a row that exists
+  };
+
+  Expr batches() const {
+    const Expr per_chunk = turn_of_.threads << shift_;
+    return ((((width_ + per_chunk - 1) / per_chunk) << shift_) + (batch_ - 1)) / batch_;
+  }
+
+  Batch batch_at(const Expr &index) {
+    Batch batch;
+    for (int i = 0; i < batch_; i++) {
+      const Expr own = index * batch_ + i, chunk = own >> shift_;
+      batch.columns.push_back(
+          program_.let("column", ((chunk * turn_of_.threads + turn_of_.thread) << shift_) + (own - (chunk << shift_))));
+      batch.inside.push_back(row_exists_ && batch.columns[i] < width_);
+    }
+    return batch;
+  }
+
+  Expr row_address(const std::string &tensor) override { return TensorArgument(tensor).row_anywhere(program_, row_); }
+  void open_element(const std::string &tensor) override { rows_of_[tensor] = row_address(tensor); }
+
+  void open_addend() override {
+    open_element(kAddend);
+    if (!summed_.empty()) open_element("sum");
+  }
+
+  Values read_element(const std::string &name, const Batch &batch) {
+    const TensorArgument tensor(name);
+    const bool optional = name == kAddend;
+    const Expr wanted = optional ? tensor.is_present() : Internal::const_true();
+    const Expr otherwise = optional ? bits_if_absent(name, conditions_.dtype) : make_zero(UInt(storage_type().bits()));
+    const Values offsets = tensor.column_offsets(program_, batch.columns);
+    Values values;
+    for (int i = 0; i < batch_; i++) {
+      const Expr bits = ptx::load(wanted && batch.inside[i], rows_of_[name] + offsets[i], otherwise);
+      values.push_back(widened(program_.let(name, bits), conditions_.dtype));
+    }
+    return values;
+  }
+
+  void write_element(const std::string &name, const Batch &batch, const Values &values) {
+    const TensorArgument tensor(name);
+    const Values offsets = tensor.column_offsets(program_, batch.columns);
+    for (int i = 0; i < batch_; i++) {
+      program_.run(ptx::store(tensor.is_present() && batch.inside[i], rows_of_[name] + offsets[i],
+                              ptx::narrow(values[i], conditions_.dtype)));
+    }
+  }
+
+  // Each sweep adds again, since the sum may be absent.
+  void add_addend(const Batch &batch, Values &values) {
+    const Values sums = zeroed("summed", batch_);
+    for (int i = 0; i < batch_; i++) program_.set(sums[i], values[i]);
+    program_.when(TensorArgument(kAddend).is_present(), [&] {
+      const Values addends = read_element(kAddend, batch);
+      for (int i = 0; i < batch_; i++)
+        program_.set(sums[i], widened(ptx::narrow(values[i] + addends[i], conditions_.dtype), conditions_.dtype));
+    });
+    values = program_.let("summed", sums);
+  }
+
+  Values read_parameter(const std::string &name, const Batch &batch) {
+    const TensorArgument tensor(name);
+    const Values offsets = tensor.column_offsets(program_, batch.columns);
+    const auto read = [&](normkiln_dtype dtype, int i, const Expr &otherwise) {
+      return program_.let(name, ptx::load(tensor.has_dtype(dtype) && batch.inside[i], tensor.data() + offsets[i],
+                                          otherwise, ptx::Use::kReadOnly));
+    };
+    const normkiln_dtype dtype = conditions_.dtype;
+    Values values;
+    for (int i = 0; i < batch_; i++) values.push_back(widened(read(dtype, i, bits_if_absent(name, dtype)), dtype));
+    for (int i = 0; i < batch_ && size_of(dtype) == 2; i++) values[i] = read(NORMKILN_F32, i, values[i]);
+    return values;
+  }
+
+  Columns read_batch(const Batch &batch, const Values &users) {
+    Columns columns;
+    for (const std::string &name : elements_) columns[name] = read_element(name, batch);
+    if (!summed_.empty()) add_addend(batch, columns[summed_]);
+    if (uses(users, kAddend)) columns[kAddend] = read_element(kAddend, batch);
+    for (const std::string &name : parameters_) {
+      if (uses(users, name)) columns[name] = read_parameter(name, batch);
+    }
+    return columns;
+  }
+
+  // A segment is as many columns as a thread can keep in registers, so one segment has the bits of such a kernel.
+  // Segments are added by Kahan's sum.
+  Values sum_own_columns(const std::vector<Term> &terms) override {
+    const int per_segment = kMostColumnsPerThread / batch_;
+    const Expr count = program_.let("batches", batches());
+    Values totals = zeroed("total", terms.size());
+    const Values excess = zeroed("excess", terms.size());
+    program_.loop("segment", (count + (per_segment - 1)) / per_segment, [&](const Expr &segment) {
+      const Values sums = zeroed("sum", terms.size());
+      const Expr first = segment * per_segment, left = count - first;
+      program_.loop("batch", select(left < per_segment, left, per_segment), [&](const Expr &index) {
+        const Batch batch = batch_at(first + index);
+        const Columns columns = read_batch(batch, parts_of(terms));
+        for (int i = 0; i < batch_; i++) {
+          for (size_t term = 0; term < terms.size(); term++) {
+            program_.set(sums[term],
+                         select(batch.inside[i], at(terms[term].added_to(sums[term]), columns, i), sums[term]));
+          }
+        }
+      });
+      for (size_t i = 0; i < terms.size(); i++) {
+        const Compensated next =
+            Compensated{program_.let("total", totals[i]), program_.let("excess", excess[i])}.plus(sums[i]);
+        program_.set(totals[i], next.total);
+        program_.set(excess[i], next.excess);
+      }
+    });
+    return totals;
+  }
+
+  // Each row of a block has its own part of the partial sums, and adds to it in place.
+  virtual void add_to_partial_sums(size_t sum, const Batch &batch, const Columns &columns) {
+    const Expr wanted = NORMKILN_CUDA_ARGUMENT(UInt(64), sums) != 0;
+    const Expr start = partial_sums(block_ * cast<uint64_t>(rows_per_block_) + cast<uint64_t>(row_in_block_), sum);
+    const auto address = [&](int i) { return start + cast<uint64_t>(batch.columns[i]) * compute_type().bytes(); };
+    Values old;
+    for (int i = 0; i < batch_; i++) {
+      const Expr is_written = wanted && batch.inside[i] && turn_ != 0;
+      old.push_back(program_.let("old", ptx::load(is_written, address(i), make_zero(compute_type()))));
+    }
+    for (int i = 0; i < batch_; i++) {
+      program_.run(
+          ptx::store(wanted && batch.inside[i], address(i), at(column_sums_[sum].second.added_to(old[i]), columns, i)));
+    }
+  }
+
+  void write_own_columns(const Expr &value) override {
+    open_element("out");
+    program_.loop("batch", batches(), [&](const Expr &index) {
+      const Batch batch = batch_at(index);
+      const Columns columns = read_batch(batch, with_column_sums(value));
+      for (size_t sum = 0; sum < column_sums_.size(); sum++) add_to_partial_sums(sum, batch, columns);
+      Values results;
+      for (int i = 0; i < batch_; i++) results.push_back(at(value, columns, i));
+      write_element("out", batch, results);
+      if (!summed_.empty())
+        program_.when(TensorArgument("sum").is_present(), [&] { write_element("sum", batch, columns.at(summed_)); });
+    });
+  }
+
+  struct {
+    Expr threads, thread;
+  } turn_of_;  // whose columns a sweep visits, among how many
+  int batch_;
+  Expr shift_;
+  std::map<std::string, Expr> rows_of_;
+};
+
+// For channels-first data. A warp takes the same column of 32 rows, and the warps of a block are slices of those rows.
+class SlicedRows : public GeneralRows {
+ public:
+  explicit SlicedRows(const KernelSpec &spec)
+      : GeneralRows(spec, ptx::special("ntid.y"), Expr(uint32_t{kWarp})),
+        slice_sums_(program_.shared("slice_sums", compute_type(), 2 * kMostTerms * kMostPixelSlices * kWarp)) {}
+
+ private:
+  // The slices act the parts of the threads of a dense kernel, a warp at a time, so the sums have that kernel's bits.
+  Values sum_row(const std::vector<Term> &terms) override {
+    const Expr threads = NORMKILN_CUDA_ARGUMENT(UInt(32), threads_per_row);
+    Values totals = emptied(terms.size());
+    program_.loop("warp", (threads + (kWarp - 1)) / kWarp, [&](const Expr &warp) {
+      const Values pair = emptied(terms.size());
+      program_.loop("half", select(threads < kWarp, 1, 2), [&](const Expr &half) {
+        const auto own = std::exchange(turn_of_, {threads, warp * kWarp + half * kMostPixelSlices + thread_});
+        const Values sums = sum_own_columns(terms);
+        for (size_t i = 0; i < terms.size(); i++) program_.set(pair[i], pair[i] + sums[i]);
+        turn_of_ = own;
+      });
+      add_slices(pair, totals);
+    });
+    return totals;
+  }
+
+  // Variables that hold -0, which changes no sum.
+  Values emptied(size_t count) {
+    Values variables = zeroed("sum", count);
+    for (const Expr &variable : variables) program_.set(variable, Internal::make_const(compute_type(), -0.0));
+    return variables;
+  }
+
+  void add_slices(const Values &own, const Values &totals) {
+    const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostPixelSlices * kWarp) + row_in_block_);
+    const auto place = [&](size_t term, const Expr &slice) {
+      return slice_sums_(first + (slice + static_cast<int>(term * kMostPixelSlices)) * kWarp);
+    };
+    for (size_t i = 0; i < own.size(); i++) program_.set(place(i, thread_), own[i]);
+    program_.run(ptx::barrier());
+    program_.set(shared_half_, shared_half_ ^ 1);
+    for (size_t i = 0; i < own.size(); i++) {
+      const Values slices = emptied(kMostPixelSlices);
+      program_.set(slices[0], place(i, Expr(0U)));
+      for (uint32_t half = 1; half < kMostPixelSlices; half *= 2) {
+        program_.when(Expr(half) < threads_per_row_, [&] {
+          for (uint32_t slice = half; slice < 2 * half; slice++) program_.set(slices[slice], place(i, Expr(slice)));
+        });
+      }
+      for (int half = kMostPixelSlices / 2; half > 0; half /= 2) {
+        for (int slice = 0; slice < half; slice++) program_.set(slices[slice], slices[slice] + slices[slice + half]);
+      }
+      program_.set(totals[i], totals[i] + slices[0]);
+    }
+  }
+
+  // A block has one part of the partial sums. Each warp adds up its rows, and its first thread adds that in.
+  void add_to_partial_sums(size_t sum, const Batch &batch, const Columns &columns) override {
+    const Expr zero = make_zero(compute_type()), start = partial_sums(block_, sum);
+    program_.when(NORMKILN_CUDA_ARGUMENT(UInt(64), sums) != 0, [&] {
+      const auto address = [&](int i) { return start + cast<uint64_t>(batch.columns[i]) * compute_type().bytes(); };
+      const auto writes = [&](int i) { return row_in_block_ == 0 && batch.inside[i]; };
+      Values old;
+      for (int i = 0; i < batch_; i++)
+        old.push_back(program_.let("old", ptx::load(writes(i) && turn_ != 0, address(i), zero)));
+      for (int i = 0; i < batch_; i++) {
+        Expr total = program_.let("total", at(column_sums_[sum].second.added_to(zero), columns, i));
+        for (int mask = kWarp / 2; mask > 0; mask /= 2)
+          total = program_.let("total", total + ptx::exchange(total, mask));
+        program_.run(ptx::store(writes(i), address(i), old[i] + total));
+      }
+    });
+  }
+
+  ThreadProgram::Array slice_sums_;
+};
+
+}  // namespace
+
+std::unique_ptr<CudaRows> general_rows(const KernelSpec &spec) {
+  if (spec.conditions.form.channels_first != 0) return std::make_unique<SlicedRows>(spec);
+  return std::make_unique<GeneralRows>(spec, ptx::special("ntid.x"), ptx::special("ntid.y"));
+}
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,86 @@
+#include "generators/cuda/ptx_instructions.h"
+
+namespace normkiln::compiler::ptx {
+
+using namespace Halide;
+using Internal::Call;
+
+namespace {
+
+// These stay in their order, and where they are.
+Expr effect(Type result, const std::string &line, const Values &args) {
+  return Call::make(result, line, args, Call::Extern);
+}
+Expr effect(const std::string &line, const Values &args) { return effect(Handle(), line, args); }
+
+Expr pure(Type result, const std::string &line, const Values &args) {
+  return Call::make(result, line, args, Call::PureExtern);
+}
+
+std::string operand(int index) { return "$" + std::to_string(index); }
+
+std::string operands(int first, int lanes) {
+  if (lanes == 1) return operand(first);
+  std::string list = "{" + operand(first);
+  for (int lane = 1; lane < lanes; lane++) list += ", " + operand(first + lane);
+  return list + "}";
+}
+
+std::string suffix(Type type) {
+  return (type.is_vector() ? ".v" + std::to_string(type.lanes()) : "") + ".b" + std::to_string(type.bits());
+}
+
+}  // namespace
+
+Expr argument(Type type, const Expr &byte_offset) {
+  const Expr index = Internal::simplify(cast<uint32_t>(byte_offset) / type.bytes());
+  return Internal::Load::make(type, kArguments, index, {}, {}, Internal::const_true(), {});
+}
+
+Expr special(const std::string &name) { return pure(UInt(32), "llvm.nvvm.read.ptx.sreg." + name, {}); }
+
+Expr exchange(const Expr &value, int mask) {
+  const auto word = [&](const Expr &own) {
+    return effect(own.type(), "shfl.sync.bfly.b32 $0, $1, " + std::to_string(mask) + ", 31, -1;", {own});
+  };
+  if (value.type().bits() == 32) return word(value);
+  const Expr bits = reinterpret<uint64_t>(value);
+  const Expr low = cast<uint64_t>(word(cast<uint32_t>(bits))), high = cast<uint64_t>(word(cast<uint32_t>(bits >> 32)));
+  return reinterpret(value.type(), low | (high << 32));
+}
+
+Expr any_in_warp(const Expr &condition) { return effect(Bool(), "vote.sync.any.pred $0, $1, -1;", {condition}); }
+Expr barrier() { return effect("bar.sync 0;", {}); }
+Expr any_in_block(const Expr &condition) { return effect(Bool(), "bar.red.or.pred $0, 0, $1;", {condition}); }
+
+Expr load(const Expr &when, const Expr &address, const Expr &otherwise, Use use) {
+  const Type type = otherwise.type();
+  const int lanes = type.lanes();
+  const std::string hint = use == Use::kOnce ? ".L1::no_allocate" : use == Use::kReadOnly ? ".nc" : "";
+  return effect(type,
+                "@" + operand(lanes) + " ld.global" + hint + suffix(type) + " " + operands(0, lanes) + ", [" +
+                    operand(lanes + 1) + "];",
+                {when, address, otherwise});
+}
+
+Expr store(const Expr &when, const Expr &address, const Expr &value) {
+  return effect("@$0 st.global" + suffix(value.type()) + " [$1], " + operands(2, value.type().lanes()) + ";",
+                {when, address, value});
+}
+
+Expr prefetch(const Expr &when, const Expr &address) { return effect("@$0 prefetch.global.L2 [$1];", {when, address}); }
+
+Expr narrow(const Expr &value, normkiln_dtype dtype) {
+  if (size_of(dtype) > 2) return value;
+  return pure(UInt(16), std::string("cvt.rn.") + name_of(dtype) + ".f32 $0, $1;", {value});
+}
+
+Expr narrow(const Expr &low, const Expr &high, normkiln_dtype dtype) {
+  return pure(UInt(32), std::string("cvt.rn.") + name_of(dtype) + "x2.f32 $0, $1, $2;", {high, low});
+}
+
+Expr disguised(const Expr &word) { return effect(word.type(), "mov.b32 $0, $1;", {word}); }
+
+Expr high_product(const Expr &a, const Expr &b) { return pure(UInt(64), "mul.hi.u64 $0, $1, $2;", {a, b}); }
+
+}  // namespace normkiln::compiler::ptx

@@ -1,0 +1,35 @@
+// Compiles a list of kernels into a static library.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "generators/spec/kernel_spec.h"
+
+namespace normkiln::compiler {
+
+// What has an empty path is left out.
+struct LibraryOptions {
+  std::filesystem::path output;
+  std::filesystem::path runtime;           // an object to put beside the kernels
+  std::filesystem::path header;            // to write
+  std::filesystem::path interface_header;  // normkiln.h, which that one repeats
+  std::filesystem::path listings;          // a folder for each kernel's Halide statement and assembly
+  std::filesystem::path cache;             // a folder that keeps the kernels for the next build
+  size_t jobs = 1;
+};
+
+// my_norms, of libmy_norms.a.
+std::string library_name(const std::filesystem::path &library);
+
+// The targets that a runtime object can call.
+std::vector<Target> targets_of_runtime(const std::filesystem::path &runtime);
+
+// Each output is replaced whole or not at all.
+void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions &options);
+
+// For `normkiln tune`: beside each file, an archive of its one kernel and an exported table, to be linked into a shared
+// object. Those that were finished before a failure stay.
+void write_modules(const std::vector<std::string> &schedule_files, Target cpu, size_t jobs);
+
+}  // namespace normkiln::compiler

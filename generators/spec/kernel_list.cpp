@@ -1,0 +1,103 @@
+#include "generators/spec/kernel_list.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace normkiln::compiler {
+namespace {
+
+template <typename T>
+bool contains(const std::vector<T> &values, T value) {
+  return std::ranges::find(values, value) != values.end();
+}
+
+// Whether `a` takes every call that `b` does.
+bool covers(const Conditions &a, const Conditions &b) {
+  return family_of(a) == family_of(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
+         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.rows_per_step <= b.rows_per_step &&
+         (a.footprint == Footprint::kAny || a.footprint == b.footprint) && a.streams <= b.streams &&
+         columns_per_access(a) <= columns_per_access(b);
+}
+
+const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Conditions &conditions) {
+  const auto found =
+      std::ranges::find_if(kernels, [&](const KernelSpec &k) { return covers(k.conditions, conditions); });
+  return found == kernels.end() ? nullptr : &*found;
+}
+
+void require_reachable(const Entry &entry, const Conditions &kernel, const std::vector<KernelSpec> &earlier) {
+  const KernelSpec *cover = compiler::find_cover(entry, family_of(kernel), earlier);
+  if (cover == nullptr) return;
+  throw std::runtime_error(entry.kernels[0].file + ": " + entry.kernels[0].entry + ": would never be chosen for " +
+                           name_of(kernel.dtype) + ", because " + cover->entry + " of " + cover->file +
+                           " comes first and takes the same calls; move it up, or remove one");
+}
+
+// The kernels of some files, in the order of selection.
+std::vector<KernelSpec> in_order(const std::vector<ScheduleFile> &files, bool only_general) {
+  std::vector<Entry> entries;
+  for (const ScheduleFile &file : files) entries.insert(entries.end(), file.entries.begin(), file.entries.end());
+  std::ranges::stable_sort(entries, {}, &Entry::reach);
+  std::vector<KernelSpec> kernels;
+  for (const Entry &entry : entries) {
+    if (only_general && entry.reach != Entry::Reach::kGeneral) continue;
+    for (const KernelSpec &kernel : entry.kernels) require_reachable(entry, kernel.conditions, kernels);
+    kernels.insert(kernels.end(), entry.kernels.begin(), entry.kernels.end());
+  }
+  return kernels;
+}
+
+void require_general_kernels(const std::vector<KernelSpec> &kernels, Conditions c) {
+  const int16_t last = c.target == Target::kCuda ? 0 : 1;
+  for (; c.form.extras <= last; c.form.extras++) {
+    for (const Range width : kWidthClasses) {
+      c.width = width;
+      if (find_cover(kernels, c) != nullptr) continue;
+      throw std::runtime_error(std::string(file_name_of(c.target)) + ".json: kernels: " + name_of(c.form.op) + " " +
+                               name_of(c.pass) + " in " + name_of(c.dtype) +
+                               (c.form.extras != 0 ? " with a residual" : "") +
+                               " needs a general entry, with no conditions and one row per step");
+    }
+  }
+}
+
+}  // namespace
+
+const KernelSpec *find_cover(const Entry &entry, int family, const std::vector<KernelSpec> &earlier) {
+  const KernelSpec *cover = nullptr;
+  for (const KernelSpec &kernel : entry.kernels) {
+    if (family_of(kernel.conditions) != family) continue;
+    cover = find_cover(earlier, kernel.conditions);
+    if (cover == nullptr) break;
+  }
+  return cover;
+}
+
+std::vector<KernelSpec> order_kernels(const LibraryContents &contents) {
+  std::vector<KernelSpec> kernels;
+  for (const auto &source : {in_order(contents.own, false), in_order(contents.shipped, !contents.all_shipped)}) {
+    for (const KernelSpec &kernel : source) {
+      const Conditions &c = kernel.conditions;
+      const bool wanted = contains(contents.targets, c.target) && contains(contents.passes, c.pass) &&
+                          contains(contents.dtypes, c.dtype) && contains(contents.ops, c.form.op);
+      if (wanted && find_cover(kernels, c) == nullptr) kernels.push_back(kernel);
+    }
+  }
+  return kernels;
+}
+
+std::vector<KernelSpec> list_kernels(const LibraryContents &contents) {
+  std::vector<KernelSpec> kernels = order_kernels(contents);
+  for (const Target target : contents.targets) {
+    for (const Pass pass : contents.passes) {
+      for (const normkiln_dtype dtype : contents.dtypes) {
+        for (const normkiln_op op : contents.ops)
+          require_general_kernels(kernels, {.target = target, .pass = pass, .dtype = dtype, .form = {op}});
+      }
+    }
+  }
+  std::ranges::stable_sort(kernels, {}, [](const KernelSpec &kernel) { return family_of(kernel.conditions); });
+  return kernels;
+}
+
+}  // namespace normkiln::compiler

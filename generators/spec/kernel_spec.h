@@ -1,0 +1,69 @@
+// One kernel to compile: the calls that it takes, and how its loops are arranged.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "runtime/abi/cuda_kernel.h"
+
+namespace normkiln::compiler {
+
+using namespace normkiln::internal;
+
+enum class Prefetch { kNone, kL1, kL2 };
+
+// The CPU's knobs that do not affect selection. docs/schedules.md describes each. None of them changes a result's bits.
+struct Schedule {
+  int sum_rows = 1;
+  int sum_sweeps = 1;
+  int write_rows = 1;
+  int unroll = 1;
+  Prefetch prefetch = Prefetch::kNone;
+  int prefetch_rows = 0;
+  int prefetch_bytes = 0;
+  int prefetch_early = 0;
+  bool prefetch_output = false;
+};
+
+// The knobs of a CUDA kernel that keeps a row in registers.
+struct CudaSchedule {
+  int threads_per_row = 0;
+  int rows_per_block = 0;
+  int blocks_per_sm = 0;
+  int shared_sums = 0;
+  bool prefetch = false;
+};
+
+// More would not fit its registers, and would lose accuracy in one running sum.
+constexpr int kMostColumnsPerThread = 64;
+constexpr int kMostResidentWidth = kMostThreadsPerRow * kMostColumnsPerThread;
+
+struct KernelSpec {
+  std::string name;
+  std::string file;   // the schedule file, as the user named it
+  std::string entry;  // the place in it
+  Conditions conditions;
+  Schedule schedule;
+  CudaSchedule cuda;
+};
+
+inline int columns_per_thread(const KernelSpec &spec) {
+  const int64_t per_access = columns_per_access(spec.conditions), threads = spec.cuda.threads_per_row;
+  return static_cast<int>((spec.conditions.width.max / per_access + threads - 1) / threads * per_access);
+}
+
+// Of each thread's sums over the rows, how many are in shared memory: those of dweight first, as far as they fit.
+inline int shared_sums_per_thread(const KernelSpec &spec) {
+  constexpr int kMostSharedBytes = 96 << 10;  // sm_86, sm_89 and sm_120 give a block 99 KiB
+  if (spec.cuda.shared_sums == 0) return 0;
+  return std::min(spec.cuda.shared_sums * columns_per_thread(spec),
+                  kMostSharedBytes / spec.cuda.threads_per_row / 32 * 8);
+}
+
+inline CudaLaunch launch_of(const KernelSpec &spec) {
+  const CudaSchedule &s = spec.cuda;
+
+  return {s.threads_per_row, s.rows_per_block, s.blocks_per_sm, 4 * s.threads_per_row * shared_sums_per_thread(spec)};
+}
+
+}  // namespace normkiln::compiler

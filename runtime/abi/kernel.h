@@ -1,0 +1,137 @@
+// What the compiler and the runtime agree on: how a kernel is called, and how the table describes it.
+#pragma once
+
+#include "runtime/abi/norms.h"
+#include "runtime/abi/targets.h"
+#include "runtime/abi/version.h"
+
+namespace normkiln::internal {
+
+// Whether the op has a mean, a bias and dbias. A backward sums this many gradients over the rows, dweight first.
+constexpr bool centres(normkiln_op op) { return op == NORMKILN_LAYER_NORM; }
+constexpr int gradients_of(normkiln_op op) { return centres(op) ? 2 : 1; }
+
+struct Range {
+  int64_t min, max;
+  constexpr bool contains(int64_t value) const { return min <= value && value <= max; }
+  constexpr bool operator==(const Range &) const = default;
+};
+constexpr Range kAnyWidth = {1, NORMKILN_MAX_WIDTH};
+constexpr Range kAnyRows = {1, INT64_MAX};
+
+// A row is read in groups of columns, and each place in a group has its own running sum. If the width is ragged, one
+// more group covers the row's last columns and ignores those that it shares with the group before, so no access is ever
+// masked. The size of a group decides the bits of a sum: it depends on the width and dtype, never on target or
+// schedule.
+constexpr int kSmallGroup = 8, kLargestGroup = 32;
+inline constexpr std::array kWidthClasses = {Range{1, kSmallGroup - 1}, Range{kSmallGroup, kLargestGroup - 1},
+                                             Range{kLargestGroup, kAnyWidth.max}};
+constexpr int group_size(normkiln_dtype dtype, int64_t width) {
+  if (width < kSmallGroup) return 1;
+  return (width < kLargestGroup ? kSmallGroup : kLargestGroup) / (dtype == NORMKILN_F64 ? 2 : 1);
+}
+
+// Paired kernels read bf16 as 32-bit words and hold even and odd columns in separate vectors. Their parameters and
+// partial sums are kept in that order too, in whole groups, so that no loop shuffles them.
+constexpr bool is_paired(normkiln_dtype dtype, int64_t width) {
+  return dtype == NORMKILN_BF16 && width >= kLargestGroup;
+}
+
+constexpr int kMaxRowsPerStep = 32;
+
+// In channels-first data a row is a pixel, and neighbouring rows are adjacent. Its kernels hold a row in each lane.
+constexpr int kLeastPixelsPerStep = 16, kMostPixelsPerStep = 64;
+
+// What a kernel computes, beside its pass.
+struct Form {
+  normkiln_op op = NORMKILN_LAYER_NORM;
+  int16_t extras = 0;  // it takes the signature's extras; a CUDA kernel decides that as it runs, and never says so here
+  int16_t channels_first = 0;
+  constexpr bool operator==(const Form &) const = default;
+};
+
+// The compiler binds these to a kernel's inputs by name. Strides are in elements: between rows, or between columns for
+// a channels-first kernel.
+struct KernelArguments {
+  const void *x, *dy, *weight, *bias;
+  const void *addend;     // the residual, or dsum
+  void *out;              // y or dx
+  void *sum;              // may be null
+  void *mean, *rstd;      // the forward skips a null one
+  void *dweight, *dbias;  // partial sums to add to, in whole groups
+  double eps;
+  int32_t x_stride, dy_stride, addend_stride, out_stride, sum_stride;
+  int32_t rows;  // a multiple of the kernel's rows_per_step
+  int32_t width;
+};
+using KernelFunction = int (*)(const KernelArguments *);
+
+enum class Footprint : int32_t { kAny, kFitsCache, kExceedsCache };
+
+// Streaming stores are fast only if they fill each cache line in one go. A kernel that writes row after row does so in
+// blocks. One that writes several rows at once, or across pixels, needs whole lines.
+constexpr int kStreamedBlock = 16, kCacheLine = 64;
+
+// How a CUDA kernel reaches a row. The general one takes any layout, and reads a row once for each sweep over it. The
+// others keep it in registers, and need adjacent columns; vectors also need a row of whole, aligned 16 bytes.
+enum class Access : int16_t { kGeneral, kScalar, kVector };
+
+// The calls that a kernel takes. The compiler copies its bytes into the table, so it has no padding.
+struct Conditions {
+  Range width = kAnyWidth;
+  Range rows = kAnyRows;
+  Target target = Target::kBaseline;
+  Pass pass = Pass::kForward;
+  normkiln_dtype dtype = NORMKILN_F32;
+  Form form = {};
+  Footprint footprint = Footprint::kAny;
+  int32_t rows_per_step = 1;
+  int16_t streams = 0;  // if it does, output rows have to start and end at multiples of this many bytes
+  Access access = Access::kGeneral;
+};
+
+struct CudaKernel;
+
+struct Kernel {
+  KernelFunction run;  // one of these two is null
+  const CudaKernel *cuda;
+  const char *name;
+  const char *origin;  // the schedule file and entry
+  Conditions conditions;
+};
+
+// Small kernels around the main ones. Each reads `width` elements of `x` and writes `out`.
+enum class Support : int32_t {
+  kF16ToF32,
+  kF32ToF16,
+  kBf16ToF32,
+  kF32ToBf16,
+  kBf16ToPaired,  // these four take whole groups
+  kF32ToPaired,
+  kPairedToBf16,
+  kPairedToF32,
+  kAddToTotals,  // adds whole groups of f32 to the f64 in `out`
+  kCount
+};
+
+// Kernels of one target, pass, dtype and form are a family, which the table lists together, in the order of selection.
+constexpr int kFamilies = kTargets.size() * kOps.size() * kPasses.size() * kDtypes.size() * 4;
+constexpr int family_of(Target target, Pass pass, normkiln_dtype dtype, const Form &form) {
+  size_t index = (static_cast<size_t>(target) * kOps.size()) + form.op;
+  index = (index * kPasses.size()) + static_cast<size_t>(pass);
+  index = (index * kDtypes.size()) + dtype - 1;
+  return (static_cast<int>(index) * 4) + (2 * form.channels_first) + form.extras;
+}
+constexpr int family_of(const Conditions &c) { return family_of(c.target, c.pass, c.dtype, c.form); }
+
+struct KernelTable {
+  const Kernel *kernels;
+  std::array<std::array<KernelFunction, static_cast<int>(Support::kCount)>, kTargets.size()> support;
+  std::array<const CudaKernel *, 2> cuda_totals;    // they add up a backward's partial sums, of f32 and of f64
+  void *(*open_library)(const char *, int);         // dlopen, which a library without CUDA kernels should not link to
+  std::array<int32_t, kFamilies + 1> family_start;  // the last is the number of kernels
+};
+
+}  // namespace normkiln::internal
+
+extern "C" NORMKILN_API const normkiln::internal::KernelTable normkiln_kernel_table __asm__(NORMKILN_TABLE_SYMBOL);

@@ -1,0 +1,74 @@
+// The signatures of layer_norm and rms_norm, over the structs of normkiln_forward and normkiln_backward.
+#pragma once
+
+#include <cstddef>
+
+#include "runtime/abi/signature.h"
+
+namespace normkiln::internal {
+namespace norms {
+
+using Forward = normkiln_forward_args;
+using Backward = normkiln_backward_args;
+using enum Kind;
+using enum Role;
+using enum DtypeRule;
+
+constexpr bool kOptional = true, kRequired = false, kOverwritable = true;
+
+// Adding -0 changes no bit.
+constexpr Operand addend(const char *name, uint16_t offset) {
+  return {.name = name, .offset = offset, .kind = kElement, .optional = true, .overwritable = true, .if_absent = -0.0F};
+}
+constexpr Operand parameter(const char *name, uint16_t offset, float if_absent, int8_t dtype_like = -1) {
+  return {name, offset, kColumn, kRead, kEither, kOptional, false, -1, dtype_like, if_absent};
+}
+
+#define NORMKILN_FIELD(Args, field) #field, offsetof(Args, field)
+// clang-format off
+constexpr Operand kX = {NORMKILN_FIELD(Forward, x), kElement, kRead, kOp, kRequired, kOverwritable};
+constexpr Operand kResidual = addend(NORMKILN_FIELD(Forward, residual));
+constexpr Operand kWeight = parameter(NORMKILN_FIELD(Forward, weight), 1);
+constexpr Operand kBias = parameter(NORMKILN_FIELD(Forward, bias), 0, /*dtype_like=*/2);
+constexpr Operand kMean = {NORMKILN_FIELD(Forward, mean), kRow, kWritten, kArithmetic, kOptional};
+constexpr Operand kRstd = {NORMKILN_FIELD(Forward, rstd), kRow, kWritten, kArithmetic, kOptional};
+constexpr Operand kSum = {NORMKILN_FIELD(Forward, sum), kElement, kWritten, kOp, kOptional, false, /*needs=*/1};
+constexpr Operand kY = {NORMKILN_FIELD(Forward, y), kElement, kWritten};
+
+constexpr Operand kSavedX = {NORMKILN_FIELD(Backward, x), kElement};
+constexpr Operand kSavedWeight = parameter(NORMKILN_FIELD(Backward, weight), 1);
+constexpr Operand kSavedMean = {NORMKILN_FIELD(Backward, mean), kRow, kRead, kArithmetic, kOptional};
+constexpr Operand kSavedRstd = {NORMKILN_FIELD(Backward, rstd), kRow, kRead, kArithmetic, kOptional};
+constexpr Operand kDy = {NORMKILN_FIELD(Backward, dy), kElement, kRead, kOp, kRequired, kOverwritable};
+constexpr Operand kDsum = addend(NORMKILN_FIELD(Backward, dsum));
+constexpr Operand kDweight = {NORMKILN_FIELD(Backward, dweight), kColumn, kSummed, kEither, kOptional};
+constexpr Operand kDbias = {NORMKILN_FIELD(Backward, dbias), kColumn, kSummed, kEither, kOptional};
+constexpr Operand kDx = {NORMKILN_FIELD(Backward, dx), kElement, kWritten, kOp, kOptional};
+
+inline constexpr std::array kForwardScalars = {Operand{NORMKILN_FIELD(Forward, eps), kScalar}};
+inline constexpr std::array kBackwardScalars = {Operand{NORMKILN_FIELD(Backward, eps), kScalar}};
+#undef NORMKILN_FIELD
+
+inline constexpr std::array kLayerForward = {kX, kResidual, kWeight, kBias, kMean, kRstd, kSum, kY};
+inline constexpr std::array kRmsForward = {kX, kResidual, kWeight, kRstd, kSum, kY};
+inline constexpr std::array kLayerBackward = {kSavedX, kSavedWeight, kSavedMean, kSavedRstd, kDy, kDsum, kDweight, kDbias, kDx};
+inline constexpr std::array kRmsBackward = {kSavedX, kSavedWeight, kSavedRstd, kDy, kDsum, kDweight, kDx};
+
+inline constexpr std::array kForwards = {
+    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, offsetof(Forward, normalized_rank), kLayerForward, kForwardScalars},
+    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, offsetof(Forward, normalized_rank), kRmsForward, kForwardScalars}};
+inline constexpr std::array kBackwards = {
+    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, offsetof(Backward, normalized_rank), kLayerBackward, kBackwardScalars, kForwards.data()},
+    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, offsetof(Backward, normalized_rank), kRmsBackward, kBackwardScalars, &kForwards[1]}};
+// clang-format on
+
+}  // namespace norms
+
+inline constexpr std::array kOps = {NORMKILN_LAYER_NORM, NORMKILN_RMS_NORM};
+
+constexpr const Signature &signature_of(normkiln_op op, Pass pass) {
+  return (pass == Pass::kForward ? norms::kForwards : norms::kBackwards)[op];
+}
+constexpr const char *name_of(normkiln_op op) { return signature_of(op, Pass::kForward).name; }
+
+}  // namespace normkiln::internal

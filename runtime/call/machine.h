@@ -1,0 +1,20 @@
+// What selection needs to know about the machine.
+#pragma once
+
+#include "runtime/abi/kernel.h"
+
+namespace normkiln::internal {
+
+struct Machine {
+  Target best_target;
+  int64_t cache_bytes;
+
+  bool runs(Target target) const {
+    return target == best_target || (target < best_target && best_target <= Target::kAvx512);
+  }
+};
+
+// This machine, as NORMKILN_MAX_ISA and NORMKILN_CACHE_BYTES amend it. They are read until a call succeeds.
+normkiln_status this_machine(Machine &machine);
+
+}  // namespace normkiln::internal

@@ -1,0 +1,90 @@
+#include "runtime/call/matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace normkiln::internal {
+namespace {
+
+struct Run {
+  int64_t length = 1;
+  int64_t stride = 1;
+};
+
+// The evenly spaced positions at the inner end of some dimensions.
+Run innermost_run(const Matrix &matrix, int begin, int end) {
+  Run run;
+  for (int d = end - 1; d >= begin; d--) {
+    if (matrix.shape[d] == 1) continue;
+    if (run.length == 1) {
+      run.stride = matrix.strides[d];
+    } else if (matrix.strides[d] != run.stride * run.length) {
+      break;
+    }
+    run.length *= matrix.shape[d];
+  }
+  return run;
+}
+
+// Works through the rows a tile of columns at a time, so that a transposed tensor uses all of each cache line.
+template <int kSize, bool kGather>
+void copy_rows(const Matrix &matrix, int64_t first_row, int64_t count, std::byte *dense) {
+  constexpr int64_t kTile = 16;
+  const Run run = matrix.dense_rows ? Run{matrix.width, 1} : innermost_run(matrix, matrix.row_rank, matrix.rank);
+  const int64_t row_bytes = matrix.row_stride * kSize, width = matrix.width;
+  for (int64_t start = 0; start < width; start += run.length) {
+    std::byte *base = matrix.row_address(first_row);
+    if (start > 0) base += matrix.offset(matrix.row_rank, matrix.rank, start) * kSize;
+    for (int64_t tile = 0; tile < run.length; tile += kTile) {
+      const int64_t tile_end = std::min(tile + kTile, run.length);
+      for (int64_t row = 0; row < count; row++) {
+        for (int64_t i = tile; i < tile_end; i++) {
+          std::byte *there = base + (row * row_bytes) + (i * run.stride * kSize);
+          std::byte *here = dense + (((row * width) + start + i) * kSize);
+          std::memcpy(kGather ? here : there, kGather ? there : here, kSize);
+        }
+      }
+    }
+  }
+}
+
+template <bool kGather>
+void copy_rows(const Matrix &matrix, int64_t row, int64_t count, std::byte *dense) {
+  if (matrix.element_size == 2) copy_rows<2, kGather>(matrix, row, count, dense);
+  if (matrix.element_size == 4) copy_rows<4, kGather>(matrix, row, count, dense);
+  if (matrix.element_size == 8) copy_rows<8, kGather>(matrix, row, count, dense);
+}
+
+}  // namespace
+
+int64_t Matrix::offset(int begin, int end, int64_t index) const {
+  int64_t sum = 0;
+  for (int d = end - 1; d >= begin; d--) {
+    sum += index % shape[d] * strides[d];
+    index /= shape[d];
+  }
+  return sum;
+}
+
+bool Matrix::follow_strides() {
+  constexpr int64_t kFarthest = int64_t{1} << 55;  // so that no sum over the dimensions overflows
+  first = 0;
+  last = element_size;
+  for (int d = 0; d < rank; d++) {
+    int64_t reach = 0;
+    if (__builtin_mul_overflow(strides[d], (shape[d] - 1) * element_size, &reach)) return false;
+    if (reach > kFarthest || reach < -kFarthest) return false;
+    (reach < 0 ? first : last) += reach;
+  }
+  const Run columns = innermost_run(*this, row_rank, rank), row_run = innermost_run(*this, 0, row_rank);
+  dense_rows = columns.length == width && columns.stride == 1;
+  column_stride = columns.length == width ? columns.stride : 0;
+  run = row_run.length;
+  row_stride = run == 1 ? width : row_run.stride;
+  return true;
+}
+
+void Matrix::gather(int64_t row, int64_t count, std::byte *dense) const { copy_rows<true>(*this, row, count, dense); }
+void Matrix::scatter(int64_t row, int64_t count, std::byte *dense) const { copy_rows<false>(*this, row, count, dense); }
+
+}  // namespace normkiln::internal

@@ -1,0 +1,48 @@
+// A caller's tensor, seen as rows of columns.
+#pragma once
+
+#include <cstddef>
+
+#include "runtime/abi/kernel.h"
+
+namespace normkiln::internal {
+
+struct Matrix {
+  const char *name;
+  std::byte *data;
+  normkiln_dtype dtype;  // 0: absent, and nothing else is set
+  int rank;
+  const int64_t *shape;
+  const int64_t *strides;  // null if dense
+  int row_rank;            // the leading dimensions, which count the rows
+  int element_size;
+  bool dense_rows;  // each row's elements are adjacent and in order
+  int64_t rows, width;
+  int64_t run;            // rows are evenly spaced within runs of this many
+  int64_t row_stride;     // that spacing, in elements
+  int64_t column_stride;  // 0 unless the columns are evenly spaced
+  int64_t first, last;    // the bytes that it spans, relative to `data`; last is excluded
+
+  bool present() const { return dtype != 0; }
+  bool contiguous() const { return dense_rows && run == rows && (rows == 1 || row_stride == width); }
+  bool channels_first() const {
+    return row_stride == 1 && run >= kLeastPixelsPerStep && !dense_rows && column_stride != 0 &&
+           column_stride == static_cast<int32_t>(column_stride);
+  }
+  int64_t rows_left_in_run(int64_t row) const { return row < run ? run - row : run - (row % run); }
+  std::byte *row_address(int64_t row) const {
+    return data + ((row < run ? row * row_stride : offset(0, row_rank, row)) * element_size);
+  }
+
+  // In elements, of the index'th position in the dimensions from `begin` to `end`. Needs strides.
+  [[gnu::noinline]] int64_t offset(int begin, int end, int64_t index) const;
+
+  // Works out the members from dense_rows on, for a tensor with strides. False if its span overflows.
+  [[gnu::noinline]] bool follow_strides();
+
+  // Between `count` rows of one run and a dense copy of them.
+  [[gnu::noinline]] void gather(int64_t row, int64_t count, std::byte *dense) const;
+  [[gnu::noinline]] void scatter(int64_t row, int64_t count, std::byte *dense) const;
+};
+
+}  // namespace normkiln::internal

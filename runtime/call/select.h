@@ -1,0 +1,89 @@
+// Chooses kernels: the first of the family whose conditions hold takes as many whole steps of rows as it can.
+#pragma once
+
+#include <span>
+
+#include "runtime/abi/cuda_kernel.h"
+#include "runtime/call/machine.h"
+
+namespace normkiln::internal {
+
+// Where kernels come from. The public functions use the library's table on this machine; checks can vary either.
+struct Dispatch {
+  const KernelTable *table;
+  Machine machine;
+  int most_backward_blocks = INT32_MAX;  // on CUDA
+
+  // The best target that the machine runs and the table has this family for.
+  normkiln_status choose_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const;
+
+  std::span<const Kernel> family(Target target, Pass pass, normkiln_dtype dtype, const Form &form = {}) const {
+    const int index = family_of(target, pass, dtype, form);
+    return {table->kernels + table->family_start[index], table->kernels + table->family_start[index + 1]};
+  }
+};
+
+// The bytes of x and y, or of x, dy and dx, against the size of the cache. With a residual, there are four tensors.
+constexpr int64_t tensors_of(Pass pass, const Form &form) {
+  return form.extras != 0 ? 4 : pass == Pass::kForward ? 2 : 3;
+}
+constexpr bool exceeds_cache(const Machine &machine, Pass pass, const Form &form, int64_t tensor_bytes) {
+  return tensor_bytes * tensors_of(pass, form) > machine.cache_bytes;
+}
+
+constexpr int64_t kCannotStream = 1;
+
+struct Request {
+  int64_t width;
+  int64_t rows;  // of the whole call
+  bool exceeds_cache;
+  int64_t address_bits;  // the addresses at which output rows start and end, or-ed together
+};
+
+// The request of a dense, aligned call. `pixels` is that of an image, if it is channels-first.
+constexpr Request plain_request(const Machine &machine, Pass pass, normkiln_dtype dtype, const Form &form, int64_t rows,
+                                int64_t width, int64_t pixels) {
+  return {width, rows, exceeds_cache(machine, pass, form, rows * width * size_of(dtype)),
+          (form.channels_first != 0 ? pixels : width) * size_of(dtype)};
+}
+
+enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kStep, kVectors };
+
+inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
+  if (kernel.rows_per_step > rows_at_hand) return Obstacle::kStep;
+  if (!kernel.width.contains(request.width)) return Obstacle::kWidth;
+  if (!kernel.rows.contains(request.rows)) return Obstacle::kRows;
+  if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
+    return Obstacle::kFootprint;
+  }
+  return kernel.streams != 0 && (request.address_bits & (kernel.streams - 1)) != 0 ? Obstacle::kAlignment
+                                                                                   : Obstacle::kNone;
+}
+
+// The compiler ends every family in kernels that take any request. The exception is channels-first, where rows that
+// find none are copied for a dense kernel.
+inline const Kernel *select(std::span<const Kernel> family, const Request &request, int64_t rows_at_hand) {
+  for (const Kernel &kernel : family) {
+    if (obstacle(kernel.conditions, request, rows_at_hand) == Obstacle::kNone) return &kernel;
+  }
+  return nullptr;
+}
+
+// On CUDA the width alone chooses, and with it the order of a row's sums.
+inline Obstacle cuda_obstacle(const Conditions &kernel, int64_t width) {
+  if (!kernel.width.contains(width)) return Obstacle::kWidth;
+  return width % columns_per_access(kernel) != 0 ? Obstacle::kVectors : Obstacle::kNone;
+}
+
+// The general kernel is the last, and also takes a width of 0.
+inline const Kernel &select_cuda(std::span<const Kernel> family, int64_t width) {
+  const Kernel *kernel = family.data();
+  while (kernel != &family.back() && cuda_obstacle(kernel->conditions, width) != Obstacle::kNone) kernel++;
+  return *kernel;
+}
+
+inline int64_t whole_steps(const Kernel &kernel, int64_t rows) {
+  return rows & -int64_t{kernel.conditions.rows_per_step};
+}
+
+}  // namespace normkiln::internal

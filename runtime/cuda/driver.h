@@ -1,0 +1,69 @@
+// The CUDA driver, loaded on first use, so that neither the build nor a program without a GPU needs it.
+#pragma once
+
+#include "runtime/abi/cuda_kernel.h"
+
+// cuda.h's handles, under its own names, so that a test can compare the declarations.
+struct CUctx_st;
+struct CUlib_st;
+struct CUkern_st;
+struct CUfunc_st;
+struct CUstream_st;
+
+namespace normkiln::internal {
+
+// Each function's name, and then its parameters, with `int` for an enum. Each returns a CUresult.
+#define NORMKILN_CUDA_FUNCTIONS(X)                                                                                    \
+  X(cuInit, unsigned)                                                                                                 \
+  X(cuGetErrorString, int, const char **)                                                                             \
+  X(cuDeviceGetCount, int *)                                                                                          \
+  X(cuDeviceGet, int *, int)                                                                                          \
+  X(cuDeviceGetAttribute, int *, int, int)                                                                            \
+  X(cuDevicePrimaryCtxRetain, CUctx_st **, int)                                                                       \
+  X(cuCtxPushCurrent_v2, CUctx_st *)                                                                                  \
+  X(cuCtxPopCurrent_v2, CUctx_st **)                                                                                  \
+  X(cuLibraryLoadData, CUlib_st **, const void *, int *, void **, unsigned, int *, void **, unsigned)                 \
+  X(cuLibraryGetKernel, CUkern_st **, CUlib_st *, const char *)                                                       \
+  X(cuKernelGetFunction, CUfunc_st **, CUkern_st *)                                                                   \
+  X(cuFuncSetAttribute, CUfunc_st *, int, int)                                                                        \
+  X(cuLaunchKernel, CUfunc_st *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream_st *, \
+    void **, void **)
+
+// Each constant's name here and in cuda.h, and its value.
+#define NORMKILN_CUDA_CONSTANTS(X)                                   \
+  X(kCudaOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                   \
+  X(kMaxGridX, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                \
+  X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)  \
+  X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                 \
+  X(kMajorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
+  X(kMinorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
+  X(kMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
+#define NORMKILN_CUDA_CONSTANT(name, original, value) constexpr int name = value;
+#define NORMKILN_CUDA_MEMBER(name, ...) int (*name)(__VA_ARGS__);
+// NOLINTEND(bugprone-macro-parentheses)
+
+NORMKILN_CUDA_CONSTANTS(NORMKILN_CUDA_CONSTANT)
+
+struct CudaDriver {
+  void *library;
+  NORMKILN_CUDA_FUNCTIONS(NORMKILN_CUDA_MEMBER)
+
+  // Turns a CUresult into a status. The message says that `action` failed, and why.
+  normkiln_status check(int result, const char *action, const char *object = "") const;
+};
+
+struct CudaDevice {
+  const CudaDriver *driver;
+  int handle;
+  CUctx_st *context;  // the primary one, which is retained for good
+  int multiprocessors, most_blocks;
+
+  // The function, ready to launch. `context` has to be current.
+  normkiln_status load(const CudaKernel &kernel, CUfunc_st *&function) const;
+};
+
+normkiln_status open_cuda_device(const KernelTable &table, int index, const CudaDevice *&device);
+
+}  // namespace normkiln::internal

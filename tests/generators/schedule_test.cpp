@@ -1,0 +1,231 @@
+// The schedule format, its schema, and the list of kernels that files give.
+#include <gmock/gmock.h>
+
+#include <valijson/adapters/nlohmann_json_adapter.hpp>
+#include <valijson/schema_parser.hpp>
+#include <valijson/validator.hpp>
+
+#include "generators/spec/json_file.h"
+#include "generators/spec/kernel_list.h"
+#include "tests/support/files.h"
+
+namespace normkiln::tests {
+namespace {
+
+using namespace normkiln::compiler;
+using nlohmann::json;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string with_entries(const std::string &entries) {
+  return R"({"version": 1, "target": "x86-avx2", "kernels": [)" + entries + "]}";
+}
+
+std::string entry(const std::string &more) {
+  return R"({"op": "layer_norm", "pass": "forward", "dtypes": ["f32"])" + (more.empty() ? "" : ", " + more) + "}";
+}
+
+std::string general_entries() { return with_entries(entry("") + "," + entry(R"("residual": true)")); }
+
+json schema_document() { return read_json_file(SCHEDULES_DIR "/schema.json"); }
+
+bool schema_accepts(const json &document) {
+  static const json kSource = schema_document();
+  valijson::Schema schema;
+  valijson::SchemaParser().populateSchema(valijson::adapters::NlohmannJsonAdapter(kSource), schema);
+  return valijson::Validator().validate(schema, valijson::adapters::NlohmannJsonAdapter(document), nullptr);
+}
+
+class Schedules : public InTemporaryFolder {
+ protected:
+  static std::vector<std::string> names(const std::string &text, const std::string &shipped = general_entries()) {
+    const LibraryContents contents = {{read_schedule_file(write(text))},
+                                      {read_schedule_file(write(shipped, "shipped.json"))},
+                                      false,
+                                      {Target::kAvx2},
+                                      {Pass::kForward},
+                                      {NORMKILN_F32},
+                                      {NORMKILN_LAYER_NORM}};
+    std::vector<std::string> result;
+    for (const KernelSpec &kernel : list_kernels(contents)) {
+      if (kernel.conditions.form.extras != 0) continue;
+      result.push_back(kernel.name.substr(std::string("layer_norm_forward_f32_avx2_").size()));
+    }
+    return result;
+  }
+
+  static std::string error_of(const std::string &text, const std::string &shipped = general_entries()) {
+    try {
+      names(text, shipped);
+    } catch (const std::runtime_error &error) {
+      return error.what();
+    }
+    return "";
+  }
+
+  static std::string error_of_schedule(const std::string &knobs, const std::string &conditions = "") {
+    return error_of(with_entries(entry(conditions + R"("schedule": {)" + knobs + "}")));
+  }
+};
+
+TEST_F(Schedules, ExactWidthsComeFirstAndGeneralEntriesLast) {
+  const std::string text = with_entries(entry(R"("schedule": {"rows_per_step": 4})") + "," +
+                                        entry(R"("width": {"min": 20, "max": 99}, "rows": {"min": 9})") + "," +
+                                        entry(R"("exceeds_cache": true, "schedule": {"stores": "streaming"})") + "," +
+                                        entry(R"("width": 96)"));
+  EXPECT_THAT(names(text), ElementsAre("n96", "n20to31_m9up", "n32to99_m9up", "n32up_large_streaming16", "n1to7_r4",
+                                       "n8to31_r4", "n32up_r4", "n1to7", "n8to31", "n32up"));
+}
+
+TEST_F(Schedules, FilesAsEditorsSaveThemGiveTheSameKernels) {
+  const std::string clean = with_entries(entry(R"("width": 96)"));
+  for (const std::string &text :
+       {"\xEF\xBB\xBF" + clean, "// tuned\r\n" + clean + "\r\n// the end", with_entries(entry(R"("width": 96.0)")),
+        "\xEF\xBB\xBF/* caf\xC3\xA9 */\t" + with_entries("\r\n" + entry(R"("width": /* ViT */ 96)") + "\r\n")}) {
+    EXPECT_EQ(names(text), names(clean)) << text;
+  }
+}
+
+TEST_F(Schedules, ErrorsNameTheFileThePlaceAndTheCause) {
+  EXPECT_EQ(error_of_schedule(R"("row_per_step": 4)"),
+            R"(my.json: kernels[0].schedule: unknown key "row_per_step"; did you mean "rows_per_step"?)");
+  EXPECT_EQ(error_of(with_entries(entry("") + "," + entry(R"("schedule": {"unroll": 2, "unroll": 4})"))),
+            R"(my.json: kernels[1].schedule: key "unroll" is repeated)");
+  EXPECT_EQ(error_of_schedule(R"("unroll": "2")"),
+            R"(my.json: kernels[0].schedule.unroll: expected an integer from 1 to 32, but got "2")");
+  EXPECT_EQ(error_of(R"({"version": 2, "later": 0})"),
+            "my.json: version: unknown version 2; this normkiln reads version 1");
+  EXPECT_EQ(error_of(R"({"version": 1, "kernels": []})"), R"(my.json: key "target" is missing)");
+  EXPECT_THAT(error_of(R"({"version": 1, "target": "x86-avx", "kernels": []})"),
+              HasSubstr(R"(did you mean "x86-avx2"?)"));
+  EXPECT_THAT(error_of("{\n\"kernels\": [{},\n]}"), HasSubstr("my.json: kernels: parse error at line 3, column 1"));
+  EXPECT_THAT(error_of(""), HasSubstr("my.json: parse error at line 1"));
+  EXPECT_THAT(error_of("[]"), HasSubstr("expected an object"));
+  EXPECT_THAT(error_of(with_entries("") + std::string(1, '\0') + "x"), HasSubstr("NUL"));
+  for (const char *path : {"missing.json", "."}) {
+    EXPECT_THAT([&] { read_schedule_file(path); },
+                testing::ThrowsMessage<std::runtime_error>(HasSubstr("cannot be read")));
+  }
+}
+
+TEST_F(Schedules, ImpossibleOnesAreRefused) {
+  EXPECT_THAT(error_of_schedule(R"("rows_per_step": 3)"), HasSubstr("rows_per_step: expected a power of two"));
+  EXPECT_THAT(error_of_schedule(R"("rows_per_step": 2, "sum_rows": 4)"),
+              HasSubstr("sum_rows: 4 is more than rows_per_step"));
+  EXPECT_THAT(error_of_schedule(R"("rows_per_step": 8)", R"("rows": 4, )"), HasSubstr("takes at most 4 rows"));
+  EXPECT_THAT(error_of_schedule(R"("prefetch_rows": 4)"), HasSubstr(R"(prefetch_rows: needs "prefetch")"));
+  EXPECT_THAT(error_of_schedule(R"("stores": "streaming", "prefetch_output": true)"), HasSubstr("go around the cache"));
+  EXPECT_THAT(error_of_schedule(R"("stores": "streaming")", R"("width": 16, )"), HasSubstr("32 or more"));
+  EXPECT_THAT(error_of_schedule(R"("stores": "streaming")", R"("width": 1001, )"), HasSubstr("a multiple of 4"));
+  EXPECT_THAT(error_of_schedule(R"("stores": "streaming", "rows_per_step": 2, "write_rows": 2)", R"("width": 1000, )"),
+              HasSubstr("a multiple of 16, or a write_rows of 1"));
+  EXPECT_THAT(error_of_schedule("", R"("width": {"min": 9, "max": 8}, )"), HasSubstr("width: min is larger than max"));
+  EXPECT_THAT(
+      error_of(with_entries(entry(R"("width": {"min": 64})") + "," + entry(R"("width": {"min": 99})"))),
+      HasSubstr("my.json: kernels[1]: would never be chosen for f32, because kernels[0] of my.json comes first"));
+  EXPECT_THAT(error_of(with_entries(""), with_entries(entry(R"("schedule": {"rows_per_step": 2})"))),
+              HasSubstr("forward in f32 needs a general entry"));
+  EXPECT_THAT(error_of(with_entries(""), with_entries(entry(""))), HasSubstr("with a residual needs a general entry"));
+  const std::string across = R"("channels_first": true, )";
+  EXPECT_THAT(error_of_schedule(R"("rows_per_step": 8)", across), HasSubstr("from 16 to 64"));
+  EXPECT_THAT(error_of_schedule(R"("unroll": 2)", across), HasSubstr("unroll: is not for a channels-first kernel"));
+}
+
+std::string cuda_file(const std::string &more, const std::string &pass = "backward") {
+  return R"({"version": 1, "target": "cuda", "kernels": [{"op": "layer_norm", "pass": ")" + pass +
+         R"(", "dtypes": ["bf16"], )" + more + "}]}";
+}
+
+TEST_F(Schedules, ImpossibleCudaOnesAreRefused) {
+  const auto error_of_knobs = [](const std::string &knobs, int width = 1024) {
+    return error_of(cuda_file(R"("width": )" + std::to_string(width) + R"(, "schedule": {)" + knobs + "}"));
+  };
+  EXPECT_THAT(error_of(cuda_file(R"("rows": 4)")), HasSubstr("rows: is not for CUDA"));
+  EXPECT_THAT(error_of(cuda_file(R"("exceeds_cache": true)")), HasSubstr("exceeds_cache: is not for CUDA"));
+  EXPECT_THAT(error_of(cuda_file(R"("width": {"min": 8})")), HasSubstr("a max of at most 32768"));
+  EXPECT_THAT(error_of(cuda_file(R"("residual": true)")), HasSubstr("every kernel takes a residual"));
+  EXPECT_THAT(error_of(cuda_file(R"("channels_first": true, "width": 96)")), HasSubstr("only the general kernel"));
+  EXPECT_THAT(error_of(cuda_file(R"("schedule": {})")), HasSubstr("schedule: needs a width"));
+  EXPECT_THAT(error_of(cuda_file(R"("width": 8, "schedule": {"prefetch": "l2"})", "forward")),
+              HasSubstr("backward alone"));
+  EXPECT_THAT(error_of_knobs(R"("unroll": 2)"), HasSubstr(R"(unknown key "unroll")"));
+  EXPECT_THAT(error_of_knobs(R"("access": "vector")", 1004), HasSubstr("a multiple of 8"));
+  EXPECT_THAT(error_of_knobs(R"("threads_per_row": 48)"), HasSubstr("or a multiple of 32, but got 48"));
+  EXPECT_THAT(error_of_knobs(R"("threads_per_row": 8)"), HasSubstr("leaves a thread 128 columns"));
+  EXPECT_THAT(error_of_knobs(R"("threads_per_row": 16, "rows_per_block": 3)"), HasSubstr("a block of 48 threads"));
+  EXPECT_THAT(error_of_knobs(R"("rows_per_block": 8, "blocks_per_sm": 5)"), HasSubstr("the limit is 2048"));
+  EXPECT_THAT(error_of_knobs(R"("shared_sums": 1, "rows_per_block": 2)"), HasSubstr(R"(needs "rows_per_block": 1)"));
+}
+
+TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnCudaKnobs) {
+  const json values =
+      json::parse(R"([null, true, 0, 1, 2, 3, 16, 32, 48, 96, 512, 544, "l1", "l2", "vector", "scalar"])");
+  json keys = schema_document()["definitions"]["cuda_schedule"]["properties"];
+  keys["unroll"] = nullptr;
+  int accepted = 0;
+  for (const auto &key : keys.items()) {
+    for (const json &value : values) {
+      json document = json::parse(cuda_file(R"("width": 64)"));
+      json &knobs = document["kernels"][0]["schedule"];
+      if (key.key() != "threads_per_row") knobs = {{"threads_per_row", 32}, {"rows_per_block", 1}};
+      knobs[key.key()] = value;
+      const std::string error = error_of(document.dump());
+      const bool only_contradicts = error.find("makes a block of") != std::string::npos;
+      EXPECT_EQ(error.empty() || only_contradicts, schema_accepts(document)) << document;
+      accepted += error.empty() ? 1 : 0;
+    }
+  }
+  EXPECT_GT(accepted, 15);
+  EXPECT_FALSE(schema_accepts(json::parse(cuda_file(R"("rows": 4)"))));
+}
+
+TEST_F(Schedules, LimitsAreEnforced) {
+  EXPECT_THAT(error_of(with_entries("") + std::string(kMaxFileBytes, ' ')), HasSubstr("larger than 4 MiB"));
+  EXPECT_THAT(error_of(std::string(1000000, '[')), HasSubstr("nested more than 16 deep"));
+  EXPECT_THAT(error_of_schedule(R"("rows_per_step": 8, "write_rows": 8, "unroll": 9)"), HasSubstr("more than 64"));
+  std::string entries = entry(R"("width": 1)");
+  for (size_t width = 2; width <= kMaxEntries; width++) entries += "," + entry(R"("width": )" + std::to_string(width));
+  EXPECT_EQ(names(with_entries(entries)).size(), kMaxEntries + 3);
+  EXPECT_THAT(error_of(with_entries(entries + "," + entry(""))), HasSubstr("kernels: expected 0 to 1024 entries"));
+}
+
+TEST_F(Schedules, TheShippedFilesSatisfyTheSchema) {
+  int files = 0;
+  for (const auto &file : std::filesystem::directory_iterator(SCHEDULES_DIR)) {
+    if (file.path().filename() == "schema.json") continue;
+    EXPECT_TRUE(schema_accepts(read_json_file(file.path()))) << file.path();
+    files++;
+  }
+  EXPECT_EQ(files, kTargets.size());
+}
+
+// Tries many values at every key, in a file whose other knobs contradict none of them.
+TEST_F(Schedules, TheSchemaAndTheReaderAgree) {
+  const json values =
+      json::parse(R"([null, true, -1, 0, 1, 1.5, 2, 3, 8, 16, 32, 33, 64, 256, 257, 268435456, 268435457,
+    1000000000001, "", "l2", "streaming", "normal", "backward", "layer_norm", "arm-neon", "x86-avx512", [], ["f64"],
+    ["f16", "f16"], ["f8"], "rms_norm", ["rms_norm", "layer_norm"], ["rms_norm", "rms_norm"], {}, {"min": 5}, {"max": 0}, {"least": 1}])");
+  const json schema = schema_document();
+  int accepted = 0;
+  for (const auto &[place, object] : {std::pair{"", schema},
+                                      {"/kernels/0", schema["definitions"]["entry"]},
+                                      {"/kernels/0/schedule", schema["definitions"]["schedule"]}}) {
+    json keys = object["properties"];
+    keys["unknown"] = nullptr;
+    for (const auto &key : keys.items()) {
+      for (const json &value : values) {
+        json document = json::parse(with_entries(entry("")));
+        if (std::string(place).ends_with("schedule"))
+          document[json::json_pointer(place)] = {{"rows_per_step", 8}, {"prefetch", "l1"}};
+        document[json::json_pointer(place)][key.key()] = value;
+        const bool read = error_of(document.dump()).empty();
+        EXPECT_EQ(read, schema_accepts(document)) << document;
+        accepted += read ? 1 : 0;
+      }
+    }
+  }
+  EXPECT_GT(accepted, 50);
+}
+
+}  // namespace
+}  // namespace normkiln::tests

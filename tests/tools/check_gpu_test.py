@@ -1,0 +1,140 @@
+"""Runs scripts/check-gpu over fake commands and peers, which fail and hang on request.
+
+One test runs the real NORMKILN_COMMAND, and needs the stand-in driver on LD_LIBRARY_PATH.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+SLEEP = shutil.which("sleep")
+CHECK = "echo '9 passed, 0 failed, 0 skipped'"
+CLEAN = "echo '========= ERROR SUMMARY: 0 errors'"
+
+
+def bench_report():
+    line = {"dtype": "f32", "rows": 8, "width": 64, "microseconds": 10.0, "time_over_copy": 1.25}
+    report = {"gpu": "Some GPU", "results": [{"pass": name, **line} for name in ("forward", "backward")]}
+    return f"echo '{json.dumps(report)}'"
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class CheckGpu(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="check gpu "), "scripts")
+        self.addCleanup(shutil.rmtree, self.folder.parent)
+        self.folder.mkdir()
+        for name in ("check-gpu", "gpu_peers.py", "gpu_torch.py"):
+            shutil.copy(SCRIPTS / name, self.folder)
+        # This hides a PyTorch that the machine may have.
+        (self.folder / "torch.py").write_text("raise ModuleNotFoundError('no torch here')")
+        self.normkiln()
+
+    def command(self, name, body):
+        (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.folder / name).chmod(0o755)
+
+    def normkiln(self, check=CHECK, bench=None):
+        self.command("normkiln", f'if [ "$1" = check ]; then {check}; else {bench or bench_report()}; fi')
+
+    def expect(self, status, patterns, *flags):
+        run = subprocess.run(
+            [sys.executable, self.folder / "check-gpu", "--dtype", "f32", "--logs", self.folder / "logs", *flags],
+            env={**os.environ, "PATH": str(self.folder), "CUDA_HOME": str(self.folder)},
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        for pattern in patterns:
+            self.assertRegex(run.stdout + run.stderr, pattern)
+        self.assertEqual(run.returncode, status, run.stdout + run.stderr)
+        return run.stdout
+
+    def test_absent_peers_and_sanitizer_are_named_and_fail_nothing(self):
+        row = r"forward +f32 +8x64 +10\.0 +80% +- +\[1\] +- +\[2\] +- +\[3\]\n"
+        output = self.expect(0, [row, r"\[1\] eager: .*no torch here", "compute-sanitizer: not run", "\nPASSED"])
+        self.assertIn("enable(cuda=True): not run (no torch here)", output)
+        self.assertNotIn("MADE UP", output)
+
+    def test_the_check_of_the_torch_integration_counts(self):
+        (self.folder / "gpu_torch.py").write_text("print('9 passed, 0 failed')")
+        self.expect(0, [r"enable\(cuda=True\): passed \(9 passed"])
+        (self.folder / "gpu_torch.py").write_text("print('RMSNorm FAILED: y'); print('8 passed, 1 failed'); exit(1)")
+        self.expect(1, [r"enable\(cuda=True\): FAILED \(8 passed, 1 failed\)\n  RMSNorm FAILED: y"])
+
+    def test_the_real_bench_fills_the_table_and_the_stand_in_is_not_taken_for_a_gpu(self):
+        self.normkiln(bench='exec "$NORMKILN_COMMAND" "$@"')
+        rows = [rf"{name} +f32 +4x64 +[\d.]+ +\d+% " for name in ("forward", "backward")]
+        self.expect(0, [*rows, "TIMES ARE MADE UP"], "--shape", "4x64", "--seconds", "0")
+
+    def test_a_failed_check_fails_the_run_and_names_the_kernel(self):
+        self.normkiln(check="echo 'some_kernel   7.00 FAILED at y'; echo '8 passed, 1 failed'; exit 1")
+        self.expect(1, [r"check: FAILED \(8 passed, 1 failed\)\n  some_kernel 7.00", "bench f32: passed", "\nFAILED"])
+
+    def test_a_failed_bench_keeps_the_other_dtypes(self):
+        self.normkiln(bench=f'case "$*" in *bf16*) echo "y is wrong" >&2; exit 1;; esac; {bench_report()}')
+        self.expect(1, [r"bench bf16: FAILED \(y is wrong\)", "backward +f32"], "--dtype", "bf16,f32")
+
+    def test_a_bench_without_results_fails(self):
+        self.normkiln(bench="echo nothing")
+        self.expect(1, ["bench f32: FAILED"])
+
+    def test_a_hanging_part_is_ended_with_its_children_and_the_rest_run(self):
+        self.normkiln(check=f"{SLEEP} 100 & echo $!; wait")
+        start = time.monotonic()
+        self.expect(1, ["check: DID NOT FINISH", "bench f32: passed"], "--limit", "8")
+        self.assertLess(time.monotonic() - start, 20)
+        self.assertFalse(is_running(int((self.folder / "logs/check.out").read_text())))
+
+    def test_a_sanitizer_passes_only_with_a_clean_summary_and_status(self):
+        for racecheck, status, verdict in [
+            (CLEAN, 0, "passed"),
+            ("echo 'some_kernel  ========= Error: Race reported'; exit 1", 1, r"FAILED \(Error: Race reported\)"),
+            ("echo '========= RACECHECK SUMMARY: 2 hazards displayed (0 errors, 2 warnings)'", 1, "FAILED"),
+            (f"{CLEAN}; exit 1", 1, "FAILED"),
+            ("true", 1, "FAILED"),
+        ]:
+            with self.subTest(racecheck):
+                self.command("compute-sanitizer", f'if [ "$2" = racecheck ]; then {racecheck}; else {CLEAN}; fi')
+                self.expect(status, [f"racecheck: {verdict}", "memcheck: passed", "synccheck: passed"])
+
+    def test_a_peer_that_refuses_crashes_or_hangs_keeps_its_other_times(self):
+        (self.folder / "gpu_peers.py").write_text(
+            """
+import json, os, signal, sys, time
+peer, _, first, second = sys.argv[1:]
+print("a library's warning")
+print(json.dumps({"case": first, "microseconds": {"eager": 30, "cudnn": 5, "compile": 12}[peer]}), flush=True)
+if peer == "eager":
+    print(json.dumps({"case": second, "reason": "no such plan"}))
+elif peer == "cudnn":
+    os.kill(os.getpid(), signal.SIGKILL)
+else:
+    time.sleep(100)
+"""
+        )
+        rows = [r"forward .* 30\.0 +3\.00x +5\.0 +0\.50x +12\.0 +1\.20x\n", r"backward .*80%( +- +\[\d\]){3}\n"]
+        reasons = ["eager: no such plan", "cudnn: ended by signal 9", "compile: did not finish in time"]
+        self.expect(0, rows + reasons, "--limit", "5")
+
+    def test_a_command_that_cannot_run_is_named(self):
+        self.expect(2, ["found no executable at /no/normkiln"], "/no/normkiln")
+        (self.folder / "normkiln").write_bytes(b"\0")
+        self.expect(1, ["not run: .*Exec format error"])
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,139 @@
+// The `normkiln` command and the built library, as a user meets them.
+#include <nlohmann/json.hpp>
+
+#include "tests/support/files.h"
+#include "tests/support/fixtures.h"
+
+namespace normkiln::tests {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+
+Outcome normkiln(const std::string &arguments, const std::string &environment = "") {
+  return shell(environment + " '" NORMKILN_COMMAND "' " + arguments);
+}
+
+TEST(Command, ListNamesEveryKernel) {
+  const Outcome outcome = normkiln("list");
+  EXPECT_EQ(outcome.status, 0);
+  for (const Kernel &kernel : all_kernels(normkiln_kernel_table))
+    EXPECT_THAT(outcome.output, HasSubstr(kernel.name + std::string(" ")));
+}
+
+TEST(Command, ExplainFollowsTheShapeAndTheCap) {
+  for (const Target target : runnable_targets()) {
+    const std::string name = name_of(target), cap = "NORMKILN_MAX_ISA=" + name;
+    const std::string output = normkiln("explain --shape 8192x768 --dtype bf16", cap).output;
+    EXPECT_THAT(output, HasSubstr("forward bf16 8192x768 runs layer_norm_forward_bf16_" + name + "_"));
+    EXPECT_THAT(output, HasSubstr("backward bf16 8192x768 runs layer_norm_backward_bf16_" + name + "_"));
+    EXPECT_THAT(output, HasSubstr("needs a width of 1 to 7"));
+  }
+  EXPECT_THAT(normkiln("explain --shape 2x512x1024", "NORMKILN_CACHE_BYTES=8388608").output,
+              ContainsRegex("8.0 MiB, which fits.*12.0 MiB, which exceeds"));
+}
+
+TEST(Command, CheckRunsWhatTheCapAllows) {
+  const auto baseline = std::ranges::count_if(all_kernels(normkiln_kernel_table),
+                                              [](const Kernel &k) { return k.conditions.target == Target::kBaseline; });
+  const Outcome outcome = normkiln("check", "NORMKILN_MAX_ISA=baseline");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.output, HasSubstr("\n" + std::to_string(baseline) + " passed, 0 failed"));
+}
+
+TEST(Command, BenchReportsFiguresThatAgreeWithEachOther) {
+  const Outcome outcome =
+      normkiln("bench --shape 1x40 --shape 700x200 --dtype f32,bf16 --threads 2 --seconds 0 --json 2>/dev/null",
+               "OMP_WAIT_POLICY=passive");
+  ASSERT_EQ(outcome.status, 0);
+  const auto report = nlohmann::json::parse(outcome.output);
+  EXPECT_EQ(report["threads"], 2);
+  ASSERT_EQ(report["results"].size(), 8);
+  for (const auto &result : report["results"]) {
+    const double time = result["microseconds"], elements = result.value("rows", 0.0) * result.value("width", 0.0);
+    const double bytes = elements * (result["dtype"] == "f32" ? 4 : 2) * (result["pass"] == "forward" ? 2 : 3);
+    EXPECT_NEAR(result.value("gigabytes_per_second", 0.0) * time * 1e3 / bytes, 1, 1e-9);
+    EXPECT_NEAR(result.value("time_over_copy", 0.0) * result.value("copy_microseconds", 0.0) / time, 1, 1e-9);
+    EXPECT_LE(result.value("error", 2.0), 1);
+    EXPECT_TRUE(result["dtype"] != "f32" || result.contains("speedup_over_onednn") != report["onednn"].is_null());
+  }
+}
+
+// oneDNN 3.13 gets the backward of RMSNorm wrong.
+TEST(Command, BenchTimesOnlyAPeerThatComputesTheOp) {
+  const auto results = [](const std::string &flags) {
+    const std::string common = "bench --op layer_norm,rms_norm --shape 64x96 --dtype f32 --seconds 0 --json ";
+    return nlohmann::json::parse(normkiln(common + flags + " 2>/dev/null").output)["results"];
+  };
+  const nlohmann::json centred = results(""), hard = results("--mean 10000");
+  ASSERT_EQ(centred.size(), 4);
+  for (size_t i = 0; i < centred.size(); i++) {
+    const bool is_right = centred[i].value("onednn_error", 1e9) < 10;
+    EXPECT_EQ(centred[i].contains("speedup_over_onednn"), is_right) << centred[i];
+    EXPECT_EQ(hard[i].contains("speedup_over_onednn"), is_right) << hard[i];
+  }
+}
+
+TEST(Command, ExplainAndBenchCoverTheOtherForms) {
+  for (const auto &[flags, kernel] : std::vector<std::array<std::string, 2>>{
+           {"--shape 64x32 --op rms_norm", "rms_norm_backward_f32"},
+           {"--shape 64x96 --residual", "layer_norm_backward_f32_[a-z0-9]+_residual"},
+           {"--shape 2x96x7x7 --channels-first", "layer_norm_backward_f32_[a-z0-9]+_channels_first"}}) {
+    for (const std::string command : {"explain ", "bench --seconds 0 "}) {
+      const Outcome outcome = normkiln(command + flags + " --dtype f32");
+      EXPECT_EQ(outcome.status, 0) << outcome.output;
+      EXPECT_THAT(outcome.output, ContainsRegex(kernel));
+    }
+  }
+  EXPECT_THAT(normkiln("explain --shape 2x96x7x7 --channels-first").output,
+              HasSubstr("1 of each image left over, copied for"));
+  EXPECT_THAT(normkiln("bench --shape 64x96 --dtype f32 --seconds 0 --read-after").output,
+              HasSubstr("against unstreamed"));
+}
+
+TEST(Command, BadInputGetsAMessageAndAFailingStatus) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"explain --shape 12x", "", "expected positive sizes"},
+      {"explain --shape 0x8", "", "expected positive sizes"},
+      {"explain --shape 99999999999x99999999999", "", "over 2^48 elements"},
+      {"explain --shape 1x300000000", "", "wider than the limit"},
+      {"explain --shape 4x8 --dtype f8", "", "f8 not in"},
+      {"explain --shape 4x8 --channels-first", "", "expected images, channels and pixels"},
+      {"bench --threads 0", "", "--threads"},
+      {"list", "NORMKILN_MAX_ISA=avx", "NORMKILN_MAX_ISA is \"avx\"; expected baseline, avx2 or avx512"},
+      {"list", "NORMKILN_CACHE_BYTES=8M", "NORMKILN_CACHE_BYTES is \"8M\""},
+      {"", "", "Subcommands"}};
+  for (const auto &[arguments, environment, message] : cases) {
+    const Outcome outcome = normkiln(arguments, environment);
+    EXPECT_GT(outcome.status, 0) << arguments;
+    EXPECT_THAT(outcome.output, HasSubstr(message));
+  }
+}
+
+std::vector<std::string> symbols(const std::string &flags) {
+  const Outcome outcome = shell("nm --demangle --format=just-symbols " + flags + " '" NORMKILN_LIBRARY "'");
+  EXPECT_EQ(outcome.status, 0);
+  std::vector<std::string> names;
+  std::istringstream lines(outcome.output);
+  for (std::string line; std::getline(lines, line);) names.push_back(line);
+  return names;
+}
+
+TEST(Library, DefinesOnlyItsOwnNames) {
+  const std::vector<std::string> defined = symbols("--defined-only --extern-only");
+  EXPECT_THAT(defined, testing::Contains("normkiln_forward"));
+  EXPECT_THAT(defined, testing::Each(HasSubstr("normkiln")));
+}
+
+// So it holds no Halide runtime, starts no thread, opens no file and never aborts.
+TEST(Library, NeedsOnlyPlainFunctionsOfTheCLibrary) {
+  EXPECT_THAT(
+      symbols("--undefined-only"),
+      testing::Each(testing::MatchesRegex("fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy)|(__"
+                                          "isoc23_)?strtoll|"
+                                          "dl(open|sym|error)|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
+                                          "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
+}
+
+}  // namespace
+}  // namespace normkiln::tests

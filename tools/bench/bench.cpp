@@ -1,0 +1,312 @@
+#include "tools/bench/bench.h"
+
+#include <cmath>
+#include <cstdio>
+#include <deque>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "normkiln/openmp.h"
+#include "shapes_json.h"
+#include "tools/bench/gpu_race.h"
+#include "tools/bench/onednn.h"
+
+namespace normkiln::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// A peer need not keep our promises, but one that is this far off is not computing the op. Separate steps round in
+// between, which shows where their results cancel.
+constexpr double kMostOnednnError = 100, kMostPeerError = 1e4;
+
+std::vector<Shape> suite_of(normkiln_device device) {
+  std::vector<Shape> shapes;
+  const Json suites = Json::parse(kShapesJson);
+  for (const Json &shape : suites[device == NORMKILN_CUDA ? "cuda" : "cpu"])
+    shapes.push_back({shape["rows"], shape["width"]});
+  return shapes;
+}
+
+// Kernels that return at once leave what a call adds to them.
+void empty_out(std::vector<Kernel> &kernels) {
+  for (Kernel &kernel : kernels) kernel.run = [](const KernelArguments *) { return 0; };
+}
+
+template <typename Args>
+Contender calling(normkiln_status (*function)(const Args *, const normkiln_context *), Args args,
+                  const normkiln_context &context) {
+  return [=] { expect_ok(function(&args, &context)); };
+}
+
+template <typename Args>
+Contender calling(const Dispatch &dispatch, Args args, const normkiln_context &context) {
+  return [=] { expect_ok(execute(&args, &context, dispatch)); };
+}
+
+Worst worst_of(Problem &problem, Pass pass, const Contender &contender) {
+  for (Array *output : {&problem.y, &problem.dx, &problem.dweight, &problem.dbias}) {
+    std::ranges::fill(output->bytes(), std::byte{0xff});
+  }
+  if (pass == Pass::kForward) std::ranges::fill(problem.sum.bytes(), std::byte{0xff});
+  contender();
+  return compare(problem, pass);
+}
+
+double verified_error(Problem &problem, Pass pass, const Contender &contender, const std::string &name) {
+  const Worst worst = worst_of(problem, pass, contender);
+  if (!worst.within_promise()) throw std::runtime_error(name + " is wrong, so nothing is timed: " + worst.where);
+  return worst.error;
+}
+
+// Judged on a few centred rows, since hard ones are timed to show how far off it is there.
+bool onednn_computes(const Problem &like, Pass pass) {
+  Problem easy(like.x.dtype(), 8, like.width(), like.weight.dtype(), Placement::kStartsAtGuard, like.variant);
+  set_statistics(easy);  // oneDNN keeps its own
+  const std::optional<Peer> peer = onednn_peer(easy, pass);
+  return peer && worst_of(easy, pass, peer->run).error <= kMostOnednnError;
+}
+
+int64_t bytes_moved(const Problem &problem, Pass pass) {
+  return std::ssize(problem.x.bytes()) * tensors_of(pass, problem.variant.form());
+}
+
+// oneDNN has no residual, and no fast kernel for channels-first, so those run against separate steps.
+std::string peer_of(const BenchOptions &options) {
+  if (options.read_after) return "unstreamed";
+  return options.residual || (!options.shapes.empty() && options.shapes[0].pixels != 0) ? "separate" : "onednn";
+}
+
+Json name_line(const Problem &problem, Pass pass, normkiln_device device) {
+  const Variant &variant = problem.variant;
+  const Case call = {
+      {problem.rows(), problem.width(), variant.pixels}, problem.x.dtype(), pass, variant.op, variant.residual, device};
+  return {{"op", name_of(variant.op)},
+          {"residual", variant.residual},
+          {"pixels", variant.pixels},
+          {"pass", name_of(pass)},
+          {"dtype", name_of(problem.x.dtype())},
+          {"rows", problem.rows()},
+          {"width", problem.width()},
+          {"kernel", shares_of(call)[0].kernel->name}};
+}
+
+void add_times(Json &result, int64_t bytes, double ours, double copy) {
+  result["microseconds"] = ours * 1e6;
+  result["gigabytes_per_second"] = static_cast<double>(bytes) / ours * 1e-9;
+  result["copy_microseconds"] = copy * 1e6;
+  result["time_over_copy"] = ours / copy;
+}
+
+template <typename Args>
+Json measure_on_gpu(Problem &problem, Pass pass, const Args &args, double seconds) {
+  const Gpu gpu;
+  const OnGpu call(gpu, args, library_dispatch());
+  Json result = name_line(problem, pass, NORMKILN_CUDA);
+  result["error"] = verified_error(problem, pass, [&] { call.launch(), call.download(); }, result["kernel"]);
+  const int64_t bytes = bytes_moved(problem, pass);
+  const std::vector<double> times = race(gpu, {[&] { call.launch(); }, copy_on(gpu, bytes)}, seconds);
+  add_times(result, bytes, times[0], times[1]);
+  return result;
+}
+
+std::vector<Json> measure_on_gpu(std::deque<Problem> &problems, Pass pass, double seconds) {
+  std::vector<Json> results;
+  for (Problem &problem : problems) {
+    if (pass == Pass::kBackward) set_statistics(problem);
+    results.push_back(pass == Pass::kForward ? measure_on_gpu(problem, pass, problem.forward_args(), seconds)
+                                             : measure_on_gpu(problem, pass, problem.backward_args(), seconds));
+  }
+  return results;
+}
+
+// One line of the table on the CPU. Making it verifies normkiln and the peer, and adds them and the copies to the
+// contenders.
+class Line {
+ public:
+  Line(Problem &problem, Pass pass, const BenchOptions &options, std::vector<Contender> &contenders)
+      : peer_name_(peer_of(options)),
+        bytes_(bytes_moved(problem, pass)),
+        // A copy reads half of the bytes and writes half.
+        from_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard),
+        to_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard) {
+    result_ = name_line(problem, pass, NORMKILN_CPU);
+    const auto enter = [&](const Contender &contender) {
+      contenders.push_back(contender);
+      return contenders.size() - 1;
+    };
+    const bool forward = pass == Pass::kForward;
+    normkiln_context context{};
+    normkiln_use_openmp(&context, options.threads);
+    if (!forward) set_statistics(problem);
+    ours_ = enter(forward ? calling(normkiln_forward, problem.forward_args(), context)
+                          : calling(normkiln_backward, problem.backward_args(), context));
+    result_["error"] = verified_error(problem, pass, contenders[ours_], result_["kernel"]);
+    std::optional<Peer> peer;
+    if (options.read_after) {
+      const Dispatch never_streams = {&normkiln_kernel_table, {library_dispatch().machine.best_target, INT64_MAX}};
+      const Contender plain = forward ? calling(never_streams, problem.forward_args(), context)
+                                      : calling(never_streams, problem.backward_args(), context);
+      const std::span output = (forward ? problem.y : problem.dx).bytes();
+      contenders[ours_] = then_reading(contenders[ours_], output);
+      peer = Peer{then_reading(plain, output), "normkiln"};
+    } else {
+      peer = peer_name_ == "onednn" ? onednn_peer(problem, pass) : separate_steps(problem, pass, context);
+    }
+    if (peer) {
+      const Worst worst = worst_of(problem, pass, peer->run);
+      result_[peer_name_ + "_error"] = worst.error;
+      result_[peer_name_ + "_implementation"] = peer->implementation;
+      const bool is_right =
+          peer_name_ == "onednn" ? onednn_computes(problem, pass) : options.mean != 0 || worst.error <= kMostPeerError;
+      if (is_right) {
+        peer_ = enter(peer->run);
+      } else {
+        std::fprintf(stderr, "the peer is wrong, and is not timed: %s\n", worst.where.c_str());
+      }
+    }
+    if (problem.rows() == 1) {
+      static const EditedLibrary idle(empty_out);
+      overhead_ = enter(forward ? calling(idle.dispatch(), problem.forward_args(), context)
+                                : calling(idle.dispatch(), problem.backward_args(), context));
+    }
+    for (const Contender &copy : copies(from_.data(), to_.data(), bytes_ / 2, options.threads))
+      copies_.push_back(enter(copy));
+  }
+
+  Json result(const std::vector<double> &times) const {
+    const double ours = times[ours_], copy = times[std::ranges::min(copies_, {}, [&](size_t i) { return times[i]; })];
+    Json result = result_;
+    add_times(result, bytes_, ours, copy);
+    if (peer_) {
+      result[peer_name_ + "_microseconds"] = times[*peer_] * 1e6;
+      result["speedup_over_" + peer_name_] = times[*peer_] / ours;
+    }
+    if (overhead_) result["overhead_nanoseconds"] = times[*overhead_] * 1e9;
+    return result;
+  }
+
+ private:
+  std::string peer_name_;
+  int64_t bytes_;
+  Array from_, to_;
+  Json result_;
+  size_t ours_;  // these are places among the contenders
+  std::optional<size_t> peer_, overhead_;
+  std::vector<size_t> copies_;
+};
+
+// The ops and dtypes run in one race, so that they can be compared with each other too.
+std::vector<Json> measure(std::deque<Problem> &problems, Pass pass, const BenchOptions &options) {
+  if (options.device == NORMKILN_CUDA) return measure_on_gpu(problems, pass, options.seconds);
+  std::vector<Contender> contenders;
+  std::deque<Line> lines;
+  for (Problem &problem : problems) lines.emplace_back(problem, pass, options, contenders);
+  const std::vector<double> times = race(contenders, options.seconds * static_cast<double>(lines.size()));
+  std::vector<Json> results;
+  std::ranges::transform(lines, std::back_inserter(results), [&](const Line &line) { return line.result(times); });
+  return results;
+}
+
+// One for each op, pass and dtype that has a peer.
+Json summarise(const Json &results, const std::string &peer) {
+  std::map<std::tuple<Json, Json, Json>, std::vector<double>> groups;
+  for (const Json &result : results) {
+    if (result["rows"] == 1 || !result.contains("speedup_over_" + peer)) continue;
+    groups[{result["op"], result["dtype"], result["pass"]}].push_back(result["speedup_over_" + peer]);
+  }
+  Json summaries = Json::array();
+  for (const auto &[key, speedups] : groups) {
+    double logs = 0;
+    for (const double speedup : speedups) logs += std::log(speedup);
+    const auto &[op, dtype, pass] = key;
+    summaries.push_back({{"op", op},
+                         {"pass", pass},
+                         {"dtype", dtype},
+                         {"shapes", speedups.size()},
+                         {"geometric_mean", std::exp(logs / static_cast<double>(speedups.size()))},
+                         {"least", std::ranges::min(speedups)}});
+  }
+  return summaries;
+}
+
+const char *text_of(const Json &object, const char *key) { return object[key].get_ref<const std::string &>().c_str(); }
+
+void print_result(FILE *table, const Json &result, const std::string &peer) {
+  std::fprintf(table, "%-8s %-5s %12s %10.2f %7.1f %8.2fx", text_of(result, "pass"), text_of(result, "dtype"),
+               Shape{result["rows"], result["width"], result["pixels"]}.text().c_str(),
+               result.value("microseconds", 0.0), result.value("gigabytes_per_second", 0.0),
+               result.value("time_over_copy", 0.0));
+  if (result.contains("speedup_over_" + peer)) {
+    std::fprintf(table, " %11.2f %7.2fx", result.value(peer + "_microseconds", 0.0),
+                 result.value("speedup_over_" + peer, 0.0));
+  } else if (!peer.empty()) {
+    std::fprintf(table, " %11s %8s", "-", "-");
+  }
+  std::fprintf(table, "  %s", text_of(result, "kernel"));
+  if (result.contains("overhead_nanoseconds")) {
+    std::fprintf(table, " (%.0f ns outside it)", result.value("overhead_nanoseconds", 0.0));
+  }
+  std::fprintf(table, "\n");
+  std::fflush(table);
+}
+
+// Each prints what the times belong to, and gives the same as the start of the report.
+Json introduce_cpu(FILE *table, int threads) {
+  const Target target = library_dispatch().machine.best_target;
+  const std::string cpu = cpu_name(), onednn = start_onednn(target, threads);
+  std::fprintf(table, "%s; %s; %d thread%s; %s\n", cpu.c_str(), name_of(target), threads, threads == 1 ? "" : "s",
+               onednn.empty() ? "built without oneDNN" : ("oneDNN " + onednn).c_str());
+  return {{"cpu", cpu},
+          {"target", name_of(target)},
+          {"threads", threads},
+          {"onednn", onednn.empty() ? Json() : Json(onednn)}};
+}
+
+Json introduce_gpu(FILE *table) {
+  const Gpu gpu;
+  std::fprintf(table, "%s; cold L2 cache\n", gpu.name.c_str());
+  return {{"gpu", gpu.name}, {"target", name_of(Target::kCuda)}};
+}
+
+}  // namespace
+
+int bench(const BenchOptions &options) {
+  FILE *table = options.json ? stderr : stdout;
+  Json report = options.device == NORMKILN_CUDA ? introduce_gpu(table) : introduce_cpu(table, options.threads);
+  const std::string peer = options.device == NORMKILN_CPU ? peer_of(options) : "";
+  std::fprintf(table, "%-8s %-5s %12s %10s %7s %9s%s  %s\n", "pass", "dtype", "shape", "us", "GB/s", "time/copy",
+               peer.empty() ? "" : "     peer us speed-up", "kernel");
+
+  Json results = Json::array();
+  for (const Shape shape : options.shapes.empty() ? suite_of(options.device) : options.shapes) {
+    std::deque<Problem> problems;
+    for (const normkiln_dtype dtype : options.dtypes) {
+      for (const normkiln_op op : options.ops) {
+        Problem &problem =
+            problems.emplace_back(dtype, shape.rows, shape.width, compute_dtype(dtype), Placement::kStartsAtGuard,
+                                  Variant{op, options.residual, shape.pixels});
+        for (int64_t row = 0; row < shape.rows && options.mean != 0; row++) problem.fill_row(row, options.mean, 1);
+      }
+    }
+    for (const Pass pass : options.passes) {
+      for (const Json &result : measure(problems, pass, options)) {
+        results.push_back(result);
+        print_result(table, result, peer);
+      }
+    }
+  }
+  const Json summaries = summarise(results, peer);
+  for (const Json &summary : summaries) {
+    std::fprintf(table, "%s %s %s against %s, over %d shapes of more than one row: geometric mean %.2fx, least %.2fx\n",
+                 text_of(summary, "op"), text_of(summary, "pass"), text_of(summary, "dtype"),
+                 peer == "onednn" ? "oneDNN" : (peer + " calls").c_str(), summary.value("shapes", 0),
+                 summary.value("geometric_mean", 0.0), summary.value("least", 0.0));
+  }
+  if (!options.json) return 0;
+  report.update({{"mean", options.mean}, {"results", results}, {"summary", summaries}});
+  std::printf("%s\n", report.dump(1).c_str());
+  return 0;
+}
+
+}  // namespace normkiln::tools

@@ -1,0 +1,174 @@
+// list, explain and check.
+#include "tools/cli/inspect.h"
+
+#include <cinttypes>
+#include <cstdio>
+#include <stdexcept>
+
+namespace normkiln::tools {
+namespace {
+
+std::string range_text(Range range, Range any) {
+  if (range == any) return "any";
+  if (range.min == range.max) return std::to_string(range.min);
+  return std::to_string(range.min) + (range.max == any.max ? " or more" : " to " + std::to_string(range.max));
+}
+
+std::string reason(Obstacle obstacle, const Conditions &kernel) {
+  switch (obstacle) {
+    case Obstacle::kWidth:
+      return "needs a width of " + range_text(kernel.width, kAnyWidth);
+    case Obstacle::kRows:
+      return "needs a call of " + range_text(kernel.rows, kAnyRows) + " rows";
+    case Obstacle::kFootprint:
+      return kernel.footprint == Footprint::kFitsCache ? "is for data that fits the cache"
+                                                       : "is for data that exceeds the cache";
+    case Obstacle::kAlignment:
+      return std::string("streams, which needs output ") + (kernel.form.channels_first != 0 ? "channels" : "rows") +
+             " aligned to " + std::to_string(kernel.streams) + " bytes";
+    case Obstacle::kStep:
+      return "needs " + std::to_string(kernel.rows_per_step) + " rows for a step";
+    case Obstacle::kVectors:
+      return "needs a width that is a multiple of " + std::to_string(columns_per_access(kernel));
+    case Obstacle::kNone:
+      break;
+  }
+  return "is the first whose conditions hold";
+}
+
+struct Selection {
+  explicit Selection(const Case &call) : dispatch(library_dispatch()), form(call.variant().form()) {
+    const Shape &shape = call.shape;
+    expect_ok(dispatch.choose_target(call.pass, call.dtype, {form.op, form.extras}, target));
+    dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
+    family = shape.width > 1 ? dispatch.family(target, call.pass, call.dtype, form) : dense;
+    request = plain_request(dispatch.machine, call.pass, call.dtype, form, shape.rows, shape.width, shape.pixels);
+  }
+
+  Dispatch dispatch;
+  Form form;
+  Target target{};
+  std::span<const Kernel> family, dense;
+  Request request{};
+};
+
+void print_headline(const Case &call, const Kernel &kernel) {
+  std::printf("%s %s %s runs %s\n", name_of(call.pass), name_of(call.dtype), call.shape.text().c_str(), kernel.name);
+}
+
+void explain_pass(const Case &call) {
+  const Selection selection(call);
+  const Shape &shape = call.shape;
+  const std::vector<Share> shares = shares_of(call);
+  const auto elements = static_cast<double>(shape.rows * shape.width * tensors_of(call.pass, selection.form));
+  print_headline(call, *shares[0].kernel);
+  std::printf("  target: %s, the best in this library that the CPU and NORMKILN_MAX_ISA allow\n",
+              name_of(selection.target));
+  std::printf("  data:   %.1f MiB, which %s the cache of %.1f MiB\n", elements * size_of(call.dtype) * 0x1p-20,
+              selection.request.exceeds_cache ? "exceeds" : "fits",
+              static_cast<double>(selection.dispatch.machine.cache_bytes) * 0x1p-20);
+  for (const Kernel &kernel : selection.family) {
+    std::printf(
+        "  %s %s %s\n", &kernel == shares[0].kernel ? "chosen:" : "passed:", kernel.name,
+        reason(obstacle(kernel.conditions, selection.request, shape.rows_at_once()), kernel.conditions).c_str());
+    if (&kernel == shares[0].kernel) break;
+  }
+  for (const auto &[kernel, rows] : shares) {
+    const bool copied = shape.pixels > 1 && shape.width > 1 && kernel->conditions.form.channels_first == 0;
+    std::printf("  rows:   %" PRId64 "%s %s%s %s (%s)\n", rows, shape.pixels != 0 ? " of each image" : "",
+                kernel == shares[0].kernel ? "" : "left over, ", copied ? "copied for" : "in", kernel->name,
+                kernel->origin);
+  }
+}
+
+std::span<const Kernel> cuda_family(const Case &call) {
+  const bool across = call.shape.pixels >= kLeastPixelsPerStep && call.shape.width > 1;
+  const std::span family = library_dispatch().family(Target::kCuda, call.pass, call.dtype, {call.op, 0, across});
+  if (!family.empty()) return call.shape.pixels > 1 && call.shape.width > 1 ? family.last(1) : family;
+  throw std::runtime_error(std::string("this library was built without CUDA ") + name_of(call.pass) + " kernels for " +
+                           name_of(call.dtype) + " " + name_of(call.op));
+}
+
+void explain_cuda_pass(const Case &call) {
+  const std::span family = cuda_family(call);
+  const Kernel &chosen = select_cuda(family, call.shape.width);
+  print_headline(call, chosen);
+  for (const Kernel *kernel = family.data(); kernel <= &chosen; kernel++) {
+    std::printf("  %s %s %s\n", kernel == &chosen ? "chosen:" : "passed:", kernel->name,
+                reason(cuda_obstacle(kernel->conditions, call.shape.width), kernel->conditions).c_str());
+  }
+  std::printf("  from:   %s\n", chosen.origin);
+  if (chosen.conditions.access == Access::kGeneral) return;
+  std::printf("  block:  %d x %d threads, with a row in the registers of each %d\n",
+              chosen.cuda->launch.threads_per_row, chosen.cuda->launch.rows_per_block,
+              chosen.cuda->launch.threads_per_row);
+  std::printf("  layout: unless the columns are adjacent%s, %s runs instead\n",
+              chosen.conditions.access == Access::kVector ? " and the rows aligned to 16 bytes" : "",
+              family.back().name);
+}
+
+bool has_gpu() {
+  const CudaDevice *device = nullptr;
+  return open_cuda_device(normkiln_kernel_table, 0, device) == NORMKILN_OK;
+}
+
+}  // namespace
+
+std::vector<Share> shares_of(const Case &call) {
+  if (call.device == NORMKILN_CUDA) return {{&select_cuda(cuda_family(call), call.shape.width), call.shape.rows}};
+  const Selection selection(call);
+  Request for_copy = selection.request;
+  for_copy.address_bits = kCannotStream;
+  std::vector<Share> shares;
+  for (int64_t left = call.shape.rows_at_once(); left > 0; left -= shares.back().rows) {
+    const Kernel *kernel = select(selection.family, selection.request, left);
+    if (kernel == nullptr) kernel = select(selection.dense, for_copy, left);
+    shares.push_back({kernel, whole_steps(*kernel, left)});
+  }
+  return shares;
+}
+
+int list() {
+  const Dispatch library = library_dispatch();
+  const bool gpu = has_gpu();
+  std::printf("%-76s %-14s %-9s %s\n", "kernel, in the order of selection", "width", "runs here", "from");
+  for (const Kernel &kernel : all_kernels(*library.table)) {
+    std::printf("%-76s %-14s %-9s %s\n", kernel.name, range_text(kernel.conditions.width, kAnyWidth).c_str(),
+                (kernel.cuda != nullptr ? gpu : library.machine.runs(kernel.conditions.target)) ? "yes" : "no",
+                kernel.origin);
+  }
+  return 0;
+}
+
+int explain(Case call, const std::vector<Pass> &passes) {
+  for (const Pass pass : passes) {
+    if (pass != passes.front()) std::printf("\n");
+    call.pass = pass;
+    (call.device == NORMKILN_CUDA ? explain_cuda_pass : explain_pass)(call);
+  }
+  return 0;
+}
+
+int check(normkiln_device device) {
+  const Dispatch library = library_dispatch(device);
+  if (device == NORMKILN_CUDA) std::printf("%s\n", Gpu().name.c_str());
+  int passed = 0, failed = 0, skipped = 0;
+  std::printf("%-76s %s\n", "kernel", "worst error, as a share of the promised bound");
+  for (const Kernel &kernel : all_kernels(*library.table)) {
+    if ((kernel.cuda != nullptr) != (device == NORMKILN_CUDA)) continue;
+    if (!library.machine.runs(kernel.conditions.target)) {
+      skipped++;
+      continue;
+    }
+    std::printf("%-76s ", kernel.name);
+    std::fflush(stdout);  // so that a crash names its kernel
+    const Worst worst = check_kernel(kernel, Placement::kStartsAtGuard);
+    std::printf("%.2f %s\n", worst.error, worst.within_promise() ? "ok" : ("FAILED at " + worst.where).c_str());
+    (worst.within_promise() ? passed : failed)++;
+  }
+  if (skipped > 0) std::printf("Skipped kernels need more than %s.\n", name_of(library.machine.best_target));
+  std::printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
+  return failed == 0 && passed > 0 ? 0 : 1;
+}
+
+}  // namespace normkiln::tools

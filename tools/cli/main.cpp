@@ -1,0 +1,120 @@
+// The `normkiln` command.
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <iostream>
+
+#include "tools/bench/bench.h"
+#include "tools/cli/inspect.h"
+#include "tools/cli/tune_flags.h"
+
+namespace normkiln::tools {
+
+namespace {
+
+template <typename T, size_t N>
+CLI::Option *add_names(CLI::App &command, const std::string &flag, std::vector<T> &chosen,
+                       const std::array<T, N> &values, const std::string &help) {
+  std::vector<std::string> names;
+  names.reserve(N);
+  for (const T value : values) names.emplace_back(name_of(value));
+  const auto choose = [&chosen, &values, names](const std::vector<std::string> &words) {
+    chosen.clear();
+    for (const std::string &word : words) chosen.push_back(values[std::ranges::find(names, word) - names.begin()]);
+  };
+  return command.add_option_function<std::vector<std::string>>(flag, choose, help)
+      ->delimiter(',')
+      ->check(CLI::IsMember(names));
+}
+
+// A library can be built without some passes and dtypes. The defaults are those that it has, if it has any.
+template <typename T, typename Member>
+std::vector<T> in_library(std::vector<T> values, Member member) {
+  std::erase_if(values, [&](T value) {
+    return std::ranges::none_of(all_kernels(normkiln_kernel_table),
+                                [&](const Kernel &kernel) { return std::invoke(member, kernel.conditions) == value; });
+  });
+  return values.empty() ? std::vector{std::invoke(member, normkiln_kernel_table.kernels->conditions)} : values;
+}
+
+int run(int argc, char **argv) {
+  BenchOptions options;
+  options.dtypes = in_library<normkiln_dtype>({NORMKILN_F32, NORMKILN_BF16, NORMKILN_F16}, &Conditions::dtype);
+  options.passes = in_library<Pass>({Pass::kForward, Pass::kBackward}, &Conditions::pass);
+  std::vector<normkiln_dtype> one_dtype = {options.dtypes[0]};
+  options.ops = {in_library<normkiln_op>({kOps.begin(), kOps.end()}, [](const Conditions &c) { return c.form.op; })[0]};
+  std::vector<std::string> shapes;
+  bool channels_first = false;
+
+  CLI::App app("Inspects, checks, times and tunes normkiln's kernels.", "normkiln");
+  app.set_version_flag("--version", NORMKILN_VERSION);
+  app.require_subcommand(0, 1);
+  const CLI::App &lister = *app.add_subcommand("list", "List the kernels");
+  CLI::App &checker = *app.add_subcommand("check", "Check every kernel that this machine runs against the reference");
+
+  CLI::App &explainer = *app.add_subcommand("explain", "Show which kernel runs, and why");
+  explainer.add_option("--shape", shapes, "Rows and width, such as 8192x768")->required()->expected(1);
+  add_names(explainer, "--dtype", one_dtype, kDtypes, "By default f32")->expected(1);
+  add_names(explainer, "--pass", options.passes, kPasses, "By default both");
+
+  add_names(explainer, "--op", options.ops, kOps, "By default layer_norm")->expected(1);
+
+  CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy and oneDNN");
+  bencher.add_option("--shape", shapes, "Such as 8192x768; by default the device's suite")->delimiter(',');
+  add_names(bencher, "--dtype", options.dtypes, kDtypes, "By default f32, bf16 and f16");
+  add_names(bencher, "--pass", options.passes, kPasses, "By default both");
+  add_names(bencher, "--op", options.ops, kOps, "By default layer_norm");
+  for (CLI::App *command : {&explainer, &bencher}) {
+    command->add_flag("--residual", options.residual, "With a residual and its sum, or with dsum");
+    command
+        ->add_flag("--channels-first", channels_first, "Each shape is NCHW, such as 32x96x56x56, and C is normalised")
+        ->needs("--shape");
+  }
+  bencher.add_option("--threads", options.threads, "By default 1")->check(CLI::Range(1, 1024));
+  bencher.add_option("--mean", options.mean, "The mean of x, whose deviation is 1; by default 0")
+      ->check(CLI::Range(-1e4, 1e4));
+  bencher.add_option("--seconds", options.seconds, "The least time for each line; by default 0.5")
+      ->check(CLI::Range(0.0, 3600.0));
+  for (CLI::App *command : {&checker, &explainer, &bencher}) {
+    const auto choose = [&](const std::string &name) {
+      options.device = name == "cuda" ? NORMKILN_CUDA : NORMKILN_CPU;
+    };
+    command->add_option_function<std::string>("--device", choose, "By default cpu")
+        ->check(CLI::IsMember({"cpu", "cuda"}));
+  }
+  bencher
+      .add_flag("--read-after", options.read_after,
+                "Read y or dx after each call, and compare with kernels that do not stream")
+      ->excludes("--device");
+  bencher.add_flag("--json", options.json, "Print JSON, and the table on standard error");
+
+  tune::Options tuning;
+  const CLI::App &tuner = tune::add_subcommand(app, tuning);
+  CLI11_PARSE(app, argc, argv);
+
+  if (std::isnan(options.mean + options.seconds))
+    throw std::runtime_error("--mean and --seconds take numbers, not NaN");
+  if (options.device == NORMKILN_CUDA && options.threads != 1)
+    throw std::runtime_error("--threads is for the CPU alone");
+  for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape, channels_first));
+  if (lister.parsed()) return list();
+  if (checker.parsed()) return check(options.device);
+  if (explainer.parsed())
+    return explain({options.shapes[0], one_dtype[0], {}, options.ops[0], options.residual, options.device},
+                   options.passes);
+  if (bencher.parsed()) return bench(options);
+  if (tuner.parsed()) return tune::tune(tuning);
+  std::cerr << app.help();
+  return 1;
+}
+
+}  // namespace
+}  // namespace normkiln::tools
+
+int main(int argc, char **argv) {
+  try {
+    return normkiln::tools::run(argc, argv);
+  } catch (const std::exception &error) {
+    std::cerr << "normkiln: " << error.what() << "\n";
+    return 1;
+  }
+}
