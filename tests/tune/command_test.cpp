@@ -3,8 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/files.h"
-#include "tools/tune/contest.h"
 #include "tools/tune/output.h"
+#include "tools/tune/search/tune_job.h"
 
 namespace normkiln::tune {
 namespace {
@@ -73,7 +73,7 @@ TEST_F(Tune, BadInputIsRefusedAndTheOutputLeftAlone) {
   EXPECT_EQ(std::distance(fs::directory_iterator("."), {}), 4);
 }
 
-TEST_F(Tune, WithNoTimeItWritesTheIncumbentAndSaysSo) {
+TEST_F(Tune, WithNoTimeItWritesTheCurrentScheduleAndSaysSo) {
   const Outcome outcome = shell(kTune + std::string("--shape 67x1000 --budget 0.001s --out my.json"));
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.output, HasSubstr("no time to measure"));
@@ -103,7 +103,7 @@ TEST_F(Tune, AFormThatHasNoShippedKernelGetsAFinalEvenIfCtrlCFallsIntoIt) {
       "grep -qs finalists my.json.journal", "INT");
   EXPECT_THAT(outcome.status, testing::AnyOf(0, 130)) << outcome.output;
   EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
-  EXPECT_NE(journal_lines("finalists").size(), 1) << "the heat after the interrupt is missing";
+  EXPECT_NE(journal_lines("finalists").size(), 1) << "the round after the interrupt is missing";
 }
 
 TEST_F(Tune, ResumesAfterAKillAndWritesOnCtrlC) {
@@ -219,7 +219,7 @@ class PackedTune : public Tune {
                      {target(), 1})[0];
   Document empty_{document_of({}, target()), ""};
   Document shipped_{compiler::read_json_file(SCHEDULES_DIR "/" + target_name() + ".json"), "shipped"};
-  Field field_{job_, empty_, shipped_};
+  Candidates candidates_{job_, empty_, shipped_};
 };
 
 TEST_F(PackedTune, CandidatesThatCrashHangOrAreWrongAreRecordedAndSkipped) {
@@ -227,7 +227,7 @@ TEST_F(PackedTune, CandidatesThatCrashHangOrAreWrongAreRecordedAndSkipped) {
       {{"crash", "crashed: Segmentation fault"}, {"hang", "ran for over"}, {"wrong", "bits differ"}, {"slow", ""}}};
   ASSERT_GE(pool().size(), faults.size());
   pool().erase(pool().begin() + faults.size(), pool().end());
-  for (size_t i = 0; i < faults.size(); i++) set_mode(field_.plan_of(pool()[i])[0], faults[i].first);
+  for (size_t i = 0; i < faults.size(); i++) set_mode(candidates_.plan_of(pool()[i])[0], faults[i].first);
   const Outcome outcome = measure();
   ASSERT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_THAT(outcome.output, HasSubstr("nothing better found among 4"));
@@ -243,7 +243,7 @@ TEST_F(PackedTune, CandidatesThatCrashHangOrAreWrongAreRecordedAndSkipped) {
 
 TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
   pool() = json::array({streaming_});
-  for (const Part &part : field_.incumbent()) set_mode(part, "slow");
+  for (const Part &part : candidates_.current()) set_mode(part, "slow");
   const Outcome outcome = measure();
   ASSERT_EQ(outcome.status, 0) << outcome.output;
   EXPECT_THAT(outcome.output, testing::ContainsRegex("forward +f32 +67x1000 .*x +tuned"));

@@ -6,8 +6,8 @@
 
 #include "generators/spec/kernel_list.h"
 #include "tests/support/files.h"
-#include "tools/tune/contest.h"
 #include "tools/tune/output.h"
+#include "tools/tune/search/tune_job.h"
 
 namespace normkiln::tune {
 namespace {
@@ -84,14 +84,14 @@ class Searching : public testing::Test {
   Document empty_ = file_of(),
            shipped_ = file_of({entry(R"({"schedule": {"prefetch": "l1", "prefetch_output": true}})")});
   Job job_ = jobs({{512, 1024}})[0];
-  Field field_{job_, empty_, shipped_};
+  Candidates candidates_{job_, empty_, shipped_};
 };
 
 // There are over 60,000 valid schedules.
 TEST_F(Searching, StartsAtTheShippedScheduleAndFindsADistantOptimum) {
   const json optimum = {
       {"rows_per_step", 8}, {"write_rows", 4}, {"unroll", 3}, {"prefetch", "l2"}, {"stores", "streaming"}};
-  Search search = field_.search();
+  Search search = candidates_.search();
   const std::vector<json> tried = run(search, 200, [&](const json &s) { return distance(s, optimum); });
   EXPECT_EQ(tried.front(), start_);
   EXPECT_THAT(search.best(1), ElementsAre(optimum));
@@ -104,7 +104,7 @@ TEST_F(Searching, StartsAtTheShippedScheduleAndFindsADistantOptimum) {
 }
 
 TEST_F(Searching, StaysNearTheBestAndNeverPrefersAFailure) {
-  Search search = field_.search();
+  Search search = candidates_.search();
   const std::vector<json> tried =
       run(search, 30, [&](const json &s) { return s.contains("unroll") ? INFINITY : distance(s, start_); });
   EXPECT_GE(std::ranges::count_if(tried, [&](const json &s) { return distance(s, start_) <= 2; }), 20);
@@ -113,8 +113,8 @@ TEST_F(Searching, StaysNearTheBestAndNeverPrefersAFailure) {
 }
 
 TEST_F(Searching, ProposesNothingThatNoShapeWouldRun) {
-  const Field field(jobs({{3, 1001}})[0], empty_, shipped_);
-  Search search = field.search();
+  const Candidates candidates(jobs({{3, 1001}})[0], empty_, shipped_);
+  Search search = candidates.search();
   for (const json &schedule : run(search, 60, [](const json &) { return 0; })) {
     EXPECT_LE(schedule.value("rows_per_step", 1), 2);
     EXPECT_FALSE(schedule.contains("stores"));
@@ -123,41 +123,41 @@ TEST_F(Searching, ProposesNothingThatNoShapeWouldRun) {
 
 TEST_F(Searching, ResumesWithoutRepeatingAndEndsWithItsPool) {
   const json far = {{"unroll", 2}, {"sum_sweeps", 2}}, near = {{"prefetch", "l1"}};
-  Search search = field_.search(std::vector{far, near, start_});
+  Search search = candidates_.search(std::vector{far, near, start_});
   search.record(start_, 0);
   EXPECT_THAT(run(search, 100, [](const json &) { return 1; }), ElementsAre(near, far));
 }
 
-// Heats of three finalists that all have these speeds, against an incumbent of 1.
-int wins_in_1000(const std::vector<double> &speeds, double noise, size_t heats = kMostHeats) {
+// Rounds of three candidates that all have these speeds, where the current schedule has 1.
+int wins_in_1000(const std::vector<double> &speeds, double noise, size_t rounds = kMostRounds) {
   Random random(1);
   int wins = 0;
-  for (int final = 0; final < 1000; final++) {
-    std::vector<Times> all(heats, Times(4));
-    for (Times &heat : all) {
+  for (int i = 0; i < 1000; i++) {
+    std::vector<Times> all(rounds, Times(4));
+    for (Times &round : all) {
       const double drift = std::exp(random.bell());
-      for (size_t i = 0; i < heat.size(); i++) {
+      for (size_t j = 0; j < round.size(); j++) {
         for (const double speed : speeds)
-          heat[i].push_back(drift * std::exp(noise * random.bell()) / (i > 0 ? speed : 1));
+          round[j].push_back(drift * std::exp(noise * random.bell()) / (j > 0 ? speed : 1));
       }
     }
-    wins += judge(all).winner != 0 ? 1 : 0;
+    wins += decide(all).winner != 0 ? 1 : 0;
   }
   return wins;
 }
 
-TEST(Verdict, TheIncumbentStaysUnlessTheGainExceedsTheNoise) {
-  for (const size_t heats : {kFewestHeats, kMostHeats}) EXPECT_LE(wins_in_1000({1}, 0.1, heats), 25);
+TEST(Rounds, TheCurrentScheduleStaysUnlessTheGainExceedsTheNoise) {
+  for (const size_t rounds : {kFewestRounds, kMostRounds}) EXPECT_LE(wins_in_1000({1}, 0.1, rounds), 25);
   EXPECT_EQ(wins_in_1000({1.005}, 0), 0);
-  EXPECT_EQ(wins_in_1000({2}, 0, kFewestHeats - 1), 0);
+  EXPECT_EQ(wins_in_1000({2}, 0, kFewestRounds - 1), 0);
   EXPECT_EQ(wins_in_1000({1.05}, 0.01), 1000);
   EXPECT_LE(wins_in_1000({1.05}, 0.3), 50);
 }
 
-TEST(Verdict, AGainOnOneShapeDoesNotBuyALossOnAnother) {
+TEST(Rounds, AGainOnOneShapeDoesNotBuyALossOnAnother) {
   EXPECT_EQ(wins_in_1000({2, 0.9}, 0.01), 0);
   EXPECT_EQ(wins_in_1000({2, 1}, 0.01), 1000);
-  EXPECT_EQ(judge(std::vector<Times>(3, {{4, 4}, {3, 3}, {1, 5}, {2.5, 3}})).winner, 3);
+  EXPECT_EQ(decide(std::vector<Times>(3, {{4, 4}, {3, 3}, {1, 5}, {2.5, 3}})).winner, 3);
 }
 
 // The schedules that a library made from the file gives to a call and its leftover rows.
@@ -197,7 +197,7 @@ class Library {
   std::vector<json> schedules_;
 };
 
-TEST(Merging, IncumbentsRunAsShippedAndTakeNoOtherCall) {
+TEST(Merging, CopiedEntriesRunAsShippedAndTakeNoOtherCall) {
   const std::vector<Shape> shapes = {{1, 768}, {197, 768}, {8191, 768}, {8191, 1001}, {63, 96},   {63, 100},
                                      {7, 5},   {37, 20},   {33, 4096},  {99999, 130}, {99999, 32}};
   Document document = file_of();

@@ -53,7 +53,7 @@ const CLI::App &add_subcommand(CLI::App &app, Options &options) {
   command.add_option("--target", options.target, "That machine's target; by default this one's")
       ->needs(pack)
       ->excludes(device);
-  command.add_option("--runner", options.runner, "The normkiln that runs there; by default this one")->needs(pack);
+  command.add_option("--runner", options.pack_command, "The normkiln that runs there; by default this one")->needs(pack);
   CLI::Option *from = command.add_option("--from", options.from, "Time the candidates in a folder that --pack made");
   for (CLI::Option *option : workload) from->excludes(option);
   return command;

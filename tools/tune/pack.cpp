@@ -5,8 +5,8 @@
 #include <cstring>
 #include <iostream>
 
-#include "tools/tune/contest.h"
 #include "tools/tune/output.h"
+#include "tools/tune/search/tune_job.h"
 
 namespace normkiln::tune {
 namespace {
@@ -68,11 +68,12 @@ std::vector<Job> jobs_for_any_cache(const Workload &workload) {
 }
 
 // With no times to go by, the search spreads out from the shipped schedules. False if nothing more can be packed.
-bool pack_batch(const Field &field, Search &search, Modules &modules, Packer &packer, json &pool, double deadline) {
+bool pack_batch(const Candidates &candidates, Search &search, Modules &modules, Packer &packer, json &pool,
+                double deadline) {
   if (search.tried() >= kMostPackedForJob / 2 || packer.is_full() || interrupts() > 0 || now() > deadline) return false;
   const std::vector<json> batch = search.next(kPackBatch);
   std::vector<Plan> plans;
-  std::ranges::transform(batch, std::back_inserter(plans), [&](const json &s) { return field.plan_of(s); });
+  std::ranges::transform(batch, std::back_inserter(plans), [&](const json &s) { return candidates.plan_of(s); });
   if (batch.empty() || !modules.build(plans, deadline)) return false;
   for (size_t i = 0; i < batch.size(); i++) {
     const std::string failure = packer.add(plans[i]);
@@ -92,7 +93,8 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   if (fs::exists(folder) && !(fs::is_directory(folder) && fs::is_empty(folder))) {
     throw std::runtime_error("--pack: " + options.pack + " exists; choose a new or an empty folder");
   }
-  const fs::path runner = options.runner.empty() ? fs::read_symlink("/proc/self/exe") : fs::path(options.runner);
+  const fs::path runner =
+      options.pack_command.empty() ? fs::read_symlink("/proc/self/exe") : fs::path(options.pack_command);
   const Document output = open_output(options.out, target), empty(document_of({}, target), "");
   const TemporaryFolder work, staging(folder.parent_path());
   Modules modules(work.path(), target, workload.compiler, is_for_arm(runner, target));
@@ -102,26 +104,27 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   Packer packer(modules, pack / "candidates", fs::file_size(runner));
 
   const std::vector<Job> jobs = jobs_for_any_cache(workload);
-  std::deque<Field> fields;
-  std::vector<Plan> incumbents;
+  std::deque<Candidates> candidates;
+  std::vector<Plan> current;
   std::vector<Search> searches;
   for (const Job &job : jobs) {
-    incumbents.push_back(fields.emplace_back(job, output, workload.shipped).incumbent());
-    incumbents.push_back(Field(job, empty, workload.shipped).incumbent());  // for another --out on the other machine
-    searches.push_back(fields.back().search());
+    current.push_back(candidates.emplace_back(job, output, workload.shipped).current());
+    current.push_back(Candidates(job, empty, workload.shipped).current());  // for another --out on the other machine
+    searches.push_back(candidates.back().search());
   }
-  if (!modules.build(incumbents, deadline)) throw std::runtime_error("stopped before the incumbents were compiled");
-  for (const Plan &plan : incumbents) {
+  if (!modules.build(current, deadline)) throw std::runtime_error("stopped before the current schedules were compiled");
+  for (const Plan &plan : current) {
     if (const std::string failure = packer.add(plan); !failure.empty()) throw std::runtime_error(failure);
   }
-  if (packer.is_full()) throw std::runtime_error("the runner and the incumbents alone exceed 45 MB; give fewer shapes");
+  if (packer.is_full())
+    throw std::runtime_error("the runner and the current schedules alone exceed 45 MB; give fewer shapes");
 
   std::map<json, json> pools;
   for (const Job &job : jobs) pools[pool_key(job.entry)] = json::array();
   for (bool grew = true; std::exchange(grew, false);) {
     size_t count = 0;
     for (size_t i = 0; i < jobs.size(); i++) {
-      grew = pack_batch(fields[i], searches[i], modules, packer, pools[pool_key(jobs[i].entry)], deadline) || grew;
+      grew = pack_batch(candidates[i], searches[i], modules, packer, pools[pool_key(jobs[i].entry)], deadline) || grew;
     }
     for (const auto &[key, pool] : pools) count += pool.size();
     if (grew) std::cerr << count << " candidates compiled\n";

@@ -6,9 +6,9 @@
 #include <cstdio>
 
 #include "generators/spec/kernel_spec.h"
-#include "tools/tune/contest.h"
 #include "tools/tune/output.h"
 #include "tools/tune/pack.h"
+#include "tools/tune/search/tune_job.h"
 
 namespace normkiln::tune {
 namespace {
@@ -66,21 +66,21 @@ Workload workload_here(const Options &options) {
           {}};
 }
 
-void print_table(const std::vector<Job> &jobs, const std::vector<Standing> &standings) {
+void print_table(const std::vector<Job> &jobs, const std::vector<JobResult> &results) {
   std::printf("%-19s %-8s %-5s %14s %10s %10s %8s %10s\n", "op", "pass", "dtype", "shape", "before us", "after us",
               "speed-up", "after/copy");
   for (size_t j = 0; j < jobs.size(); j++) {
-    const Standing &standing = standings[j];
+    const JobResult &result = results[j];
     for (size_t i = 0; i < jobs[j].shapes.size(); i++) {
       std::printf("%-19s %-8s %-5s %14s ", jobs[j].op_text().c_str(), name_of(jobs[j].conditions.pass),
                   name_of(jobs[j].conditions.dtype), jobs[j].shapes[i].text().c_str());
-      if (standing.before.empty()) {
+      if (result.before.empty()) {
         std::printf("%10s %10s %8s %10s", "-", "-", "-", "-");
       } else {
-        std::printf("%10.2f %10.2f %7.2fx %9.2fx", standing.before[i] * 1e6, standing.after[i] * 1e6,
-                    standing.before[i] / standing.after[i], standing.after[i] / standing.copy[i]);
+        std::printf("%10.2f %10.2f %7.2fx %9.2fx", result.before[i] * 1e6, result.after[i] * 1e6,
+                    result.before[i] / result.after[i], result.after[i] / result.copy[i]);
       }
-      std::printf("  %s\n", standing.winner ? "tuned" : standing.remark.c_str());
+      std::printf("  %s\n", result.winner ? "tuned" : result.remark.c_str());
     }
   }
 }
@@ -96,10 +96,10 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
   const Machine machine = {target, library_dispatch().machine.cache_bytes};
   const std::vector<Job> jobs = jobs_of(workload.calls, parse_width_ranges(workload.width_ranges), machine);
   if (jobs.empty()) throw std::runtime_error("none of the shapes can be tuned");
-  for (const Job &job : jobs) Track::require_runnable(job.conditions, job.shapes);
+  for (const Job &job : jobs) Runner::require_runnable(job.conditions, job.shapes);
   open_output(options.out, target);
 
-  const std::string processor = Track::processor(target);
+  const std::string processor = Runner::processor(target);
   const std::string threads = std::to_string(options.threads) + (options.threads == 1 ? " thread; " : " threads; ");
   const TemporaryFolder work;
   Modules modules(workload.modules.empty() ? work.path() : workload.modules, target, workload.compiler);
@@ -108,27 +108,27 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
                         {"machine", processor},
                         {"target", file_name_of(target)},
                         {"threads", options.threads}};
-  std::vector<Standing> standings;
+  std::vector<JobResult> results;
   for (const Job &job : jobs) {
-    const size_t left = jobs.size() - standings.size();
-    std::fprintf(stderr, "[%zu/%zu] %s: %s\n", standings.size() + 1, jobs.size(), job.title().c_str(),
+    const size_t left = jobs.size() - results.size();
+    std::fprintf(stderr, "[%zu/%zu] %s: %s\n", results.size() + 1, jobs.size(), job.title().c_str(),
                  job.shapes_text().c_str());
     if (job.shapes_left_out > 0) std::fprintf(stderr, "  these stand for %zu more\n", job.shapes_left_out);
-    Venue venue = {modules, journal, context, options.threads, std::nullopt};
-    if (!workload.modules.empty()) venue.pool = workload.pools.at(pool_key(job.entry));
+    Setup setup = {modules, journal, context, options.threads, std::nullopt};
+    if (!workload.modules.empty()) setup.pool = workload.pools.at(pool_key(job.entry));
     const Document before = open_output(options.out, target);
-    const Standing &standing = standings.emplace_back(hold_contest(
-        job, Field(job, before, workload.shipped), venue, now() + ((deadline - now()) / static_cast<double>(left))));
-    std::fprintf(stderr, "  %s\n", standing.remark.c_str());
+    const JobResult &result = results.emplace_back(tune_job(job, Candidates(job, before, workload.shipped), setup,
+                                                            now() + ((deadline - now()) / static_cast<double>(left))));
+    std::fprintf(stderr, "  %s\n", result.remark.c_str());
 
-    const std::string measured_on = standing.before.empty()
+    const std::string measured_on = result.before.empty()
                                         ? "nothing; a copy of the shipped entry"
                                         : processor + "; " + (cuda ? "" : threads) + job.shapes_text();
     const Document output = open_output(options.out, target);  // the user may have edited it meanwhile
-    save_output(options.out, standing.winner ? output.with(*standing.winner, job, workload.shipped, measured_on)
-                                             : output.completed(job, workload.shipped, measured_on));
+    save_output(options.out, result.winner ? output.with(*result.winner, job, workload.shipped, measured_on)
+                                           : output.completed(job, workload.shipped, measured_on));
   }
-  print_table(jobs, standings);
+  print_table(jobs, results);
 }
 
 }  // namespace

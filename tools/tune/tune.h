@@ -18,9 +18,9 @@ struct Options {
   int threads = 1;
   double budget = 60;
   std::string out;
-  std::string target;        // none: this CPU's
-  std::string pack, runner;  // to make a folder for another machine
-  std::string from;          // to measure there
+  std::string target;              // none: this CPU's
+  std::string pack, pack_command;  // to make a folder for another machine
+  std::string from;                // to measure there
 };
 
 // Returns the exit status, or throws.

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "tools/bench/gpu_race.h"
-#include "tools/tune/track.h"
+#include "tools/tune/run/runner.h"
 
 namespace normkiln::tune {
 namespace {
@@ -34,8 +34,8 @@ void check_rows(const Problem &whole, Pass pass, const Dispatch &dispatch) {
 
 }  // namespace
 
-std::vector<double> Track::time_on_gpu(const Race &race, const std::deque<EditedLibrary> &libraries,
-                                       const Problem &problem) const {
+std::vector<double> Runner::time_on_gpu(const Measurement &measurement, const std::deque<EditedLibrary> &libraries,
+                                        const Problem &problem) const {
   const Gpu gpu;
   const auto launching = [&]<typename Args>(const Args &args, const Dispatch &dispatch) -> tools::Contender {
     return [call = std::make_shared<OnGpu<Args>>(gpu, args, dispatch)] { call->launch(); };
@@ -43,13 +43,13 @@ std::vector<double> Track::time_on_gpu(const Race &race, const std::deque<Edited
   std::vector<tools::Contender> contenders;
   for (size_t i = 0; i < libraries.size(); i++) {
     const Dispatch &dispatch = libraries[i].dispatch();
-    if (race.checks_kernels && !race.lineups[i].empty()) check_rows(problem, pass_, dispatch);
+    if (measurement.checks_kernels && !measurement.sets[i].empty()) check_rows(problem, pass_, dispatch);
     contenders.push_back(pass_ == Pass::kForward ? launching(problem.forward_args(), dispatch)
                                                  : launching(problem.backward_args(), dispatch));
   }
-  if (race.with_copy)
+  if (measurement.with_copy)
     contenders.push_back(tools::copy_on(gpu, problem.x.bytes().size() * tensors_of(pass_, problem.variant.form())));
-  return tools::race(gpu, contenders, race.seconds / static_cast<double>(problems_.size()), race.turns);
+  return tools::race(gpu, contenders, measurement.seconds / static_cast<double>(problems_.size()), measurement.turns);
 }
 
 }  // namespace normkiln::tune

@@ -12,10 +12,10 @@ namespace normkiln::tune {
 
 class Search {
  public:
-  using Judge = std::function<bool(const json &schedule)>;
+  using Filter = std::function<bool(const json &schedule)>;
 
   // The starts are proposed first. If there is a pool, nothing outside it is proposed.
-  Search(std::vector<Knob> knobs, const std::vector<json> &starts, Judge is_valid,
+  Search(std::vector<Knob> knobs, const std::vector<json> &starts, Filter is_valid,
          std::optional<std::vector<json>> pool = std::nullopt);
 
   // Valid schedules that are new. None are left when this is empty.
@@ -49,7 +49,7 @@ class Search {
 
   std::vector<Knob> knobs_;
   std::vector<json> starts_;
-  Judge is_valid_;
+  Filter is_valid_;
   std::optional<std::vector<json>> pool_;
   std::vector<Result> results_;
   std::set<json> seen_;

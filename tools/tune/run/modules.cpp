@@ -1,8 +1,8 @@
-#include "tools/tune/modules.h"
+#include "tools/tune/run/modules.h"
 
 #include <set>
 
-#include "tools/tune/child.h"
+#include "tools/tune/run/child.h"
 
 namespace normkiln::tune {
 namespace {

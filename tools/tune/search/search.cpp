@@ -1,4 +1,4 @@
-#include "tools/tune/search.h"
+#include "tools/tune/search/search.h"
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +23,7 @@ int place_of(const Knob &knob, const json &schedule) {
 }  // namespace
 
 // NOLINTNEXTLINE(bugprone-random-generator-seed): the same costs give the same search
-Search::Search(std::vector<Knob> knobs, const std::vector<json> &starts, Judge is_valid,
+Search::Search(std::vector<Knob> knobs, const std::vector<json> &starts, Filter is_valid,
                std::optional<std::vector<json>> pool)
     : knobs_(std::move(knobs)), is_valid_(std::move(is_valid)), pool_(std::move(pool)) {
   for (const json &start : starts) starts_.push_back(tidy(start));

@@ -1,4 +1,4 @@
-#include "tools/tune/track.h"
+#include "tools/tune/run/runner.h"
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -51,7 +51,7 @@ Contender calling(const Dispatch &dispatch, const Problem &problem, Pass pass, i
 
 }  // namespace
 
-void Track::require_runnable(const Conditions &job, const std::vector<tools::Shape> &shapes) {
+void Runner::require_runnable(const Conditions &job, const std::vector<tools::Shape> &shapes) {
   if (library_dispatch().family(job.target, job.pass, job.dtype, {job.form.op}).empty()) {
     throw std::runtime_error(std::string("this command was built without ") + name_of(job.pass) + " kernels for " +
                              name_of(job.dtype) + " " + name_of(job.form.op) + " on " + name_of(job.target));
@@ -68,14 +68,14 @@ void Track::require_runnable(const Conditions &job, const std::vector<tools::Sha
 }
 
 // The driver does not survive a fork, so only children may start it.
-std::string Track::processor(Target target) {
+std::string Runner::processor(Target target) {
   if (target != Target::kCuda) return tools::cpu_name();
   const Ending ending = run_in_child([] { return Gpu().name; }, kDriverLimit, INFINITY);
   if (ending.kind != Ending::Kind::kDone) throw std::runtime_error("cannot use the GPU: " + ending.text);
   return ending.text;
 }
 
-Track::Track(const Conditions &job, const std::vector<tools::Shape> &shapes, int threads)
+Runner::Runner(const Conditions &job, const std::vector<tools::Shape> &shapes, int threads)
     : device_(job.target == Target::kCuda ? NORMKILN_CUDA : NORMKILN_CPU), pass_(job.pass), threads_(threads) {
   for (const tools::Shape shape : shapes) {
     Problem &problem =
@@ -85,39 +85,40 @@ Track::Track(const Conditions &job, const std::vector<tools::Shape> &shapes, int
   }
 }
 
-std::vector<double> Track::time_on_cpu(const Race &race, const std::deque<EditedLibrary> &libraries,
-                                       Problem &problem) const {
+std::vector<double> Runner::time_on_cpu(const Measurement &measurement, const std::deque<EditedLibrary> &libraries,
+                                        Problem &problem) const {
   const std::vector<size_t> expected =
       outputs_of(calling(library_dispatch(), problem, pass_, threads_), problem, pass_);
   std::vector<Contender> contenders;
   for (size_t i = 0; i < libraries.size(); i++) {
     contenders.push_back(calling(libraries[i].dispatch(), problem, pass_, threads_));
-    if (race.lineups[i].empty() || outputs_of(contenders[i], problem, pass_) == expected) continue;
+    if (measurement.sets[i].empty() || outputs_of(contenders[i], problem, pass_) == expected) continue;
     throw std::runtime_error("wrong: its bits differ from the shipped kernel's at " +
                              tools::Shape{problem.rows(), problem.width()}.text());
   }
   // A copy reads half of the bytes and writes half.
   const int64_t bytes =
-      race.with_copy ? std::ssize(problem.x.bytes()) * tensors_of(pass_, problem.variant.form()) / 2 : 0;
+      measurement.with_copy ? std::ssize(problem.x.bytes()) * tensors_of(pass_, problem.variant.form()) / 2 : 0;
   const Array from(NORMKILN_F16, (bytes + 1) / 2, Placement::kStartsAtGuard);
   const Array to(NORMKILN_F16, (bytes + 1) / 2, Placement::kStartsAtGuard);
-  if (race.with_copy)
+  if (measurement.with_copy)
     std::ranges::copy(tools::copies(from.data(), to.data(), bytes, threads_), back_inserter(contenders));
-  std::vector<double> times = tools::race(contenders, race.seconds / static_cast<double>(problems_.size()), race.turns);
+  std::vector<double> times =
+      tools::race(contenders, measurement.seconds / static_cast<double>(problems_.size()), measurement.turns);
   std::sort(times.begin() + std::ssize(libraries), times.end());
-  times.resize(libraries.size() + (race.with_copy ? 1 : 0));
+  times.resize(libraries.size() + (measurement.with_copy ? 1 : 0));
   return times;
 }
 
-Ending Track::run(const Race &race, double limit, double deadline, Times &times) {
-  times.assign(race.lineups.size() + (race.with_copy ? 1 : 0), std::vector<double>(problems_.size()));
+Ending Runner::run(const Measurement &measurement, double limit, double deadline, Times &times) {
+  times.assign(measurement.sets.size() + (measurement.with_copy ? 1 : 0), std::vector<double>(problems_.size()));
   const auto work = [&] {
     std::deque<EditedLibrary> libraries;
-    for (const Lineup &lineup : race.lineups) {
+    for (const KernelSet &set : measurement.sets) {
       std::vector<Kernel> own;
-      for (const auto &[module, conditions] : lineup) {
+      for (const auto &[module, conditions] : set) {
         own.push_back(load(module, conditions));
-        const Worst worst = race.checks_kernels ? check_kernel(own.back(), Placement::kEndsAtGuard) : Worst();
+        const Worst worst = measurement.checks_kernels ? check_kernel(own.back(), Placement::kEndsAtGuard) : Worst();
         if (!worst.within_promise()) throw std::runtime_error("wrong at " + worst.where);
       }
       libraries.emplace_back([&](std::vector<Kernel> &all) { all.insert(all.begin(), own.begin(), own.end()); },
@@ -125,8 +126,8 @@ Ending Track::run(const Race &race, double limit, double deadline, Times &times)
     }
     std::string bytes;
     for (Problem &problem : problems_) {
-      const std::vector<double> seconds =
-          device_ == NORMKILN_CUDA ? time_on_gpu(race, libraries, problem) : time_on_cpu(race, libraries, problem);
+      const std::vector<double> seconds = device_ == NORMKILN_CUDA ? time_on_gpu(measurement, libraries, problem)
+                                                                   : time_on_cpu(measurement, libraries, problem);
       bytes.append(reinterpret_cast<const char *>(seconds.data()), seconds.size() * sizeof(double));
     }
     return bytes + '.';

@@ -1,19 +1,19 @@
-// Tunes one job: a search, and then a final between its best and the incumbent.
+// Tunes one job: a search, and then rounds that compare its best candidates with the current schedule.
 #pragma once
 
 #include "tools/tune/journal.h"
-#include "tools/tune/modules.h"
-#include "tools/tune/search.h"
-#include "tools/tune/track.h"
+#include "tools/tune/run/modules.h"
+#include "tools/tune/run/runner.h"
+#include "tools/tune/search/search.h"
 
 namespace normkiln::tune {
 
 // The candidates of a job, on any machine.
-class Field {
+class Candidates {
  public:
-  Field(Job job, const Document &output, const Document &shipped);
+  Candidates(Job job, const Document &output, const Document &shipped);
 
-  const Plan &incumbent() const { return incumbent_; }
+  const Plan &current() const { return current_; }
   Plan plan_of(const json &schedule) const;
   const std::vector<json> &starts() const { return starts_; }
   // Proposes only what the compiler accepts and one of the shapes would run. This has to outlive it.
@@ -24,13 +24,13 @@ class Field {
 
   Job job_;
   const Document &output_, &shipped_;
-  Plan incumbent_;
+  Plan current_;
   std::vector<json> starts_;
   mutable std::map<json, bool> useful_;
 };
 
 // What the jobs of a run share.
-struct Venue {
+struct Setup {
   Modules &modules;
   Journal &journal;
   json context;  // what every measurement depends on
@@ -38,12 +38,12 @@ struct Venue {
   std::optional<std::vector<json>> pool;
 };
 
-struct Standing {
+struct JobResult {
   std::optional<json> winner;
   std::vector<double> before, after, copy;  // seconds, by shape; empty if there was no time
   std::string remark;
 };
 
-Standing hold_contest(const Job &job, const Field &field, Venue &venue, double deadline);
+JobResult tune_job(const Job &job, const Candidates &candidates, Setup &setup, double deadline);
 
 }  // namespace normkiln::tune

@@ -1,4 +1,4 @@
-#include "tools/tune/child.h"
+#include "tools/tune/run/child.h"
 
 #include <fcntl.h>
 #include <poll.h>
