@@ -33,9 +33,6 @@ class JsonPlace {
 
   std::vector<JsonPlace> elements(size_t fewest, size_t most) const;
   int64_t integer(int64_t min, int64_t max) const;
-  int integer_or(const std::string &key, int min, int max, int otherwise) const {
-    return has(key) ? static_cast<int>((*this)[key].integer(min, max)) : otherwise;
-  }
   bool boolean() const;
   bool is_true(const std::string &key) const { return has(key) && (*this)[key].boolean(); }
   std::string text() const;

@@ -6,10 +6,7 @@
 namespace normkiln::compiler {
 namespace {
 
-template <typename T>
-bool contains(const std::vector<T> &values, T value) {
-  return std::ranges::find(values, value) != values.end();
-}
+using std::ranges::count;
 
 // Whether `a` takes every call that `b` does.
 bool covers(const Conditions &a, const Conditions &b) {
@@ -48,7 +45,7 @@ std::vector<KernelSpec> in_order(const std::vector<ScheduleFile> &files, bool on
 }
 
 void require_general_kernels(const std::vector<KernelSpec> &kernels, Conditions c) {
-  const int16_t last = c.target == Target::kCuda ? 0 : 1;
+  const int16_t last = architecture_of(c.target) == Architecture::kGpu ? 0 : 1;
   for (; c.form.extras <= last; c.form.extras++) {
     for (const Range width : kWidthClasses) {
       c.width = width;
@@ -78,8 +75,8 @@ std::vector<KernelSpec> order_kernels(const LibraryContents &contents) {
   for (const auto &source : {in_order(contents.own, false), in_order(contents.shipped, !contents.all_shipped)}) {
     for (const KernelSpec &kernel : source) {
       const Conditions &c = kernel.conditions;
-      const bool wanted = contains(contents.targets, c.target) && contains(contents.passes, c.pass) &&
-                          contains(contents.dtypes, c.dtype) && contains(contents.ops, c.form.op);
+      const bool wanted = count(contents.targets, c.target) > 0 && count(contents.passes, c.pass) > 0 &&
+                          count(contents.dtypes, c.dtype) > 0 && count(contents.ops, c.form.op) > 0;
       if (wanted && find_cover(kernels, c) == nullptr) kernels.push_back(kernel);
     }
   }

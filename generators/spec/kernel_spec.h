@@ -62,7 +62,6 @@ inline int shared_sums_per_thread(const KernelSpec &spec) {
 
 inline CudaLaunch launch_of(const KernelSpec &spec) {
   const CudaSchedule &s = spec.cuda;
-
   return {s.threads_per_row, s.rows_per_block, s.blocks_per_sm, 4 * s.threads_per_row * shared_sums_per_thread(spec)};
 }
 

@@ -1,29 +1,20 @@
 #include "generators/spec/schedule_file.h"
 
-#include <bit>
+#include <iostream>
 
-#include "generators/spec/cuda_schedule.h"
+#include "generators/spec/json_file.h"
+#include "generators/spec/knobs.h"
 
 namespace normkiln::compiler {
 namespace {
 
-constexpr int kMaxRowsTogether = 8;
-constexpr int kMaxUnroll = 32;
-constexpr int kMaxUnrolledGroups = 64;
-constexpr int kMaxPrefetchRows = 256, kMaxPrefetchBytes = 65536;
 constexpr int64_t kMaxNamedRows = 1'000'000'000'000;
 
-template <typename T, size_t N, typename Name>
-T one_of(const JsonPlace &place, const std::array<T, N> &values, Name name) {
-  std::vector<std::string> names;
-  names.reserve(N);
-  for (const T value : values) names.emplace_back(name(value));
-  return values[place.choice(names)];
-}
-
 template <typename T, size_t N>
-T one_of(const JsonPlace &place, const std::array<T, N> &values) {
-  return one_of(place, values, [](T value) { return name_of(value); });
+T one_of(const JsonPlace &place, const std::array<T, N> &values, const char *(*name)(T) = name_of) {
+  std::vector<std::string> names(N);
+  std::ranges::transform(values, names.begin(), name);
+  return values[place.choice(names)];
 }
 
 template <typename T, size_t N>
@@ -47,70 +38,17 @@ Range read_range(const JsonPlace &entry, const std::string &key, Range range, in
   return range;
 }
 
-int read_rows(const JsonPlace &schedule, const std::string &key, int min, int max) {
-  const int rows = schedule.integer_or(key, min, max, min);
-  if (!std::has_single_bit(static_cast<unsigned>(rows))) {
-    schedule[key].refuse("expected a power of two, but got " + std::to_string(rows));
+void check_for_cuda(const JsonPlace &entry, const Conditions &c) {
+  const char *varies = "is not for CUDA, where it would make a row's bits depend on the other rows";
+  if (c.rows != kAnyRows) entry["rows"].refuse(varies);
+  if (c.footprint != Footprint::kAny) entry["exceeds_cache"].refuse(varies);
+  if (c.form.extras != 0) entry["residual"].refuse("is not for CUDA, where every kernel takes a residual");
+  if (c.width == kAnyWidth) return;
+  if (c.form.channels_first != 0) entry["width"].refuse("on CUDA, channels-first has only the general kernel");
+  if (c.dtype == NORMKILN_F64) entry["dtypes"].refuse("on CUDA, f64 has only the general kernel");
+  if (c.width.max > kMostResidentWidth) {
+    entry["width"].refuse("on CUDA, expected a width or a max of at most " + std::to_string(kMostResidentWidth));
   }
-  return rows;
-}
-
-int read_rows_together(const JsonPlace &schedule, const std::string &key, const KernelSpec &spec) {
-  const int rows = read_rows(schedule, key, 1, kMaxRowsTogether);
-  if (rows > spec.conditions.rows_per_step) {
-    schedule[key].refuse(std::to_string(rows) + " is more than rows_per_step, which is " +
-                         std::to_string(spec.conditions.rows_per_step));
-  }
-  if (rows * spec.schedule.unroll > kMaxUnrolledGroups) {
-    schedule[key].refuse(key + " times unroll is more than " + std::to_string(kMaxUnrolledGroups));
-  }
-  return rows;
-}
-
-void read_schedule(const JsonPlace &place, KernelSpec &spec) {
-  place.expect_keys({"rows_per_step", "sum_rows", "sum_sweeps", "write_rows", "unroll", "prefetch", "prefetch_rows",
-                     "prefetch_bytes", "prefetch_early", "prefetch_output", "stores"});
-  Conditions &conditions = spec.conditions;
-  Schedule &schedule = spec.schedule;
-  if (conditions.form.channels_first == 0) {
-    conditions.rows_per_step = read_rows(place, "rows_per_step", 1, kMaxRowsPerStep);
-  } else {
-    conditions.rows_per_step = read_rows(place, "rows_per_step", kLeastPixelsPerStep, kMostPixelsPerStep);
-    for (const char *key : {"sum_rows", "sum_sweeps", "write_rows", "unroll", "prefetch_bytes"}) {
-      if (place.has(key)) place[key].refuse("is not for a channels-first kernel");
-    }
-  }
-  if (conditions.rows_per_step > conditions.rows.max) {
-    place["rows_per_step"].refuse("the entry takes at most " + std::to_string(conditions.rows.max) + " rows");
-  }
-  schedule.unroll = place.integer_or("unroll", 1, kMaxUnroll, 1);
-  schedule.sum_rows = read_rows_together(place, "sum_rows", spec);
-  schedule.sum_sweeps = place.integer_or("sum_sweeps", 1, 2, 1);
-  schedule.write_rows = read_rows_together(place, "write_rows", spec);
-
-  if (place.has("prefetch")) schedule.prefetch = static_cast<Prefetch>(place["prefetch"].choice({"none", "l1", "l2"}));
-  for (const char *key : {"prefetch_rows", "prefetch_bytes", "prefetch_early"}) {
-    if (place.has(key) && schedule.prefetch == Prefetch::kNone) place[key].refuse(R"(needs "prefetch": "l1" or "l2")");
-  }
-  schedule.prefetch_rows = place.integer_or("prefetch_rows", 1, kMaxPrefetchRows, conditions.rows_per_step);
-  schedule.prefetch_bytes = place.integer_or("prefetch_bytes", 0, kMaxPrefetchBytes, 0);
-  schedule.prefetch_early = place.integer_or("prefetch_early", 0, kLargestGroup, 0);
-  schedule.prefetch_output = place.is_true("prefetch_output");
-
-  if (!place.has("stores") || place["stores"].choice({"normal", "streaming"}) == 0) return;
-  conditions.streams = schedule.write_rows > 1 || conditions.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
-  if (schedule.prefetch_output) place["prefetch_output"].refuse("streaming stores go around the cache that this fills");
-  if (conditions.width.max < kLargestGroup) place["stores"].refuse("streaming needs a width of 32 or more");
-  conditions.width.min = std::max<int64_t>(conditions.width.min, kLargestGroup);
-}
-
-void check_streaming(const JsonPlace &stores, const Conditions &c) {
-  const int64_t multiple = c.streams / size_of(c.dtype);
-  const bool across = c.form.channels_first != 0;
-  if (across ? c.rows_per_step >= multiple : c.width.max / multiple * multiple >= c.width.min) return;
-  stores.refuse(std::string("streaming ") + name_of(c.dtype) + " needs a " + (across ? "rows_per_step" : "width") +
-                " that is a multiple of " + std::to_string(multiple) +
-                (!across && c.streams == kCacheLine ? ", or a write_rows of 1" : ""));
 }
 
 std::string range_name(const std::string &letter, Range range, Range any) {
@@ -134,15 +72,11 @@ std::string kernel_name(const Conditions &c) {
   return name;
 }
 
-void add_width_classes(const KernelSpec &spec, std::vector<KernelSpec> &kernels) {
-  for (const Range width_class : kWidthClasses) {
-    KernelSpec kernel = spec;
-    Range &width = kernel.conditions.width;
-    width = {std::max(width.min, width_class.min), std::min(width.max, width_class.max)};
-    if (width.min > width.max) continue;
-    kernel.name = kernel_name(kernel.conditions);
-    kernels.push_back(kernel);
-  }
+void add_within(Range widths, KernelSpec kernel, Entry &entry) {
+  Range &width = kernel.conditions.width;
+  width = {std::max(width.min, widths.min), std::min(width.max, widths.max)};
+  kernel.name = kernel_name(kernel.conditions);
+  if (width.min <= width.max) entry.kernels.push_back(kernel);
 }
 
 Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
@@ -162,29 +96,24 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
   if (place.has("exceeds_cache")) {
     conditions.footprint = place["exceeds_cache"].boolean() ? Footprint::kExceedsCache : Footprint::kFitsCache;
   }
-  const bool cuda = file.target == Target::kCuda;
-  if (!cuda && conditions.form.channels_first != 0) conditions.rows_per_step = kLeastPixelsPerStep;
-  if (!cuda && place.has("schedule")) read_schedule(place["schedule"], spec);
+  const bool cuda = architecture_of(file.target) == Architecture::kGpu;
+  const nlohmann::json no_knobs = nlohmann::json::object();
 
   Entry entry{Entry::Reach::kConditional, {}};
-  if (conditions.width.min == conditions.width.max) entry.reach = Entry::Reach::kExactWidth;
-  if (conditions.width == kAnyWidth && conditions.rows == kAnyRows && conditions.footprint == Footprint::kAny) {
-    entry.reach = Entry::Reach::kGeneral;
-  }
   const JsonPlace op = place["op"];
   const std::vector<normkiln_dtype> dtypes = some_of(place["dtypes"].elements(1, kDtypes.size()), kDtypes, "dtype");
   for (const normkiln_op each : some_of(op.is_array() ? op.elements(1, kOps.size()) : std::vector{op}, kOps, "op")) {
     for (const normkiln_dtype dtype : dtypes) {
       conditions.form.op = each;
       conditions.dtype = dtype;
-      if (conditions.streams != 0) check_streaming(place["schedule"]["stores"], conditions);
-      if (cuda) {
-        read_cuda_entry(place, spec);
-        spec.name = kernel_name(conditions);
-        entry.kernels.push_back(spec);
-      } else {
-        add_width_classes(spec, entry.kernels);
-      }
+      if (cuda) check_for_cuda(place, conditions);
+      KernelSpec kernel = spec;
+      read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
+      const Conditions &c = kernel.conditions;
+      if (c.width.min == c.width.max) entry.reach = Entry::Reach::kExactWidth;
+      const bool takes_all = c.width == kAnyWidth && c.rows == kAnyRows && c.footprint == Footprint::kAny;
+      if (takes_all) entry.reach = Entry::Reach::kGeneral;
+      for (const Range widths : cuda ? std::span(&kAnyWidth, 1) : kWidthClasses) add_within(widths, kernel, entry);
     }
   }
   return entry;
@@ -192,7 +121,16 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
 
 }  // namespace
 
-ScheduleFile read_schedule_file(const std::string &path) { return read_schedule(read_json_file(path), path); }
+ScheduleFile read_schedule_file(const std::string &path) {
+  ScheduleFile file = read_schedule(read_json_file(path), path);
+  for (const Entry &entry : file.entries) {
+    const KernelSpec &kernel = entry.kernels[0];
+    if (kernel.conditions.rows.max >= kernel.conditions.rows_per_step) continue;
+    std::cerr << path << ": " << kernel.entry << ".rows: warning: this entry never runs, since a channels-first call "
+              << "of under " << kLeastPixelsPerStep << " rows is copied for a dense kernel\n";
+  }
+  return file;
+}
 
 ScheduleFile read_schedule(const nlohmann::json &document, const std::string &path) {
   const JsonPlace top(document, path);

@@ -25,7 +25,7 @@ struct ScheduleFile {
   std::vector<Entry> entries;
 };
 
-// Throws a std::runtime_error that names the file and the place in it.
+// Throws a std::runtime_error that names the file and the place in it. The first also prints warnings.
 ScheduleFile read_schedule_file(const std::string &path);
 ScheduleFile read_schedule(const nlohmann::json &document, const std::string &path);
 

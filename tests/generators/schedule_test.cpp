@@ -7,6 +7,7 @@
 
 #include "generators/spec/json_file.h"
 #include "generators/spec/kernel_list.h"
+#include "generators/spec/knobs.h"
 #include "tests/support/files.h"
 
 namespace normkiln::tests {
@@ -30,10 +31,13 @@ std::string general_entries() { return with_entries(entry("") + "," + entry(R"("
 json schema_document() { return read_json_file(SCHEDULES_DIR "/schema.json"); }
 
 bool schema_accepts(const json &document) {
-  static const json kSource = schema_document();
-  valijson::Schema schema;
-  valijson::SchemaParser().populateSchema(valijson::adapters::NlohmannJsonAdapter(kSource), schema);
-  return valijson::Validator().validate(schema, valijson::adapters::NlohmannJsonAdapter(document), nullptr);
+  static const auto kSchema = [] {
+    auto schema = std::make_unique<valijson::Schema>();
+    const json source = schema_document();
+    valijson::SchemaParser().populateSchema(valijson::adapters::NlohmannJsonAdapter(source), *schema);
+    return schema;
+  }();
+  return valijson::Validator().validate(*kSchema, valijson::adapters::NlohmannJsonAdapter(document), nullptr);
 }
 
 class Schedules : public InTemporaryFolder {
@@ -129,6 +133,19 @@ TEST_F(Schedules, ImpossibleOnesAreRefused) {
   const std::string across = R"("channels_first": true, )";
   EXPECT_THAT(error_of_schedule(R"("rows_per_step": 8)", across), HasSubstr("from 16 to 64"));
   EXPECT_THAT(error_of_schedule(R"("unroll": 2)", across), HasSubstr("unroll: is not for a channels-first kernel"));
+  EXPECT_THAT(error_of_schedule(R"("shared_sums": 1)"), HasSubstr("shared_sums: is for CUDA alone"));
+}
+
+TEST_F(Schedules, AChannelsFirstEntryOfTooFewRowsIsToldWhyItNeverRuns) {
+  const auto warning = [](const std::string &more) {
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(error_of(with_entries(entry(R"("channels_first": true, )" + more))), "");
+    return testing::internal::GetCapturedStderr();
+  };
+  for (const char *more : {R"("rows": 8)", R"("rows": {"max": 15}, "schedule": {"prefetch": "l1"})"}) {
+    EXPECT_THAT(warning(more), testing::ContainsRegex("my.json: kernels.0..rows: .* never runs, .* under 16 rows"));
+  }
+  EXPECT_EQ(warning(R"("rows": 16)"), "");
 }
 
 std::string cuda_file(const std::string &more, const std::string &pass = "backward") {
@@ -145,10 +162,10 @@ TEST_F(Schedules, ImpossibleCudaOnesAreRefused) {
   EXPECT_THAT(error_of(cuda_file(R"("width": {"min": 8})")), HasSubstr("a max of at most 32768"));
   EXPECT_THAT(error_of(cuda_file(R"("residual": true)")), HasSubstr("every kernel takes a residual"));
   EXPECT_THAT(error_of(cuda_file(R"("channels_first": true, "width": 96)")), HasSubstr("only the general kernel"));
-  EXPECT_THAT(error_of(cuda_file(R"("schedule": {})")), HasSubstr("schedule: needs a width"));
+  EXPECT_THAT(error_of(cuda_file(R"("schedule": {"rows_per_block": 2})")), HasSubstr("rows_per_block: needs a width"));
   EXPECT_THAT(error_of(cuda_file(R"("width": 8, "schedule": {"prefetch": "l2"})", "forward")),
               HasSubstr("backward alone"));
-  EXPECT_THAT(error_of_knobs(R"("unroll": 2)"), HasSubstr(R"(unknown key "unroll")"));
+  EXPECT_THAT(error_of_knobs(R"("unroll": 2)"), HasSubstr("unroll: is not for CUDA"));
   EXPECT_THAT(error_of_knobs(R"("access": "vector")", 1004), HasSubstr("a multiple of 8"));
   EXPECT_THAT(error_of_knobs(R"("threads_per_row": 48)"), HasSubstr("or a multiple of 32, but got 48"));
   EXPECT_THAT(error_of_knobs(R"("threads_per_row": 8)"), HasSubstr("leaves a thread 128 columns"));
@@ -157,26 +174,127 @@ TEST_F(Schedules, ImpossibleCudaOnesAreRefused) {
   EXPECT_THAT(error_of_knobs(R"("shared_sums": 1, "rows_per_block": 2)"), HasSubstr(R"(needs "rows_per_block": 1)"));
 }
 
-TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnCudaKnobs) {
-  const json values =
-      json::parse(R"([null, true, 0, 1, 2, 3, 16, 32, 48, 96, 512, 544, "l1", "l2", "vector", "scalar"])");
-  json keys = schema_document()["definitions"]["cuda_schedule"]["properties"];
-  keys["unroll"] = nullptr;
-  int accepted = 0;
-  for (const auto &key : keys.items()) {
-    for (const json &value : values) {
-      json document = json::parse(cuda_file(R"("width": 64)"));
-      json &knobs = document["kernels"][0]["schedule"];
-      if (key.key() != "threads_per_row") knobs = {{"threads_per_row", 32}, {"rows_per_block", 1}};
-      knobs[key.key()] = value;
-      const std::string error = error_of(document.dump());
-      const bool only_contradicts = error.find("makes a block of") != std::string::npos;
-      EXPECT_EQ(error.empty() || only_contradicts, schema_accepts(document)) << document;
-      accepted += error.empty() ? 1 : 0;
+// Every kind of kernel that has other knobs, or other defaults, as a file of one entry.
+std::vector<json> kinds_of_kernel() {
+  std::vector<json> files;
+  for (const Target target : kTargets) {
+    for (const Pass pass : kPasses) {
+      for (const char *more : {"", R"("width": 96)", R"("width": 1001)", R"("channels_first": true)"}) {
+        json &file = files.emplace_back(json::parse(with_entries(entry(more))));
+        file["target"] = file_name_of(target);
+        file["kernels"][0]["pass"] = name_of(pass);
+      }
     }
   }
-  EXPECT_GT(accepted, 15);
-  EXPECT_FALSE(schema_accepts(json::parse(cuda_file(R"("rows": 4)"))));
+  return files;
+}
+
+json with_key(json file, const std::string &place, const json &value) {
+  file[json::json_pointer("/kernels/0/" + place)] = value;
+  return file;
+}
+
+KernelSpec last_kernel(const json &file) { return read_schedule(file, "my.json").entries[0].kernels.back(); }
+
+// All that shapes the file's kernels, or the error.
+std::string meaning_of(const json &file) try {
+  const Entry entry = read_schedule(file, "my.json").entries[0];
+  std::string text = std::to_string(static_cast<int>(entry.reach));
+  for (const KernelSpec &kernel : entry.kernels) text += " " + kernel.name + " " + knob_text(kernel);
+  return text;
+} catch (const std::runtime_error &error) {
+  return error.what();
+}
+
+bool is_read(const json &file) { return !meaning_of(file).starts_with("my.json"); }
+
+json spelling(const KnobValues &values, int value) {
+  if (values.is_flag) return value != 0;
+  return values.words.empty() ? json(value) : json(values.words.at(value - values.min));
+}
+
+// The rows of the table for a file's entry. Each member has its default, even where the kernel lacks the knob.
+class Table {
+ public:
+  explicit Table(const json &file) : spec_(last_kernel(file)) {
+    if (!file["kernels"][0].contains("width")) spec_.conditions.width = kAnyWidth;
+    rows = knobs_of(spec_);
+    for (const Knob &row : rows) row.member.set(row.computed_default ? row.computed_default() : row.values.min);
+  }
+  std::vector<Knob> rows;
+
+ private:
+  KernelSpec spec_;
+};
+
+TEST(Knobs, AKeyThatIsGivenItsDefaultMeansWhatLeavingItOutDoes) {
+  for (const json &file : kinds_of_kernel()) {
+    json defaults = json::parse(R"({"residual": false, "channels_first": false, "width": {}, "rows": {}, "schedule": {},
+                                    "width/min": 1, "width/max": 268435456, "rows/min": 1})");
+    const Table table(file);
+    for (const Knob &knob : table.rows)
+      defaults[std::string("schedule/") + knob.name] = spelling(knob.values, knob.member.get());
+    const std::string meaning = meaning_of(file);
+    json all = file;
+    for (const auto &[place, value] : defaults.items()) {
+      if (file["kernels"][0].contains(place.substr(0, place.find('/')))) continue;
+      const json one = with_key(file, place, value);
+      all = with_key(all, place, value);
+      EXPECT_EQ(meaning_of(one), meaning) << one;
+      EXPECT_TRUE(schema_accepts(one)) << one;
+    }
+    EXPECT_EQ(meaning_of(all), meaning) << all;
+  }
+}
+
+// The schema cannot compute a default, and knows nothing of conflicts.
+TEST(Knobs, TheSchemaAndTheReaderFollowTheTable) {
+  const json values = json::parse(R"([null, true, false, -1, 0, 1, 2, 3, 8, 16, 32, 33, 48, 64, 96, "l1", "l3"])");
+  const json in_schema = schema_document()["definitions"]["schedule"]["properties"];
+  for (const json &file : kinds_of_kernel()) {
+    if (file["target"] != "cuda" && file["target"] != "x86-avx2") continue;
+    const Table table(file);
+    EXPECT_EQ(in_schema.size(), table.rows.size());
+    for (const Knob &knob : table.rows) {
+      std::set<json> tried(values.begin(), values.end());
+      tried.insert({knob.values.max, knob.values.max + 1});
+      tried.insert(knob.values.words.begin(), knob.values.words.end());
+      for (const json &value : tried) {
+        const json one = with_key(file, std::string("schedule/") + knob.name, value);
+        bool in_range = true;
+        try {
+          knob.values.read(JsonPlace(value, ""));
+        } catch (const std::runtime_error &) {
+          in_range = false;
+        }
+        const bool is_default = value == spelling(knob.values, knob.member.get());
+        const bool allowed = in_range && (knob.not_here == nullptr || is_default);
+        EXPECT_EQ(schema_accepts(one), allowed || (in_range && knob.computed_default)) << one;
+        if (!allowed || !knob.conflict) {
+          EXPECT_EQ(is_read(one), allowed) << one;
+        }
+      }
+    }
+  }
+}
+
+TEST(Knobs, TheirTextTellsEachValueOfEachKnobApart) {
+  for (const json &file : kinds_of_kernel()) {
+    KernelSpec spec = last_kernel(file);
+    std::set texts = {knob_text(spec)};
+    for (const Knob &knob : knobs_of(spec)) {
+      knob.member.set(knob.member.get() == 0 ? 1 : 0);
+      EXPECT_TRUE(texts.insert(knob_text(spec)).second) << knob.name;
+    }
+  }
+}
+
+TEST(Knobs, TheSchemaRefusesTheConditionsThatCudaLacks) {
+  for (const char *more :
+       {R"("rows": 4)", R"("rows": {"min": 2})", R"("residual": true)", R"("exceeds_cache": false)"}) {
+    EXPECT_FALSE(schema_accepts(json::parse(cuda_file(more)))) << more;
+    EXPECT_FALSE(is_read(json::parse(cuda_file(more)))) << more;
+  }
 }
 
 TEST_F(Schedules, LimitsAreEnforced) {
@@ -199,24 +317,20 @@ TEST_F(Schedules, TheShippedFilesSatisfyTheSchema) {
   EXPECT_EQ(files, kTargets.size());
 }
 
-// Tries many values at every key, in a file whose other knobs contradict none of them.
-TEST_F(Schedules, TheSchemaAndTheReaderAgree) {
+// Tries many values at every key outside the schedule.
+TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
   const json values =
       json::parse(R"([null, true, -1, 0, 1, 1.5, 2, 3, 8, 16, 32, 33, 64, 256, 257, 268435456, 268435457,
     1000000000001, "", "l2", "streaming", "normal", "backward", "layer_norm", "arm-neon", "x86-avx512", [], ["f64"],
     ["f16", "f16"], ["f8"], "rms_norm", ["rms_norm", "layer_norm"], ["rms_norm", "rms_norm"], {}, {"min": 5}, {"max": 0}, {"least": 1}])");
   const json schema = schema_document();
   int accepted = 0;
-  for (const auto &[place, object] : {std::pair{"", schema},
-                                      {"/kernels/0", schema["definitions"]["entry"]},
-                                      {"/kernels/0/schedule", schema["definitions"]["schedule"]}}) {
+  for (const auto &[place, object] : {std::pair{"", schema}, {"/kernels/0", schema["definitions"]["entry"]}}) {
     json keys = object["properties"];
     keys["unknown"] = nullptr;
     for (const auto &key : keys.items()) {
       for (const json &value : values) {
         json document = json::parse(with_entries(entry("")));
-        if (std::string(place).ends_with("schedule"))
-          document[json::json_pointer(place)] = {{"rows_per_step", 8}, {"prefetch", "l1"}};
         document[json::json_pointer(place)][key.key()] = value;
         const bool read = error_of(document.dump()).empty();
         EXPECT_EQ(read, schema_accepts(document)) << document;
@@ -225,6 +339,18 @@ TEST_F(Schedules, TheSchemaAndTheReaderAgree) {
     }
   }
   EXPECT_GT(accepted, 50);
+
+  const auto names_of = [](const auto &all, auto name) {
+    json names;
+    for (const auto value : all) names.push_back(name(value));
+    return names;
+  };
+  const auto name = [](auto value) { return name_of(value); };
+  const json &keys = schema["definitions"]["entry"]["properties"];
+  EXPECT_EQ(schema["properties"]["target"]["enum"], names_of(kTargets, file_name_of));
+  EXPECT_EQ(schema["definitions"]["op"]["enum"], names_of(kOps, name));
+  EXPECT_EQ(keys["pass"]["enum"], names_of(kPasses, name));
+  EXPECT_EQ(keys["dtypes"]["items"]["enum"], names_of(kDtypes, name));
 }
 
 }  // namespace

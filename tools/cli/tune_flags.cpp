@@ -1,6 +1,6 @@
 #include "tools/cli/tune_flags.h"
 
-#include "tools/tune/space.h"
+#include "tools/tune/jobs.h"
 
 namespace normkiln::tune {
 namespace {
@@ -36,9 +36,10 @@ const CLI::App &add_subcommand(CLI::App &app, Options &options) {
   workload.push_back(
       command.add_option("--width-range", options.width_ranges, "Such as 256-511: one entry for all of it")
           ->delimiter(','));
-  const auto choose_device = [&options](const std::string &name) { options.target = name == "cuda" ? name : ""; };
+  const std::string gpu = file_name_of(lowest_target(Architecture::kGpu));
+  const auto choose_device = [&options, gpu](const std::string &name) { options.target = name == gpu ? name : ""; };
   CLI::Option *device = command.add_option_function<std::string>("--device", choose_device, "By default cpu")
-                            ->check(CLI::IsMember({"cpu", "cuda"}));
+                            ->check(CLI::IsMember(std::vector<std::string>{"cpu", gpu}));
   workload.push_back(device);
   CLI::Option *threads = command.add_option("--threads", options.threads, "By default 1")->check(CLI::Range(1, 1024));
   command.add_option_function<std::string>(
@@ -53,7 +54,8 @@ const CLI::App &add_subcommand(CLI::App &app, Options &options) {
   command.add_option("--target", options.target, "That machine's target; by default this one's")
       ->needs(pack)
       ->excludes(device);
-  command.add_option("--runner", options.pack_command, "The normkiln that runs there; by default this one")->needs(pack);
+  command.add_option("--runner", options.pack_command, "The normkiln that runs there; by default this one")
+      ->needs(pack);
   CLI::Option *from = command.add_option("--from", options.from, "Time the candidates in a folder that --pack made");
   for (CLI::Option *option : workload) from->excludes(option);
   return command;

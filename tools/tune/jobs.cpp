@@ -13,6 +13,13 @@ namespace {
 constexpr int kShapesVersion = 1;
 constexpr int64_t kMostRowsOfShape = int64_t{1} << 30;
 
+template <typename T, size_t N>
+std::vector<std::string> names_of(const std::array<T, N> &values) {
+  std::vector<std::string> names(N);
+  std::ranges::transform(values, names.begin(), [](T value) { return name_of(value); });
+  return names;
+}
+
 json entry_for(json call, const std::vector<Range> &ranges, const Machine &machine) {
   const int64_t rows = call["rows"], width = call["width"];
   call["dtypes"] = json::array({call["dtype"]});
@@ -33,6 +40,12 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
 }
 
 }  // namespace
+
+std::vector<CallKey> call_keys() {
+  return {{"op", names_of(kOps), {name_of(kOps[0])}},
+          {"pass", names_of(kPasses), names_of(kPasses)},
+          {"dtype", names_of(kDtypes), {name_of(kDtypes[0])}}};
+}
 
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices) {
   std::vector<json> calls = shapes;

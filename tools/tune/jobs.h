@@ -3,12 +3,21 @@
 
 #include "generators/spec/json_file.h"
 #include "runtime/call/machine.h"
-#include "tools/tune/space.h"
 #include "tools/verify/shape.h"
 
 namespace normkiln::tune {
 
+using namespace normkiln::internal;
+using nlohmann::json;
 using tools::Shape;
+
+// Says what kind of call a shape is for. It is a key in a file of shapes and in an entry, and a flag.
+struct CallKey {
+  std::string name;
+  std::vector<std::string> values;
+  std::vector<std::string> defaults;
+};
+std::vector<CallKey> call_keys();
 
 constexpr size_t kMostShapes = 4096;
 constexpr size_t kMostShapesOfJob = 16;

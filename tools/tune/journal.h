@@ -3,11 +3,14 @@
 
 #include <cstdio>
 #include <memory>
+#include <nlohmann/json.hpp>
+#include <vector>
 
 #include "tools/tune/files.h"
-#include "tools/tune/space.h"
 
 namespace normkiln::tune {
+
+using nlohmann::json;
 
 class Journal {
  public:

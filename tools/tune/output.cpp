@@ -4,59 +4,60 @@
 
 #include <iostream>
 
-#include "generators/spec/kernel_spec.h"
+#include "generators/spec/knobs.h"
 
 namespace normkiln::tune {
 namespace {
 
-std::vector<std::string> ordered_keys(const json &object, Target target) {
+std::vector<std::string> ordered_keys(const json &object) {
   std::vector<std::string> order = {"$schema", "version", "target"}, keys;
   for (const CallKey &key : call_keys()) order.push_back(key.name);
   order.insert(order.end(), {"dtypes", "residual", "channels_first", "width", "rows", "min", "max", "exceeds_cache"});
-  for (const Knob &knob : knobs_of(target)) order.push_back(knob.name);
+  compiler::KernelSpec any;
+  for (const compiler::Knob &knob : compiler::knobs_of(any)) order.emplace_back(knob.name);
   for (const auto &member : object.items()) keys.push_back(member.key());
   std::ranges::stable_sort(keys, {}, [&](const std::string &key) { return std::ranges::find(order, key); });
   return keys;
 }
 
-std::string member_text(const json &object, const std::string &key, Target target) {
-  return json(key).dump() + ": " + inline_text(object[key], target);
+std::string member_text(const json &object, const std::string &key) {
+  return json(key).dump() + ": " + inline_text(object[key]);
 }
 
 // The conditions, the schedule and the provenance have a line each, so that a diff shows which of them changed.
-std::string entry_text(const json &entry, Target target) {
+std::string entry_text(const json &entry) {
   json conditions = entry;
   std::string rest;
   for (const char *key : {"schedule", "measured_on"}) {
-    if (conditions.erase(key) > 0) rest += ",\n     " + member_text(entry, key, target);
+    if (conditions.erase(key) > 0) rest += ",\n     " + member_text(entry, key);
   }
-  std::string text = inline_text(conditions, target);
+  std::string text = inline_text(conditions);
   return text.insert(text.size() - 1, rest);
 }
 
 std::string file_text(const Document &document) {
   const json &contents = document.contents();
   std::string text = "{\n", entries;
-  for (const std::string &key : ordered_keys(contents, document.target())) {
-    if (key != "kernels") text += "  " + member_text(contents, key, document.target()) + ",\n";
+  for (const std::string &key : ordered_keys(contents)) {
+    if (key != "kernels") text += "  " + member_text(contents, key) + ",\n";
   }
   for (const json &entry : contents["kernels"]) {
-    entries += (entries.empty() ? "\n    " : ",\n    ") + entry_text(entry, document.target());
+    entries += (entries.empty() ? "\n    " : ",\n    ") + entry_text(entry);
   }
   return text + "  \"kernels\": [" + entries + "\n  ]\n}\n";
 }
 
 }  // namespace
 
-std::string inline_text(const json &value, Target target) {
+std::string inline_text(const json &value) {
   if (!value.is_structured()) return value.dump(-1, ' ', false, json::error_handler_t::replace);
   std::string text;
   const auto add = [&](const std::string &item) { text += (text.empty() ? "" : ", ") + item; };
   if (value.is_array()) {
-    for (const json &element : value) add(inline_text(element, target));
+    for (const json &element : value) add(inline_text(element));
     return "[" + text + "]";
   }
-  for (const std::string &key : ordered_keys(value, target)) add(member_text(value, key, target));
+  for (const std::string &key : ordered_keys(value)) add(member_text(value, key));
   return "{" + text + "}";
 }
 

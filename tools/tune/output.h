@@ -13,6 +13,6 @@ Document open_output(const fs::path &path, Target target);
 void save_output(const fs::path &path, const Document &document);
 
 // On one line, with keys in the order that the shipped files have.
-std::string inline_text(const json &value, Target target);
+std::string inline_text(const json &value);
 
 }  // namespace normkiln::tune

@@ -15,15 +15,32 @@ constexpr int kPackVersion = 1;
 constexpr uintmax_t kMostPackBytes = 45'000'000;
 constexpr size_t kPackBatch = 4, kMostPackedForJob = 200;
 
+// With the byte that ends it, since one version's symbol may be the start of another's.
+bool has_our_table(const std::string &binary) {
+  return binary.find(std::string_view(NORMKILN_TABLE_SYMBOL, sizeof(NORMKILN_TABLE_SYMBOL))) != std::string::npos;
+}
+
+// One compiler made all of a pack's modules, so one of them tells.
+void require_loadable(const fs::path &pack) {
+  for (const fs::path &file : fs::directory_iterator(pack / "candidates")) {
+    if (file.extension() != ".so") continue;
+    if (has_our_table(read_text(file))) return;
+    throw std::runtime_error(pack.string() +
+                             " was packed by another version of normkiln, and this command cannot run its kernels; "
+                             "run the pack's own ./normkiln inside it, or pack again with this one");
+  }
+}
+
 bool is_for_arm(const fs::path &runner, Target target) {
   const std::string bytes = read_text(runner);
   Elf64_Ehdr header{};
   std::memcpy(&header, bytes.data(), std::min(bytes.size(), sizeof(header)));
-  if (!bytes.starts_with(ELFMAG) || bytes.find(NORMKILN_TABLE_SYMBOL) == std::string::npos) {
+  if (!bytes.starts_with(ELFMAG) || !has_our_table(bytes)) {
     throw std::runtime_error(runner.string() + ": expected the normkiln command of this version");
   }
   const bool arm = header.e_machine == EM_AARCH64;
-  if (target != Target::kCuda && arm != (target == Target::kNeon)) {
+  const Architecture wanted = architecture_of(target);
+  if (wanted != Architecture::kGpu && arm != (wanted == Architecture::kArm)) {
     throw std::runtime_error(runner.string() + " does not run on " + name_of(target) +
                              "; give --runner the normkiln of a build for that architecture");
   }
@@ -148,6 +165,7 @@ Workload read_pack(const fs::path &folder) {
   const json manifest = compiler::read_json_file(folder / "candidates/pack.json");
   const compiler::JsonPlace top(manifest, folder / "candidates/pack.json");
   top.expect_version(kPackVersion);
+  require_loadable(folder);
   const fs::path shipped = folder / "candidates/shipped.json";
   const std::vector<std::pair<json, std::vector<json>>> pools = manifest.at("candidates");
   return {read_shapes(top["shapes"]),

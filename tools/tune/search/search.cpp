@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "generators/spec/knobs.h"
+
 namespace normkiln::tune {
 namespace {
 
@@ -20,7 +22,29 @@ int place_of(const Knob &knob, const json &schedule) {
   return static_cast<int>(found - knob.values.begin());
 }
 
+json spelling(const compiler::KnobValues &values, int value) {
+  if (values.is_flag) return value != 0;
+  return values.words.empty() ? json(value) : json(values.words[value - values.min]);
+}
+
 }  // namespace
+
+std::vector<Knob> search_space(const internal::Conditions &conditions) {
+  compiler::KernelSpec spec;
+  spec.conditions = conditions;
+  std::vector<Knob> space;
+  for (const compiler::Knob &row : compiler::knobs_of(spec)) {
+    if (row.not_here != nullptr) continue;
+    const compiler::KnobValues &values = row.values;
+    Knob &knob = space.emplace_back(Knob{row.name, {}});
+    knob.values.push_back(row.computed_default ? json() : spelling(values, values.min));
+    for (const int value : values.tried) knob.values.push_back(spelling(values, value));
+    for (int value = values.min + 1; values.tried.empty() && value <= values.max; value++) {
+      if (values.allows(value)) knob.values.push_back(spelling(values, value));
+    }
+  }
+  return space;
+}
 
 // NOLINTNEXTLINE(bugprone-random-generator-seed): the same costs give the same search
 Search::Search(std::vector<Knob> knobs, const std::vector<json> &starts, Filter is_valid,

@@ -2,13 +2,26 @@
 #pragma once
 
 #include <functional>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <random>
 #include <set>
 
-#include "tools/tune/space.h"
+#include "runtime/abi/kernel.h"
 
 namespace normkiln::tune {
+
+using nlohmann::json;
+
+// The values worth trying, with similar ones side by side. The first is what the compiler takes if the knob is left
+// out, or null if that is no constant. The compiler's parser says which combinations are valid.
+struct Knob {
+  std::string name;
+  std::vector<json> values;
+};
+
+// From the compiler's table, the knobs that such a kernel has.
+std::vector<Knob> search_space(const internal::Conditions &conditions);
 
 class Search {
  public:

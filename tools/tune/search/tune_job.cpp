@@ -108,7 +108,7 @@ class JobTuner {
   void note_failure(const json &schedule, const std::string &failure) {
     setup_.journal.add(context_, {{"schedule", schedule}, {"failure", failure}});
     search_.record(schedule, INFINITY);
-    std::fprintf(stderr, "  skipped %s: %s\n", text_of(schedule).c_str(), failure.c_str());
+    std::fprintf(stderr, "  skipped %s: %s\n", inline_text(schedule).c_str(), failure.c_str());
   }
 
   // False if it was stopped.
@@ -141,7 +141,7 @@ class JobTuner {
       shown = now();
       for (const json &best : search_.best(1)) {
         std::fprintf(stderr, "  %3.0f s left, %zu tried, best %.2fx of shipped: %s\n", deadline_ - now(),
-                     search_.tried(), std::exp(-search_.cost_of(best)), text_of(best).c_str());
+                     search_.tried(), std::exp(-search_.cost_of(best)), inline_text(best).c_str());
       }
     }
   }
@@ -198,7 +198,7 @@ class JobTuner {
     const std::string margin = "gain " + percent(decision.gain.mean) + ", noise " + percent(decision.gain.noise);
     if (decision.winner != 0) {
       result.winner = schedules[decision.winner - 1];
-      result.remark = text_of(schedules[decision.winner - 1]) + " (" + margin + ")";
+      result.remark = inline_text(schedules[decision.winner - 1]) + " (" + margin + ")";
     } else if (search_.tried() == 0) {
       result.remark = "no time to search";
     } else if (rounds.size() < kFewestRounds) {
@@ -210,8 +210,6 @@ class JobTuner {
     }
     return result;
   }
-
-  std::string text_of(const json &schedule) const { return inline_text(schedule, job_.conditions.target); }
 
   const Job &job_;
   const Candidates &candidates_;
@@ -254,7 +252,7 @@ Search Candidates::search(std::optional<std::vector<json>> pool) const {
     if (!useful_.contains(schedule)) useful_[schedule] = is_useful(schedule);
     return useful_[schedule];
   };
-  return {knobs_of(job_.conditions.target, job_.conditions.form), starts_, is_valid, std::move(pool)};
+  return {search_space(job_.conditions), starts_, is_valid, std::move(pool)};
 }
 
 JobResult tune_job(const Job &job, const Candidates &candidates, Setup &setup, double deadline) {

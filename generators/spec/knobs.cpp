@@ -1,0 +1,139 @@
+#include "generators/spec/knobs.h"
+
+#include <bit>
+
+#include "generators/spec/json_file.h"
+
+namespace normkiln::compiler {
+namespace {
+
+using std::to_string;
+
+KnobValues powers_of_two(int min, int max) {
+  return {min, max, {}, "a power of two", [](int n) { return std::has_single_bit(static_cast<unsigned>(n)); }};
+}
+
+KnobValues words(const std::vector<std::string> &names) {
+  return {.min = 0, .max = static_cast<int>(names.size()) - 1, .words = names};
+}
+
+std::string refuse_if(bool wrong, const std::string &problem) { return wrong ? problem : ""; }
+
+bool has_multiple(Range widths, int64_t multiple) { return widths.max / multiple * multiple >= widths.min; }
+
+std::string streaming_conflict(const Conditions &c) {
+  if (c.width.max < kLargestGroup) return "streaming needs a width of 32 or more";
+  const int64_t multiple = c.streams / size_of(c.dtype);
+  const bool across = c.form.channels_first != 0;
+  return refuse_if(across ? c.rows_per_step < multiple : !has_multiple(c.width, multiple),
+                   std::string("streaming ") + name_of(c.dtype) + " needs a " + (across ? "rows_per_step" : "width") +
+                       " that is a multiple of " + to_string(multiple) +
+                       (!across && c.streams == kCacheLine ? ", or a write_rows of 1" : ""));
+}
+
+}  // namespace
+
+std::vector<Knob> knobs_of(KernelSpec &spec) {
+  Conditions &c = spec.conditions;
+  Schedule &s = spec.schedule;
+  CudaSchedule &g = spec.cuda;
+  const bool gpu = architecture_of(c.target) == Architecture::kGpu, across = !gpu && c.form.channels_first != 0;
+  const char *cpu = gpu ? "is not for CUDA" : nullptr, *dense = across ? "is not for a channels-first kernel" : cpu;
+  const char *cuda = gpu ? nullptr : "is for CUDA alone";
+  if (gpu && c.width == kAnyWidth) cuda = "needs a width; the general CUDA kernel has no knobs";
+  const char *cuda_backward = gpu && c.pass == Pass::kForward ? "is for the backward alone" : cuda;
+
+  const int vector = kVectorBytes / size_of(c.dtype), scalar = static_cast<int>(Access::kScalar);
+  const auto block = [&g] { return g.threads_per_row * g.rows_per_block; };
+  // clang-format off
+  const auto needs_prefetch = [&s] { return refuse_if(s.prefetch == Prefetch::kNone, R"(needs "prefetch": "l1" or "l2")"); };
+  const auto within_step = [&c](int rows) {
+    return refuse_if(rows > c.rows_per_step, to_string(rows) + " is more than rows_per_step, which is " + to_string(c.rows_per_step));
+  };
+  using M = KnobMember;
+  using List = std::vector<int>;
+  return {
+      {"access", M(&c.access), cuda, {.min = scalar, .max = scalar + 1, .tried = {scalar}, .words = {"scalar", "vector"}},
+       [&c, vector] { return refuse_if(c.access == Access::kVector, std::string("vectors of ") + name_of(c.dtype) +
+                                       " need a width that is a multiple of " + to_string(vector)); },
+       [&c, vector] { return static_cast<int>(has_multiple(c.width, vector) ? Access::kVector : Access::kScalar); }},
+      {"threads_per_row", M(&g.threads_per_row), cuda,
+       {1, kMostThreadsPerRow, {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512},
+        "1, 2, 4, 8, 16 or a multiple of 32", [](int n) { return n % kWarp == 0 || kWarp % n == 0; }},
+       [&] { return refuse_if(columns_per_thread(spec) > kMostColumnsPerThread, "leaves a thread " +
+                 to_string(columns_per_thread(spec)) + " columns; the limit is " + to_string(kMostColumnsPerThread)); },
+       [&] { return std::min(static_cast<int>(std::bit_ceil<uint64_t>((c.width.max + 15) / 16)), kMostThreadsPerRow); }},
+      {"rows_per_block", M(&g.rows_per_block), cuda, {1, 128, {1, 2, 4, 8, 16, 32, 64, 128}},
+       [=] { return refuse_if(block() % kWarp != 0 || block() > 1024,
+                              "makes a block of " + to_string(block()) + " threads; expected a multiple of 32, up to 1024"); },
+       [&] { return std::max(128 / g.threads_per_row, 1); }},
+      {"blocks_per_sm", M(&g.blocks_per_sm), cuda, {1, 32, {1, 2, 3, 4, 5, 6, 8, 12, 16}},
+       [&g, block] { return refuse_if(block() * g.blocks_per_sm > 2048, "makes " + to_string(block() * g.blocks_per_sm) +
+                                      " threads on a multiprocessor; the limit is 2048"); },
+       [=] { return std::max(kMostThreadsPerRow / block(), 1); }},
+      {"shared_sums", M(&g.shared_sums), cuda_backward, {0, 2},
+       [&] { return refuse_if(g.rows_per_block > 1, R"(needs "rows_per_block": 1)"); }},
+      {"rows_per_step", M(&c.rows_per_step), cpu,
+       across ? powers_of_two(kLeastPixelsPerStep, kMostPixelsPerStep) : powers_of_two(1, kMaxRowsPerStep),
+       [&] { return refuse_if(c.rows_per_step > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},
+      {"sum_rows", M(&s.sum_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.sum_rows); }},
+      {"sum_sweeps", M(&s.sum_sweeps), dense, {1, 2}},
+      {"write_rows", M(&s.write_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.write_rows); }},
+      {"unroll", M(&s.unroll), dense, {1, 32, {2, 3, 4, 8}},
+       [&] { return refuse_if(s.unroll * std::max(s.sum_rows, s.write_rows) > 64, "times sum_rows or write_rows is more than 64"); }},
+      {"prefetch", gpu ? M(&g.prefetch) : M(&s.prefetch), gpu ? cuda_backward : cpu,
+       gpu ? words({"none", "l2"}) : words({"none", "l1", "l2"})},
+      {"prefetch_rows", M(&s.prefetch_rows), cpu, {1, 256, across ? List{32, 64, 128, 256} : List{2, 4, 8, 16, 32, 64}},
+       needs_prefetch, [&] { return c.rows_per_step; }},
+      {"prefetch_bytes", M(&s.prefetch_bytes), dense, {0, 65536, {2048, 4096, 8192, 16384}}, needs_prefetch},
+      {"prefetch_early", M(&s.prefetch_early), cpu, {0, kLargestGroup, across ? List{16, 32} : List{8, 12, 16, 32}}, needs_prefetch},
+      {"prefetch_output", M(&s.prefetch_output), cpu, {.min = 0, .max = 1, .is_flag = true},
+       [&] { return refuse_if(c.streams != 0, "streaming stores go around the cache that this fills"); }},
+      {"stores", M(&c.streams), cpu, words({"normal", "streaming"}), [&] { return streaming_conflict(c); }}};
+  // clang-format on
+}
+
+int KnobValues::read(const JsonPlace &place) const {
+  if (is_flag) return place.boolean() ? 1 : 0;
+  if (!words.empty()) return min + static_cast<int>(place.choice(words));
+  const auto value = static_cast<int>(place.integer(min, max));
+  if (!allows(value)) place.refuse(std::string("expected ") + only + ", but got " + to_string(value));
+  return value;
+}
+
+void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
+  const std::vector<Knob> knobs = knobs_of(spec);
+  std::vector<std::string> names(knobs.size());
+  std::ranges::transform(knobs, names.begin(), &Knob::name);
+  schedule.expect_keys(names);
+  std::vector<std::pair<const Knob *, int>> absent;
+  std::vector<const Knob *> changed;
+  for (const Knob &knob : knobs) {
+    const int usual = knob.computed_default ? knob.computed_default() : knob.values.min;
+    const int value = schedule.has(knob.name) ? knob.values.read(schedule[knob.name]) : usual;
+    if (value != usual && knob.not_here != nullptr) schedule[knob.name].refuse(knob.not_here);
+    if (value != usual && knob.conflict) changed.push_back(&knob);
+    if (knob.not_here != nullptr) absent.emplace_back(&knob, knob.member.get());
+    knob.member.set(value);  // even an absent knob, since later defaults follow from it
+  }
+  for (const auto &[knob, unset] : absent) knob->member.set(unset);
+
+  Conditions &c = spec.conditions;
+  spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, gradients_of(c.form.op));
+  if (c.streams != 0) {
+    c.streams = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
+    c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);
+  }
+  for (const Knob *knob : changed) {
+    if (const std::string problem = knob->conflict(); !problem.empty()) schedule[knob->name].refuse(problem);
+  }
+}
+
+std::string knob_text(const KernelSpec &spec) {
+  KernelSpec copy = spec;
+  std::string text;
+  for (const Knob &knob : knobs_of(copy)) text += knob.name + ("=" + to_string(knob.member.get())) + " ";
+  return text;
+}
+
+}  // namespace normkiln::compiler
