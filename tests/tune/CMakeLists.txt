@@ -5,13 +5,14 @@ normkiln_internal_target(meddling_module)
 add_library(selection_probe OBJECT selection_probe.cpp)
 normkiln_internal_target(selection_probe)
 
-normkiln_add_test(tune_tests SOURCES command_test.cpp parts_test.cpp)
+normkiln_add_test(tune_tests SOURCES command_test.cpp parts_test.cpp ../released/released_test.cpp)
 target_link_libraries(tune_tests PRIVATE normkiln_tuner normkiln)
 add_dependencies(tune_tests normkiln_command normkiln-gen meddling_module selection_probe stand_in_driver)
 target_compile_definitions(tune_tests PRIVATE
   NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>"
   NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>"
   SCHEDULES_DIR="${PROJECT_SOURCE_DIR}/schedules"
+  RELEASED_DIR="${PROJECT_SOURCE_DIR}/tests/released"
   STAND_IN_DIR="${PROJECT_BINARY_DIR}/stand_in"
   CXX_COMPILER="${CMAKE_CXX_COMPILER}"
   MEDDLING_MODULE="$<TARGET_FILE:meddling_module>"

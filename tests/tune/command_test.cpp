@@ -15,6 +15,7 @@ using tests::shell;
 
 constexpr const char *kTune = "'" NORMKILN_COMMAND "' tune ";
 constexpr const char *kOneShape = " --shape 67x1000 --pass forward --budget 1h ";
+constexpr const char *kQuickShape = " --shape 1x32 --pass forward --budget 1h ";  // whose kernels compile soonest
 
 // Sends the signal once the shell's condition holds. The command's output is in `log` meanwhile.
 Outcome run_until(const std::string &command, const std::string &condition, const std::string &signal) {
@@ -74,7 +75,7 @@ TEST_F(Tune, BadInputIsRefusedAndTheOutputLeftAlone) {
 }
 
 TEST_F(Tune, WithNoTimeItWritesTheCurrentScheduleAndSaysSo) {
-  const Outcome outcome = shell(kTune + std::string("--shape 67x1000 --budget 0.001s --out my.json"));
+  const Outcome outcome = shell(kTune + std::string("--shape 67x1000 --budget 1e-9s --out my.json"));
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.output, HasSubstr("no time to measure"));
   ASSERT_GE(entries().size(), 2);
@@ -83,7 +84,7 @@ TEST_F(Tune, WithNoTimeItWritesTheCurrentScheduleAndSaysSo) {
 
 TEST_F(Tune, TheOtherFormsAreTimedAndGetEntriesOfTheirOwn) {
   for (const auto &[flags, key] :
-       {std::pair{"--shape 67x100 --residual", "residual"}, {"--shape 2x40x9x9 --channels-first", "channels_first"}}) {
+       {std::pair{"--shape 1x32 --residual", "residual"}, {"--shape 1x8x4x4 --channels-first", "channels_first"}}) {
     fs::remove("my.json.journal");
     const Outcome outcome =
         run_until(kTune + std::string(flags) + " --op rms_norm --pass backward --budget 1h --out my.json",
@@ -97,17 +98,8 @@ TEST_F(Tune, TheOtherFormsAreTimedAndGetEntriesOfTheirOwn) {
   }
 }
 
-TEST_F(Tune, AFormThatHasNoShippedKernelGetsAFinalEvenIfCtrlCFallsIntoIt) {
-  const Outcome outcome = run_until(
-      kTune + std::string("--shape 2x24x14x14 --channels-first --residual --pass forward --budget 12s --out my.json"),
-      "grep -qs finalists my.json.journal", "INT");
-  EXPECT_THAT(outcome.status, testing::AnyOf(0, 130)) << outcome.output;
-  EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
-  EXPECT_NE(journal_lines("finalists").size(), 1) << "the round after the interrupt is missing";
-}
-
 TEST_F(Tune, ResumesAfterAKillAndWritesOnCtrlC) {
-  const std::string command = kTune + std::string(kOneShape) + "--out my.json";
+  const std::string command = kTune + std::string(kQuickShape) + "--out my.json";
   const auto measured = [](size_t n) {
     return "[ $(cat my.json.journal | grep -c log_ratio) -ge " + std::to_string(n) + " ]";
   };
@@ -124,8 +116,9 @@ TEST_F(Tune, ResumesAfterAKillAndWritesOnCtrlC) {
   for (size_t i = first.size(); i < all.size(); i++) {
     for (const json &earlier : first) EXPECT_NE(all[i]["schedule"], earlier["schedule"]);
   }
-  EXPECT_THAT(run_until(command + " --threads 2", measured(all.size() + 1), "KILL").output,
-              testing::Not(HasSubstr("resuming")));
+  const Outcome other = run_until(command + " --threads 2", measured(all.size() + 1), "KILL");
+  EXPECT_EQ(other.status, 137);
+  EXPECT_THAT(other.output, testing::Not(HasSubstr("resuming")));
 }
 
 TEST_F(Tune, ACandidateThatDoesNotCompileIsRecordedAndSkipped) {
@@ -139,7 +132,7 @@ TEST_F(Tune, ACandidateThatDoesNotCompileIsRecordedAndSkipped) {
       "[ -e cursed ] && echo \"$*\" | grep -qFf cursed && echo cursed && exit 1\nexec '" NORMKILN_GEN "' \"$@\"\n",
       "it's $x/bin/normkiln-gen");
   fs::permissions("it's $x/bin/normkiln-gen", fs::perms::owner_all);
-  run_until("it*/bin/normkiln tune --out my.json" + std::string(kOneShape),
+  run_until("it*/bin/normkiln tune --out my.json" + std::string(kQuickShape),
             "grep -q skipped log && grep -q log_ratio my.json.journal", "KILL");
   ASSERT_EQ(journal_lines("failure").size(), 1);
   EXPECT_EQ(journal_lines("failure")[0]["failure"], "did not compile: cursed");
@@ -190,13 +183,19 @@ TEST_F(Tune, APackForCudaIsCheckedAndTimedOnTheDriver) {
 // A pack, moved away from its compiler, whose modules can be meddled with. All data counts as beyond the cache.
 class PackedTune : public Tune {
  protected:
-  void SetUp() override {
-    Tune::SetUp();
-    json seed = job_.entry;
-    seed["schedule"] = streaming_;
-    write(document_of({seed}, target()).dump(), "seed.json");
-    run_until(kTune + std::string(kOneShape) + "--pack made --out seed.json", "grep -q compiled log", "INT");
-    fs::rename("made", "pack");
+  // Compiling is slow, so tests with the same flags get copies of one pack.
+  void pack(const std::string &flags = kOneShape) {
+    static const TemporaryFolder kPacks;
+    const fs::path kept = kPacks.path() / fingerprint(flags);
+    if (!fs::exists(kept)) {
+      json seed = job_.entry;
+      seed["schedule"] = streaming_;
+      write(document_of({seed}, target()).dump(), "seed.json");
+      run_until(kTune + flags + "--pack made --out seed.json", "grep -q compiled log", "INT");
+      fs::copy("made", kept, fs::copy_options::recursive);
+      fs::remove_all("made");
+    }
+    fs::copy(kept, "pack", fs::copy_options::recursive);
     manifest_ = compiler::read_json_file("pack/candidates/pack.json");
     for (const fs::path &module : std::vector<fs::path>(fs::directory_iterator("pack/candidates"), {})) {
       if (module.extension() != ".so") continue;
@@ -223,8 +222,11 @@ class PackedTune : public Tune {
 };
 
 TEST_F(PackedTune, CandidatesThatCrashHangOrAreWrongAreRecordedAndSkipped) {
-  const std::array<std::pair<const char *, const char *>, 4> faults = {
-      {{"crash", "crashed: Segmentation fault"}, {"hang", "ran for over"}, {"wrong", "bits differ"}, {"slow", ""}}};
+  pack();
+  const std::array<std::pair<const char *, const char *>, 4> faults = {{{"crash", "crashed: Segmentation fault"},
+                                                                        {"hang", "ran for over"},
+                                                                        {"wrong", "bits differ"},
+                                                                        {"slow", nullptr}}};
   ASSERT_GE(pool().size(), faults.size());
   pool().erase(pool().begin() + faults.size(), pool().end());
   for (size_t i = 0; i < faults.size(); i++) set_mode(candidates_.plan_of(pool()[i])[0], faults[i].first);
@@ -234,14 +236,44 @@ TEST_F(PackedTune, CandidatesThatCrashHangOrAreWrongAreRecordedAndSkipped) {
   std::map<json, std::string> failures;
   for (const json &record : journal_lines("failure")) failures[record["schedule"]] = record["failure"];
   EXPECT_EQ(failures.size(), 3);
-  for (size_t i = 0; i < faults.size(); i++) EXPECT_THAT(failures[pool()[i]], HasSubstr(faults[i].second));
+  for (size_t i = 0; i < 3; i++) EXPECT_THAT(failures[pool()[i]], HasSubstr(faults[i].second));
   const Document written(compiler::read_json_file("my.json"), "my.json");
   EXPECT_EQ(written.schedules(job_, shipped_), empty_.schedules(job_, shipped_));
   EXPECT_FALSE(entries().empty());
-  EXPECT_THAT(measure().output, testing::Not(HasSubstr("skipped")));
+  const Outcome again = measure();
+  EXPECT_EQ(again.status, 0);
+  EXPECT_THAT(again.output, testing::AllOf(HasSubstr("resuming after 4"), testing::Not(HasSubstr("skipped"))));
+}
+
+// Here the current schedule is no module, since the shipped library copies such a call for a dense kernel.
+TEST_F(PackedTune, ALastRoundThatCtrlCFallsIntoIsRunAgainEvenForAFormWithNoShippedKernel) {
+  pack(" --shape 2x24x14x14 --channels-first --residual --pass forward --budget 1h ");
+  pool() = json::array({json::object()});
+  set_mode({{}, manifest_["candidates"][0][0]}, "ctrl-c");
+  const Outcome outcome = measure();
+  EXPECT_EQ(outcome.status, 130) << outcome.output;
+  EXPECT_EQ(tests::read_file("presses"), ".");
+  EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
+  EXPECT_EQ(journal_lines("finalists").size(), kMostRounds);
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("forward +f32 +2x24x196 +[0-9]"));
+  EXPECT_TRUE(fs::exists("my.json"));
+}
+
+TEST_F(PackedTune, ASecondCtrlCEndsTheLastRoundAndTheEarlierOnesDecide) {
+  pack();
+  pool() = json::array({streaming_});
+  set_mode(candidates_.plan_of(streaming_)[0], "ctrl-c-twice");
+  set_mode(candidates_.current()[0], "slow");
+  const Outcome outcome = measure();
+  EXPECT_EQ(outcome.status, 130) << outcome.output;
+  EXPECT_EQ(tests::read_file("presses"), "..");
+  EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
+  EXPECT_EQ(journal_lines("finalists").size(), kMostRounds - 1);
+  EXPECT_EQ(entries().at(0)["schedule"], streaming_);
 }
 
 TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
+  pack();
   pool() = json::array({streaming_});
   for (const Part &part : candidates_.current()) set_mode(part, "slow");
   const Outcome outcome = measure();

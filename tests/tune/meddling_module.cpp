@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <string>
@@ -14,6 +15,7 @@
 #undef NORMKILN_API
 #define NORMKILN_API
 #include "runtime/abi/kernel.h"
+#include "tools/tune/search/rounds.h"
 
 namespace {
 
@@ -33,15 +35,28 @@ std::string read_mode() {
   return mode;
 }
 
+// Presses Ctrl-C for the tuner that has loaded this module, in its last round, until it has done so `presses` times.
+bool interrupt_last_round(uintmax_t presses) {
+  size_t rounds = 0;
+  std::ifstream journal("my.json.journal");
+  for (std::string line; std::getline(journal, line);) rounds += line.find("finalists") != std::string::npos ? 1 : 0;
+  if (rounds + 1 != normkiln::tune::kMostRounds) return false;
+  if (std::filesystem::exists("presses") && std::filesystem::file_size("presses") >= presses) return false;
+  std::ofstream("presses", std::ios::app) << '.';
+  return kill(getppid(), SIGINT) == 0;
+}
+
 int run(const KernelArguments *arguments) {
   static const std::string kMode = read_mode();
+  static const bool kHasInterrupted =
+      kMode.starts_with("ctrl-c") && interrupt_last_round(kMode.ends_with("twice") ? 2 : 1);
   static const auto *real =
       static_cast<const KernelTable *>(dlsym(dlopen((own_path() + ".real").c_str(), RTLD_NOW), NORMKILN_TABLE_SYMBOL));
   static std::set<int32_t> logged;
   if (logged.insert(arguments->rows).second)
     std::ofstream(own_path() + ".rows", std::ios::app) << arguments->rows << "\n";
   if (kMode == "crash") std::raise(SIGSEGV);
-  while (kMode == "hang") pause();
+  while (kMode == "hang" || kHasInterrupted) pause();
   if (kMode == "slow") usleep(200 * arguments->rows);
   real->kernels->run(arguments);
   // One last bit, which is within the promised accuracy, and only past the rows that the check of a kernel has.

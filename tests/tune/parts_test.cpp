@@ -108,14 +108,18 @@ TEST_F(Searching, StaysNearTheBestAndNeverPrefersAFailure) {
   const std::vector<json> tried =
       run(search, 30, [&](const json &s) { return s.contains("unroll") ? INFINITY : distance(s, start_); });
   EXPECT_GE(std::ranges::count_if(tried, [&](const json &s) { return distance(s, start_) <= 2; }), 20);
-  EXPECT_LT(search.best(100).size(), tried.size());
+  const auto failures = std::ranges::count_if(tried, [](const json &s) { return s.contains("unroll"); });
+  EXPECT_GT(failures, 0);
+  EXPECT_EQ(search.best(100).size(), tried.size() - failures);
   for (const json &schedule : search.best(100)) EXPECT_FALSE(schedule.contains("unroll"));
 }
 
 TEST_F(Searching, ProposesNothingThatNoShapeWouldRun) {
   const Candidates candidates(jobs({{3, 1001}})[0], empty_, shipped_);
   Search search = candidates.search();
-  for (const json &schedule : run(search, 60, [](const json &) { return 0; })) {
+  const std::vector<json> tried = run(search, 60, [](const json &) { return 0; });
+  EXPECT_EQ(tried.size(), 60);
+  for (const json &schedule : tried) {
     EXPECT_LE(schedule.value("rows_per_step", 1), 2);
     EXPECT_FALSE(schedule.contains("stores"));
   }
@@ -126,6 +130,23 @@ TEST_F(Searching, ResumesWithoutRepeatingAndEndsWithItsPool) {
   Search search = candidates_.search(std::vector{far, near, start_});
   search.record(start_, 0);
   EXPECT_THAT(run(search, 100, [](const json &) { return 1; }), ElementsAre(near, far));
+}
+
+TEST(SearchSpace, HasTheKnobsThatAKernelHasAndStartsEachAtItsDefault) {
+  const auto space_of = [](const char *more, Target target) {
+    json space;
+    for (const Knob &knob : search_space(conditions_of(entry(more), target))) space[knob.name] = knob.values;
+    return space;
+  };
+  const json dense = space_of("{}", Target::kAvx2), across = space_of(R"({"channels_first": true})", Target::kAvx2);
+  EXPECT_EQ(dense["rows_per_step"], (json{1, 2, 4, 8, 16, 32}));
+  EXPECT_EQ(dense["prefetch_output"], (json{false, true}));
+  EXPECT_EQ(across["rows_per_step"], (json{16, 32, 64}));
+  EXPECT_TRUE(dense.contains("unroll") && !across.contains("unroll") && !dense.contains("access"));
+  const json forward = space_of(R"({"width": 64})", Target::kCuda);
+  EXPECT_EQ(forward["access"], (json{nullptr, "scalar"}));
+  EXPECT_FALSE(forward.contains("prefetch"));
+  EXPECT_EQ(space_of(R"({"width": 64, "pass": "backward"})", Target::kCuda)["prefetch"], json::array({"none", "l2"}));
 }
 
 // Rounds of three candidates that all have these speeds, where the current schedule has 1.
