@@ -5,7 +5,8 @@ if(NOT Python3_Development.Module_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
-set(sources arrays module statistics threads torch_api torch_operators torch_passes torch_stock torch_tensor usage)
+set(sources arrays dlpack module threads
+            torch/api torch/call torch/operators torch/statistics torch/stock torch/tensor torch/usage)
 list(TRANSFORM sources REPLACE "(.+)" "native/\\1.cpp")
 Python3_add_library(normkiln_python MODULE ${sources})
 normkiln_internal_target(normkiln_python)

@@ -2,100 +2,94 @@
 
 #include <array>
 
+#include "python/native/entry.h"
+#include "python/native/lists.h"
 #include "python/native/threads.h"
 
 namespace normkiln::python {
 namespace {
 
-// Borrows an array's memory. NumPy's buffers cannot name bf16, so the dtype comes beside the array. The caller has
-// checked that strides are whole elements, and that outputs are writable.
-class Buffer {
- public:
-  Buffer() = default;
-  Buffer(const Buffer &) = delete;
-  Buffer &operator=(const Buffer &) = delete;
-  ~Buffer() { PyBuffer_Release(&view_); }
+constexpr const char *kEntryCapsule = "normkiln.Entry";
 
-  // For the "O&" of PyArg_ParseTuple. It takes None, or (array, dtype).
-  static int parse(PyObject *operand, void *buffer) {
-    return operand == Py_None || static_cast<Buffer *>(buffer)->borrow(operand) ? 1 : 0;
+// Borrows arrays' memory. The caller has checked that strides are whole elements, and that outputs are writable.
+class Buffers {
+ public:
+  Buffers() {}  // NOLINT(modernize-use-equals-default): most of the room stays unused
+  Buffers(const Buffers &) = delete;
+  Buffers &operator=(const Buffers &) = delete;
+  ~Buffers() {
+    for (const int i : borrowed_) PyBuffer_Release(&views_[i]);
   }
 
-  normkiln_input input() const { return {view_.buf, dtype_, view_.ndim, view_.shape, strides()}; }
-  normkiln_output output() const { return {view_.buf, dtype_, view_.ndim, view_.shape, strides()}; }
-
- private:
-  const int64_t *strides() const { return view_.ndim > 0 ? strides_.data() : nullptr; }
-
-  bool borrow(PyObject *operand) {
-    PyObject *array = nullptr;
-    if (PyArg_ParseTuple(operand, "Oi", &array, &dtype_) == 0) return false;
-    if (PyObject_GetBuffer(array, &view_, PyBUF_STRIDES) != 0) return false;
-    for (int d = 0; d < view_.ndim; d++) strides_[d] = view_.strides[d] / view_.itemsize;
+  // Takes None, or (array, dtype), since NumPy's buffers cannot name bf16.
+  bool borrow(int index, PyObject *operand, Args &args) {
+    if (operand == Py_None) return true;
+    PyObject *code = PyTuple_GetItem(operand, 1);
+    if (code == nullptr) return false;
+    PyObject *array = PyTuple_GetItem(operand, 0);
+    const auto dtype = static_cast<normkiln_dtype>(PyLong_AsLong(code));
+    Py_buffer &view = views_[index];
+    if (PyObject_GetBuffer(array, &view, PyBUF_STRIDES) != 0) return false;
+    borrowed_.add(index);
+    for (int d = 0; d < view.ndim; d++) strides_[index][d] = view.strides[d] / view.itemsize;
+    args.set_tensor(index, {view.buf, dtype, view.ndim, view.shape, view.ndim > 0 ? strides_[index].data() : nullptr});
     return true;
   }
 
-  Py_buffer view_{};
-  normkiln_dtype dtype_{};
-  std::array<int64_t, PyBUF_MAX_NDIM> strides_;
+ private:
+  TensorSet borrowed_;
+  std::array<Py_buffer, internal::kMostTensors> views_;
+  std::array<std::array<int64_t, PyBUF_MAX_NDIM>, internal::kMostTensors> strides_;
 };
 
-template <typename Args>
-PyObject *run(normkiln_status (*pass)(const Args *, const normkiln_context *), Args &args, int64_t threads) {
-  args.struct_size = sizeof(args);
-  PyThreadState *state = PyEval_SaveThread();
-  const normkiln_status status = [&] {
-    CallThreads pool;
-    const normkiln_context context = pool.context(threads);
-    return pass(&args, &context);
-  }();
-  PyEval_RestoreThread(state);
-  return status == NORMKILN_OK ? Py_NewRef(Py_None) : Py_BuildValue("is", status, normkiln_last_error());
+PyObject *describe_operand(const Operand &operand) {
+  const char *kind = std::array{"element", "column", "row", "scalar"}[static_cast<int>(operand.kind)];
+  const char *dtype = std::array{"op", "arithmetic", "either"}[static_cast<int>(operand.dtype)];
+  return Py_BuildValue("sssNN", operand.name, kind, dtype, PyBool_FromLong(operand.is_output()),
+                       PyBool_FromLong(operand.optional));
+}
+
+PyObject *describe_entry(const Entry *entry) {
+  const Signature &signature = entry->signature;
+  return Py_BuildValue("(ss)(NNN)", signature.name, name_of(signature.pass),
+                       PyCapsule_New(const_cast<Entry *>(entry), kEntryCapsule, nullptr),
+                       list_of(signature.tensors, describe_operand), list_of(signature.scalars, describe_operand));
+}
+
+normkiln_status run_on_threads(const Entry &entry, const Args &args, int64_t threads) {
+  CallThreads pool;
+  const normkiln_context context = pool.context(threads);
+  return entry.run(args.data(), &context);
 }
 
 }  // namespace
 
-PyObject *forward_on_arrays(PyObject * /*module*/, PyObject *arguments) {
-  normkiln_forward_args args{};
-  Py_ssize_t threads = 0;
-  Buffer x, residual, weight, bias, y, sum, mean, rstd;
-  const auto parse = Buffer::parse;
-  if (PyArg_ParseTuple(arguments, "iidnO&O&O&O&O&O&O&O&", &args.op, &args.normalized_rank, &args.eps, &threads, parse,
-                       &x, parse, &residual, parse, &weight, parse, &bias, parse, &y, parse, &sum, parse, &mean, parse,
-                       &rstd) == 0) {
-    return nullptr;
-  }
-  args.x = x.input();
-  args.residual = residual.input();
-  args.weight = weight.input();
-  args.bias = bias.input();
-  args.y = y.output();
-  args.sum = sum.output();
-  args.mean = mean.output();
-  args.rstd = rstd.output();
-  return run(normkiln_forward, args, threads);
-}
+PyObject *describe_entries(PyObject * /*module*/, PyObject * /*unused*/) { return list_of(kEntries, describe_entry); }
 
-PyObject *backward_on_arrays(PyObject * /*module*/, PyObject *arguments) {
-  normkiln_backward_args args{};
+PyObject *run_on_arrays(PyObject * /*module*/, PyObject *arguments) {
+  PyObject *capsule = nullptr, *tensors = nullptr, *scalars = nullptr;
+  int rank = 0;
   Py_ssize_t threads = 0;
-  Buffer dy, dsum, x, weight, mean, rstd, dx, dweight, dbias;
-  const auto parse = Buffer::parse;
-  if (PyArg_ParseTuple(arguments, "iidnO&O&O&O&O&O&O&O&O&", &args.op, &args.normalized_rank, &args.eps, &threads, parse,
-                       &dy, parse, &dsum, parse, &x, parse, &weight, parse, &mean, parse, &rstd, parse, &dx, parse,
-                       &dweight, parse, &dbias) == 0) {
-    return nullptr;
+  if (PyArg_ParseTuple(arguments, "OOOin", &capsule, &tensors, &scalars, &rank, &threads) == 0) return nullptr;
+  const auto *entry = static_cast<const Entry *>(PyCapsule_GetPointer(capsule, kEntryCapsule));
+  if (entry == nullptr) return nullptr;
+
+  Args args(*entry);
+  Buffers buffers;
+  args.set_normalized_rank(rank);
+  for (const int i : entry->signature.all()) {
+    PyObject *operand = PyList_GetItem(tensors, i);
+    if (operand == nullptr || !buffers.borrow(i, operand, args)) return nullptr;
   }
-  args.dy = dy.input();
-  args.dsum = dsum.input();
-  args.x = x.input();
-  args.weight = weight.input();
-  args.mean = mean.input();
-  args.rstd = rstd.input();
-  args.dx = dx.output();
-  args.dweight = dweight.output();
-  args.dbias = dbias.output();
-  return run(normkiln_backward, args, threads);
+  for (int i = 0; i < std::ssize(entry->signature.scalars); i++) {
+    if (PyObject *number = PyTuple_GetItem(scalars, i)) args.set_scalar(i, PyFloat_AsDouble(number));
+    if (PyErr_Occurred() != nullptr) return nullptr;
+  }
+
+  PyThreadState *state = PyEval_SaveThread();
+  const normkiln_status status = run_on_threads(*entry, args, threads);
+  PyEval_RestoreThread(state);
+  return status == NORMKILN_OK ? Py_NewRef(Py_None) : Py_BuildValue("is", status, normkiln_last_error());
 }
 
 }  // namespace normkiln::python

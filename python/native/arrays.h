@@ -1,11 +1,11 @@
-// normkiln_forward and normkiln_backward on NumPy arrays. _native.pyi has their signatures.
+// Runs any entry on NumPy arrays. _native.pyi has the signatures.
 #pragma once
 
 #include <Python.h>
 
 namespace normkiln::python {
 
-PyObject *forward_on_arrays(PyObject *module, PyObject *arguments);
-PyObject *backward_on_arrays(PyObject *module, PyObject *arguments);
+PyObject *describe_entries(PyObject *module, PyObject *unused);
+PyObject *run_on_arrays(PyObject *module, PyObject *arguments);
 
 }  // namespace normkiln::python

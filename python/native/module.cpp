@@ -5,9 +5,10 @@
 #include <exception>
 
 #include "python/native/arrays.h"
-#include "python/native/torch_operators.h"
-#include "python/native/torch_stock.h"
-#include "python/native/usage.h"
+#include "python/native/dlpack.h"
+#include "python/native/torch/operators.h"
+#include "python/native/torch/stock.h"
+#include "python/native/torch/usage.h"
 
 namespace normkiln::python {
 namespace {
@@ -37,14 +38,17 @@ PyObject *set_torch_kernel(PyObject * /*module*/, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-std::array<PyMethodDef, 8> functions = {{{"forward", forward_on_arrays, METH_VARARGS, nullptr},
-                                         {"backward", backward_on_arrays, METH_VARARGS, nullptr},
-                                         {"load_torch", guarded<load_torch_from>, METH_O, nullptr},
-                                         {"set_kernel", guarded<set_torch_kernel>, METH_VARARGS, nullptr},
-                                         {"keep_error", guarded<keep_error>, METH_VARARGS, nullptr},
-                                         {"call_counts", call_counts, METH_NOARGS, nullptr},
-                                         {"watch_shapes", guarded<watch_shapes>, METH_O, nullptr},
-                                         {}}};
+std::array<PyMethodDef, 11> functions = {{{"entries", describe_entries, METH_NOARGS, nullptr},
+                                          {"run", run_on_arrays, METH_VARARGS, nullptr},
+                                          {"is_dlpack_host", is_dlpack_host, METH_O, nullptr},
+                                          {"read_dlpack", read_dlpack, METH_O, nullptr},
+                                          {"torch_operators", describe_operators, METH_NOARGS, nullptr},
+                                          {"load_torch", guarded<load_torch_from>, METH_O, nullptr},
+                                          {"set_kernel", guarded<set_torch_kernel>, METH_VARARGS, nullptr},
+                                          {"keep_error", guarded<keep_error>, METH_VARARGS, nullptr},
+                                          {"call_counts", call_counts, METH_NOARGS, nullptr},
+                                          {"watch_shapes", guarded<watch_shapes>, METH_O, nullptr},
+                                          {}}};
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "normkiln._native", nullptr, -1, functions.data(), {}, {}, {}, {}};
 

@@ -1,14 +1,15 @@
 """Turns Python's arguments into those of the C interface, and its refusals into exceptions."""
 
 import operator
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from normkiln import _dlpack
+from normkiln import _dlpack, _native
+from normkiln._dtypes import CODES, unknown_dtype
 
 Array: TypeAlias = NDArray[Any]
 Tensor: TypeAlias = Array | _dlpack.SupportsDLPack
@@ -21,32 +22,25 @@ class ShapeMismatch(ValueError):
     __module__ = "normkiln"
 
 
-# By the values of normkiln_dtype and normkiln_status.
-_DTYPES: dict[np.dtype[Any], int] = {
-    np.dtype(np.float32): 1,
-    np.dtype(np.float16): 2,
-    np.dtype(ml_dtypes.bfloat16): 3,
-    np.dtype(np.float64): 4,
-}
+_ENTRIES = dict(_native.entries())
 _CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 4 << 20
-_ERRORS = {1: ValueError, 2: ShapeMismatch, 3: NotImplementedError, 4: MemoryError}
+_ERRORS = {1: ValueError, 2: ShapeMismatch, 3: NotImplementedError, 4: MemoryError}  # by normkiln_status
 
 
-def as_array(name: str, tensor: Tensor) -> Array:
+def as_array(name: str, tensor: Any) -> Array:
+    if type(tensor) is np.ndarray:
+        return tensor
     if not isinstance(tensor, np.ndarray):
         return _dlpack.view(name, tensor)
-    if type(tensor) is not np.ndarray and np.ma.isMaskedArray(tensor):  # type: ignore[no-untyped-call, unused-ignore]
+    if np.ma.isMaskedArray(tensor):  # type: ignore[no-untyped-call, unused-ignore]
         raise TypeError(f"{name} is a masked array, whose mask would be ignored")
     return np.asarray(tensor)
 
 
-def operand(name: str, tensor: Tensor | None, written: bool = False) -> tuple[Array, int] | None:
-    if tensor is None:
-        return None
-    array = as_array(name, tensor)
-    dtype = _DTYPES.get(array.dtype)
+def _operand(name: str, array: Array, written: bool) -> tuple[Array, int]:
+    dtype = CODES.get(array.dtype)
     if dtype is None:
-        raise TypeError(f"{name} has dtype {array.dtype}; expected float32, float16, bfloat16 or float64")
+        raise unknown_dtype(name, array.dtype)
     flags = array.flags
     if written and not flags.aligned:
         raise ValueError(f"{name} has an address or strides that are not multiples of its {array.itemsize} bytes")
@@ -56,7 +50,9 @@ def operand(name: str, tensor: Tensor | None, written: bool = False) -> tuple[Ar
 
 
 def normalized_dimensions(x: Array, normalized_shape: Shape) -> tuple[int, ...]:
-    sizes = normalized_shape if isinstance(normalized_shape, Sequence) else (normalized_shape,)
+    if type(normalized_shape) is int and x.shape[-1:] == (normalized_shape,):
+        return (normalized_shape,)
+    sizes = normalized_shape if isinstance(normalized_shape, (tuple, Sequence)) else (normalized_shape,)
     try:
         shape = tuple(map(operator.index, sizes))
     except TypeError:
@@ -66,24 +62,78 @@ def normalized_dimensions(x: Array, normalized_shape: Shape) -> tuple[int, ...]:
     return shape
 
 
-def thread_count(threads: int) -> int:
-    if operator.index(threads) < 1:
-        raise ValueError(f"threads is {threads}; expected 1 or more")
-    return threads
-
-
-def new_like(x: Array) -> Array:
+def new_like(x: Array, dtype: np.dtype[Any]) -> Array:
     """Keeps the order of the dimensions in memory, which keeps channels-first data on its own kernels."""
     repeats = 0 in x.strides and any(size > 1 and step == 0 for size, step in zip(x.shape, x.strides, strict=True))
-    like = np.empty_like(x, order="C" if repeats else "K")
-    if like.nbytes < _LEAST_ALIGNED_BYTES:
-        return like
-    # Streaming stores want whole cache lines, and NumPy aligns only to 16 bytes. The pages of `like` are never touched.
-    room = np.empty(like.nbytes + _CACHE_LINE, np.uint8)
-    return np.ndarray(like.shape, like.dtype, room, -room.ctypes.data % _CACHE_LINE, like.strides)
+    size = x.size * dtype.itemsize
+    if size < _LEAST_ALIGNED_BYTES:
+        return np.empty_like(x, dtype, "C" if repeats else "K")
+    # Streaming stores want whole cache lines, and NumPy aligns only to 16 bytes.
+    room = np.empty(size + _CACHE_LINE, np.uint8)
+    order = sorted(range(x.ndim), key=lambda d: 0 if repeats else -abs(x.strides[d]))
+    dense: Array = np.ndarray([x.shape[d] for d in order], dtype, room, -room.ctypes.data % _CACHE_LINE)
+    return dense.transpose(np.argsort(order))
 
 
-def check(refusal: tuple[int, str] | None) -> None:
-    if refusal is not None:
-        status, message = refusal
-        raise _ERRORS.get(status, RuntimeError)(message)
+class Pass:
+    """One pass of one op, run as its signature describes it.
+
+    `results` are the outputs that a call returns, in the signature's order, and allocates unless they are given.
+    `renamed` has the user's names for tensors, where they differ from the signature's.
+    """
+
+    def __init__(self, op: str, pass_: str, results: Sequence[str], renamed: Mapping[str, str]) -> None:
+        self._entry, tensors, _ = _ENTRIES[op, pass_]
+        self._renamed = renamed
+        self._tensors = [
+            (renamed.get(name, name), kind, rule, written, optional, name in results)
+            for name, kind, rule, written, optional in tensors
+        ]
+        # A column's gradient d<name> has the dtype of <name>, or of the first column if the pass does not take that.
+        columns = [name for name, kind, _, written, *_ in self._tensors if kind == "column" and not written]
+        self._dtype_like = {
+            name: name[1:] if name[1:] in columns else next(iter(columns), "") for name, *_ in self._tensors
+        }
+
+    def run(
+        self, given: dict[str, Any], scalars: tuple[float, ...], normalized_shape: Shape, threads: int
+    ) -> list[Array]:
+        """`given` has the tensors by the user's names, and is changed. The scalars are in the signature's order."""
+        first = self._tensors[0][0]
+        x = given[first] = as_array(first, given[first])
+        shape = normalized_dimensions(x, normalized_shape)
+        if operator.index(threads) < 1:
+            raise ValueError(f"threads is {threads}; expected 1 or more")
+        results: list[Any] = []
+        operands: list[tuple[Array, int] | None] = []
+        for name, kind, rule, written, optional, returned in self._tensors:
+            tensor = given.get(name)
+            if tensor is None and returned:
+                tensor = _allocate(kind, rule, x, shape, given.get(self._dtype_like[name]))
+                operands.append((tensor, CODES[tensor.dtype]))
+            elif tensor is None and optional:
+                operands.append(None)
+            else:
+                if type(tensor) is not np.ndarray:
+                    tensor = given[name] = as_array(name, tensor)
+                operands.append(_operand(name, tensor, written))
+            if returned:
+                results.append(tensor)
+        if refusal := _native.run(self._entry, operands, scalars, len(shape), threads):
+            status, message = refusal
+            raise _ERRORS.get(status, RuntimeError)(self._in_users_words(message))
+        return results
+
+    def _in_users_words(self, message: str) -> str:
+        return re.sub(r"\w+", lambda word: self._renamed.get(word[0], word[0]), message)
+
+
+def _allocate(kind: str, rule: str, x: Array, normalized_shape: tuple[int, ...], like: Array | None) -> Array:
+    dtype = x.dtype
+    if rule == "arithmetic" and dtype != np.float64:
+        dtype = np.dtype(np.float32)
+    elif rule == "either" and like is not None:
+        dtype = like.dtype
+    if kind == "element":
+        return new_like(x, dtype)
+    return np.empty(normalized_shape if kind == "column" else x.shape[: -len(normalized_shape)], dtype)

@@ -11,6 +11,7 @@ import pytest
 from reference import DTYPES, assert_close, assert_same_bits, gradients, normalise, random
 
 import normkiln
+from normkiln._call import Pass
 
 BOTH = pytest.mark.parametrize(
     "forward, backward",
@@ -115,8 +116,9 @@ def test_a_strided_input_is_not_copied():
     assert peak < x.nbytes / 100
 
 
-def test_no_rows_give_gradients_of_zero():
+def test_no_rows_give_gradients_of_zero(monkeypatch):
     x = np.empty((0, 8), "f")
+    monkeypatch.setattr(np, "empty", lambda shape, dtype: np.full(shape, np.nan, dtype))  # fresh memory is often zero
     assert normkiln.layer_norm(x, 8).shape == (0, 8)
     assert_same_bits(normkiln.layer_norm_backward(x, x, 8)[1], np.zeros(8, "f"))
 
@@ -178,9 +180,10 @@ X = random((4, 8))
         (normkiln.ShapeMismatch, r"weight has shape \(7\)", {"weight": X[0, :7]}),
         (normkiln.ShapeMismatch, "bias has shape", {"bias": X}),
         (normkiln.ShapeMismatch, "residual has shape", {"residual": X[0]}),
-        (normkiln.ShapeMismatch, "mean has shape", {"mean_out": np.empty(3, "f")}),
+        (normkiln.ShapeMismatch, "mean_out has shape", {"mean_out": np.empty(3, "f")}),
+        (normkiln.ShapeMismatch, ": out has shape", {"out": np.zeros(3, "f")}),
         (ValueError, "weight has dtype f64", {"weight": np.ones(8)}),
-        (ValueError, "residual", {"sum_out": np.empty_like(X)}),
+        (ValueError, "sum_out .* residual", {"sum_out": np.empty_like(X)}),
         (ValueError, "threads is 0", {"threads": 0}),
         (ValueError, "rstd_out is read-only", {"rstd_out": np.broadcast_to(X[0, 0], 4)}),
         (ValueError, "rstd_out has an address or strides", {"rstd_out": np.zeros(4, "b,f")["f1"]}),
@@ -194,10 +197,11 @@ X = random((4, 8))
 )
 def test_a_refusal_names_its_cause_and_writes_nothing(error, message, arguments):
     out = np.zeros_like(X)
+    arguments = {"x": X, "normalized_shape": 8, "out": out, **arguments}
     with pytest.raises(error, match=message) as caught:
-        normkiln.layer_norm(**{"x": X, "normalized_shape": 8, "out": out, **arguments})
+        normkiln.layer_norm(**arguments)
     assert caught.type is error
-    assert not out.any()
+    assert not arguments["out"].any()
 
 
 def test_a_shape_mismatch_is_a_value_error():
@@ -205,9 +209,28 @@ def test_a_shape_mismatch_is_a_value_error():
         normkiln.layer_norm_backward(X[:2], X, 8)
 
 
+def test_the_backward_names_its_arguments_as_the_caller_does():
+    x = X.copy()
+    with pytest.raises(ValueError, match=": out overlaps x"):
+        normkiln.layer_norm_backward(X, x, 8, out=x)
+    with pytest.raises(ValueError, match=": mean has shape"):
+        normkiln.layer_norm_backward(X, X, 8, mean=X[0], rstd=X[:, 0])
+    with pytest.raises(TypeError, match="dy is a NoneType"):
+        normkiln.layer_norm_backward(None, X, 8)
+
+
+def test_any_output_of_a_signature_can_be_allocated():
+    x = random((2, 3, 8), np.float16)
+    mean, total, y = Pass("layer_norm", "forward", ["mean", "sum", "y"], {}).run({"x": x, "residual": x}, (0.5,), 8, 1)
+    assert_same_bits(total, x + x)
+    assert_same_bits(y, normkiln.layer_norm(total, 8, eps=0.5))
+    assert mean.dtype == np.float32
+    assert_close(mean, total.mean(2, dtype=float))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_large_results_start_at_a_cache_line_and_keep_their_order(dtype):
-    x = random((64, 33000), dtype).T
+    x = random((3, 64, 11000), dtype).transpose(2, 0, 1)
     y = normkiln.layer_norm(x, 64)
     assert y.ctypes.data % 64 == 0
     assert y.strides == x.strides

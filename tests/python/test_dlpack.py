@@ -1,6 +1,9 @@
 """The functions on tensors of other libraries."""
 
+import datetime
+import functools
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -56,6 +59,11 @@ def test_what_cannot_be_used_is_named():
         normkiln.layer_norm(x, 4, torch.arange(4))
     with pytest.raises(ValueError, match="x is a lazily negated view"):
         normkiln.layer_norm(torch.randn(2, 4, dtype=torch.cfloat).conj().imag, 4)
+    with pytest.raises(TypeError, match="x exports a capsule that is not of DLPack"):
+        normkiln.layer_norm(Foreign(SimpleNamespace(__dlpack__=lambda **_: datetime.datetime_CAPI)), 4)
+    copying = SimpleNamespace(__dlpack__=functools.partial(x.__dlpack__, copy=True))
+    with pytest.raises(ValueError, match="out is read-only"):
+        normkiln.layer_norm(x, 4, out=Foreign(copying))
     x.flags.writeable = False
     with pytest.raises(ValueError, match="out is read-only"):
         normkiln.layer_norm(x, 4, out=Foreign(x))

@@ -46,7 +46,7 @@ def test_vmap_gives_outputs_and_gradients_for_each_sample(name, weight_dim):
     with normkiln.torch.enable(), counting() as ran:
         ours = each(x, weight)
     torch.testing.assert_close(ours, each(x, weight))
-    assert name == "rms_norm" or set(ran) == set(both(name))  # vmap takes RMSNorm apart
+    assert set(ran) == set(() if name == "rms_norm" else both(name))  # vmap takes RMSNorm apart
 
 
 @pytest.mark.parametrize("norm_first", [False, True])

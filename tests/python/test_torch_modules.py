@@ -94,9 +94,18 @@ def test_other_devices_work(kind, inputs):
         kind(6, device="meta")(*torch.randn(inputs, *SHAPE))
 
 
+@pytest.fixture
+def new_tensors_hold_nan():
+    torch._C._set_deterministic_algorithms(True)  # the public function would import all of Inductor
+    yield
+    torch._C._set_deterministic_algorithms(False)
+
+
 @MODULES
+@pytest.mark.usefixtures("new_tensors_hold_nan")
 @pytest.mark.parametrize("shape", [(0, 6, 5, 6), (2, 6, 0, 6), (2, 0, 5, 0)], ids=str)
 def test_empty_tensors_give_gradients_of_zero(kind, inputs, shape):
+    assert torch.empty_strided([6], [1]).isnan().all()
     norm = kind(shape[1])
     *_, dbias = outputs_and_gradients(norm, *torch.empty(inputs, *shape), parameters=norm.parameters())
     assert torch.equal(dbias, torch.zeros(shape[1]))

@@ -12,7 +12,7 @@ from pathlib import Path
 from normkiln import _native
 from normkiln.torch import _switch
 
-# In the order of native/usage.h and of normkiln_dtype.
+# In the order of native/torch/usage.h and of normkiln_dtype.
 _FORMS = ("layer_norm", "rms_norm", "add_layer_norm", "layer_norm_2d")
 _PASSES = ("forward", "backward")
 _DTYPES = {1: "f32", 2: "f16", 3: "bf16", 4: "f64"}

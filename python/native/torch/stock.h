@@ -3,7 +3,7 @@
 
 #include <Python.h>
 
-#include "python/native/torch_stack.h"
+#include "python/native/torch/stack.h"
 
 namespace normkiln::python {
 

@@ -1,4 +1,4 @@
-#include "python/native/torch_api.h"
+#include "python/native/torch/api.h"
 
 #include <dlfcn.h>
 

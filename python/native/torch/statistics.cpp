@@ -1,4 +1,4 @@
-#include "python/native/statistics.h"
+#include "python/native/torch/statistics.h"
 
 #include <algorithm>
 #include <bit>
@@ -38,30 +38,16 @@ constexpr auto kToF16 = [](float value) {
 
 }  // namespace
 
-Statistic::Statistic(const View &tensor)
-    : tensor_(tensor),
-      rows_(product(tensor.sizes())),
-      narrow_(tensor.device.type == torch.cpu && (tensor.dtype == NORMKILN_F16 || tensor.dtype == NORMKILN_BF16)) {
-  if (narrow_ && rows_ > std::ssize(few_)) many_ = std::make_unique_for_overwrite<float[]>(rows_);
+[[gnu::noinline]] void widen(const normkiln_input &tensor, std::span<float> copy) {
+  const std::span bits(static_cast<const uint16_t *>(tensor.data), copy.size());
+  if (tensor.dtype == NORMKILN_F16) std::ranges::transform(bits, copy.begin(), kFromF16);
+  if (tensor.dtype == NORMKILN_BF16) std::ranges::transform(bits, copy.begin(), kFromBf16);
 }
 
-normkiln_output Statistic::output() {
-  if (narrow_) return {copy(), NORMKILN_F32, 1, &rows_, nullptr};
-  return {tensor_.output().data, tensor_.dtype, 1, &rows_, nullptr};
-}
-
-normkiln_input Statistic::read() {
-  const auto *bits = static_cast<const uint16_t *>(tensor_.data);
-  if (narrow_ && tensor_.dtype == NORMKILN_F16) std::transform(bits, bits + rows_, copy(), kFromF16);
-  if (narrow_ && tensor_.dtype == NORMKILN_BF16) std::transform(bits, bits + rows_, copy(), kFromBf16);
-  const normkiln_output place = output();
-  return {place.data, place.dtype, place.rank, place.shape, place.strides};
-}
-
-void Statistic::write_back() {
-  auto *bits = static_cast<uint16_t *>(tensor_.output().data);
-  if (narrow_ && tensor_.dtype == NORMKILN_F16) std::transform(copy(), copy() + rows_, bits, kToF16);
-  if (narrow_ && tensor_.dtype == NORMKILN_BF16) std::transform(copy(), copy() + rows_, bits, kToBf16);
+[[gnu::noinline]] void narrow(std::span<const float> copy, const normkiln_input &tensor) {
+  auto *bits = static_cast<uint16_t *>(const_cast<void *>(tensor.data));
+  if (tensor.dtype == NORMKILN_F16) std::ranges::transform(copy, bits, kToF16);
+  if (tensor.dtype == NORMKILN_BF16) std::ranges::transform(copy, bits, kToBf16);
 }
 
 }  // namespace normkiln::python

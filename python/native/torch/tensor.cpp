@@ -1,14 +1,14 @@
-#include "python/native/torch_tensor.h"
+#include "python/native/torch/tensor.h"
 
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <functional>
 #include <memory>
 #include <numeric>
-#include <utility>
+
+#include "runtime/abi/signature.h"
 
 namespace normkiln::python {
 namespace {
@@ -43,47 +43,39 @@ View::View(TensorHandle tensor) : View() {
   if (!defined) return;
   int64_t dimensions = 0;
   int32_t type = 0;
-  const int32_t failed = torch.get_dim(tensor, &dimensions) | torch.get_sizes(tensor, &shape) |
-                         torch.get_strides(tensor, &strides) | torch.get_dtype(tensor, &type) |
-                         torch.get_device_type(tensor, &device.type) | torch.get_device_index(tensor, &device.index) |
-                         torch.get_const_data_ptr(tensor, &data);
+  const int32_t failed = torch.get_dim(tensor, &dimensions) | torch.get_sizes(tensor, const_cast<int64_t **>(&shape)) |
+                         torch.get_strides(tensor, const_cast<int64_t **>(&strides)) | torch.get_dtype(tensor, &type) |
+                         torch.get_device_type(tensor, &device.type) | torch.get_const_data_ptr(tensor, &data);
+  if (device.type != torch.cpu) torch.get_device_index(tensor, &device.index);
   const std::array known = torch_dtypes();
   const auto index = failed != 0 ? std::ssize(known) : std::ranges::find(known, type) - known.begin();
   dtype = static_cast<normkiln_dtype>(NORMKILN_F32 + index);
   rank = failed != 0 ? 0 : static_cast<int32_t>(dimensions);
-  if (is_contiguous(sizes(), strides)) strides = nullptr;
+  if (is_contiguous(sizes_of(*this), strides)) strides = nullptr;
 }
 
-Result::~Result() {
-  if (handle_ != nullptr) torch.delete_tensor_object(handle_);
-}
-
-bool Result::allocate(Shape sizes, normkiln_dtype type, Device on, bool channels_first) {
+TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first) {
   std::array<int64_t, NORMKILN_MAX_RANK> steps;
-  if (type > NORMKILN_F64 || sizes.size() > steps.size()) return false;
-  const auto count = static_cast<int>(sizes.size());
+  if (tensor.dtype > NORMKILN_F64 || tensor.rank > NORMKILN_MAX_RANK) return nullptr;
+  const int count = tensor.rank;
   int64_t step = 1;
   for (int place = count - 1; place >= 0; place--) {
     const int d = !channels_first || place == 0 ? place : place == 1 ? count - 1 : place - 1;
     steps[d] = step;
-    step *= std::max<int64_t>(sizes[d], 1);
+    step *= std::max<int64_t>(tensor.shape[d], 1);
   }
-  const int32_t torch_dtype = torch_dtypes()[type - NORMKILN_F32];
-  if (torch.empty_strided(count, sizes.data(), steps.data(), torch_dtype, on.type, on.index, &handle_) != 0)
-    return false;
-  dtype = type;
-  rank = count;
-  device = on;
-  torch.get_sizes(handle_, &shape);
-  if (channels_first) torch.get_strides(handle_, &strides);
-  torch.get_const_data_ptr(handle_, &data);
-  if (on.type == torch.cpu) advise_huge_pages(output().data, product(sizes) * element_size());
-  return true;
-}
-
-Value Result::release() {
-  if (handle_ == nullptr) torch.new_uninitialized_tensor(&handle_);
-  return std::bit_cast<Value>(std::exchange(handle_, nullptr));
+  const int32_t dtype = torch_dtypes()[tensor.dtype - NORMKILN_F32];
+  TensorHandle handle = nullptr;
+  if (torch.empty_strided(count, tensor.shape, steps.data(), dtype, device.type, device.index, &handle) != 0)
+    return nullptr;
+  tensor.strides = nullptr;
+  if (channels_first) torch.get_strides(handle, const_cast<int64_t **>(&tensor.strides));
+  torch.get_const_data_ptr(handle, &tensor.data);
+  // An empty tensor has no data, whatever its other sizes.
+  if (device.type == torch.cpu && tensor.data != nullptr) {
+    advise_huge_pages(const_cast<void *>(tensor.data), step * internal::size_of(tensor.dtype));
+  }
+  return handle;
 }
 
 }  // namespace normkiln::python

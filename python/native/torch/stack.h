@@ -5,7 +5,7 @@
 #include <array>
 #include <bit>
 
-#include "python/native/torch_tensor.h"
+#include "python/native/torch/tensor.h"
 
 namespace normkiln::python {
 
@@ -27,23 +27,23 @@ class Stack {
     const Value *value = own(optionals_, *next_++);
     return value != nullptr ? std::bit_cast<double>(*value) : otherwise;
   }
-  bool flag() { return (*next_++ & 0xff) != 0; }
 
   // Empty if it is longer than any shape that we take.
   Shape shape() {
     const size_t size = read_list(sizes_);
     return {sizes_.data(), size};
   }
-  std::array<bool, 3> mask() {
-    std::array<int64_t, 3> items{};
-    read_list(items);
-    return {(items[0] & 0xff) != 0, (items[1] & 0xff) != 0, (items[2] & 0xff) != 0};
+
+  // A list of bools, the first in the lowest bit.
+  uint32_t mask() {
+    std::array<int64_t, 32> items;
+    uint32_t bits = 0;
+    for (size_t i = read_list(items); i-- > 0;) bits = (bits << 1) | ((items[i] & 0xff) != 0 ? 1 : 0);
+    return bits;
   }
 
-  // Ends the call with these results.
-  void give(std::initializer_list<Result *> results) {
-    std::ranges::transform(results, values_, [](Result *result) { return result->release(); });
-  }
+  // Takes the next result. The arguments cannot be handed on after that.
+  void give(Value result) { *values_++ = result; }
 
   // Ends the call with an operator of the same signature, which takes over the arguments. Returns whether it ran.
   bool hand_to(const char *name) {

@@ -5,14 +5,18 @@
 #include <cstddef>
 #include <cstdint>
 
+struct AtenTensorOpaque;
+struct StableListOpaque;
+struct TorchLibraryOpaque;
+
 namespace normkiln::python {
 
 // One argument or result of an operator: a number's bits, a handle, or for an optional a pointer to another Value.
 using Value = uint64_t;
 using BoxedKernel = void (*)(Value *stack, uint64_t arguments, uint64_t results);
-using TensorHandle = struct OpaqueTensor *;
-using ListHandle = struct OpaqueList *;
-using LibraryHandle = struct OpaqueLibrary *;
+using TensorHandle = AtenTensorOpaque *;
+using ListHandle = StableListOpaque *;
+using LibraryHandle = TorchLibraryOpaque *;
 
 // The release whose layout of values we expect. Later ones keep to it when told.
 constexpr uint64_t kTorchVersion = 0x020a000000000000;
@@ -21,8 +25,8 @@ constexpr uint64_t kTorchVersion = 0x020a000000000000;
 struct TorchApi {
   int32_t (*is_defined)(TensorHandle, bool *);
   int32_t (*get_dim)(TensorHandle, int64_t *);
-  int32_t (*get_sizes)(TensorHandle, const int64_t **);
-  int32_t (*get_strides)(TensorHandle, const int64_t **);
+  int32_t (*get_sizes)(TensorHandle, int64_t **);
+  int32_t (*get_strides)(TensorHandle, int64_t **);
   int32_t (*get_dtype)(TensorHandle, int32_t *);
   int32_t (*get_device_type)(TensorHandle, int32_t *);
   int32_t (*get_device_index)(TensorHandle, int32_t *);

@@ -1,0 +1,67 @@
+// One call of any entry on torch's tensors, with torch's memory, threads and stream.
+#pragma once
+
+#include <memory>
+
+#include "python/native/entry.h"
+#include "python/native/torch/tensor.h"
+
+namespace normkiln::python {
+
+// Tensors and scalars go by their indices in the entry's signature.
+class Call {
+ public:
+  explicit Call(const Entry &entry) : entry_(entry), args_(entry) {}
+  Call(const Call &) = delete;
+  Call &operator=(const Call &) = delete;
+  ~Call();
+
+  // An input, or for an output the tensor whose shape and dtype it takes. A column output needs one.
+  void set_tensor(int index, const View &tensor);
+  void set_scalar(int index, double value) { args_.set_scalar(index, value); }
+
+  normkiln_input first() const { return args_.tensor(0); }
+  bool on_cpu() const { return device_.type == torch.cpu; }
+  bool has_column_of_other_dtype() const;
+
+  // Allocates the wanted outputs and computes them. Returns null, or why it did not run. Throws if the device fails.
+  const char *run(TensorSet wanted);
+
+  // After run().
+  int64_t rows() const { return rows_; }
+  int64_t width() const { return width_; }
+  Value release(int output);  // an undefined tensor if it was not wanted
+
+  Shape normalized_shape;
+  bool channels_first = false;  // the layout of the element outputs; otherwise they are contiguous
+  bool narrow_rows = false;     // row outputs have the op's dtype, and not the arithmetic's
+
+ private:
+  const char *check() const;
+  const char *allocate_output(int index);
+  bool make(int index, normkiln_input &tensor, bool channels_first_in_memory = false);
+  void align(int column);
+  void spread(int element);
+  void flatten(int row);
+  std::span<float> copy_of(int row);
+  const char *launch();
+
+  const Entry &entry_;
+  Args args_;
+  Device device_;
+  bool devices_differ_ = false;
+  int64_t rows_ = 0, width_ = 0;
+
+  TensorSet given_, strided_, misaligned_;
+  TensorSet owned_;   // outputs, and the copies that stand in for inputs
+  TensorSet copied_;  // rows in 16 bits
+  std::array<TensorHandle, internal::kMostTensors> handles_;
+  TensorHandle workspace_ = nullptr;
+
+  std::array<int64_t, NORMKILN_MAX_RANK> row_shape_, spread_strides_;
+  std::array<normkiln_input, internal::kMostTensors> originals_;  // of the copied rows
+  std::array<float, 512> few_copies_;
+  std::unique_ptr<float[]> many_copies_;
+};
+
+}  // namespace normkiln::python
