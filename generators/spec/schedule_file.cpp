@@ -72,11 +72,17 @@ std::string kernel_name(const Conditions &c) {
   return name;
 }
 
-void add_within(Range widths, KernelSpec kernel, Entry &entry) {
-  Range &width = kernel.conditions.width;
-  width = {std::max(width.min, widths.min), std::min(width.max, widths.max)};
-  kernel.name = kernel_name(kernel.conditions);
-  if (width.min <= width.max) entry.kernels.push_back(kernel);
+void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
+  const Conditions &c = spec.conditions;
+  const bool takes_all = c.width == kAnyWidth && c.rows == kAnyRows && c.footprint == Footprint::kAny;
+  if (takes_all) entry.reach = Entry::Reach::kGeneral;
+  if (c.width.min == c.width.max) entry.reach = Entry::Reach::kExactWidth;
+  for (const Range widths : cuda ? std::span(&kAnyWidth, 1) : kWidthClasses) {
+    KernelSpec kernel = spec;
+    kernel.conditions.width = {std::max(c.width.min, widths.min), std::min(c.width.max, widths.max)};
+    kernel.name = kernel_name(kernel.conditions);
+    if (kernel.conditions.width.min <= kernel.conditions.width.max) entry.kernels.push_back(kernel);
+  }
 }
 
 Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
@@ -109,11 +115,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       if (cuda) check_for_cuda(place, conditions);
       KernelSpec kernel = spec;
       read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
-      const Conditions &c = kernel.conditions;
-      if (c.width.min == c.width.max) entry.reach = Entry::Reach::kExactWidth;
-      const bool takes_all = c.width == kAnyWidth && c.rows == kAnyRows && c.footprint == Footprint::kAny;
-      if (takes_all) entry.reach = Entry::Reach::kGeneral;
-      for (const Range widths : cuda ? std::span(&kAnyWidth, 1) : kWidthClasses) add_within(widths, kernel, entry);
+      add_kernels(kernel, cuda, entry);
     }
   }
   return entry;
