@@ -41,7 +41,10 @@ class Args {
   static constexpr size_t kMostBytes = (2 * sizeof(size_t)) + (internal::kMostTensors * sizeof(normkiln_input)) +
                                        (internal::kMostScalars * sizeof(double));
 
-  void write(size_t offset, const auto &field) { internal::write_field(bytes_.data(), offset, field); }
+  template <typename Field>
+  void write(size_t offset, Field field) {
+    std::memcpy(&bytes_[offset], static_cast<const void *>(&field), sizeof(Field));
+  }
 
   const Signature &signature_;
   alignas(normkiln_input) std::array<std::byte, kMostBytes> bytes_;
