@@ -5,13 +5,20 @@ list(TRANSFORM version REPLACE ".* " "")
 list(JOIN version . version)
 project(normkiln VERSION ${version} DESCRIPTION "A kernel compiler for LayerNorm" LANGUAGES C CXX)
 
+set_property(GLOBAL PROPERTY NORMKILN_SCHEDULES_DIR "${PROJECT_SOURCE_DIR}/schedules")
+set_property(GLOBAL PROPERTY NORMKILN_SOURCES_DIR "${PROJECT_SOURCE_DIR}")
+set_property(GLOBAL PROPERTY NORMKILN_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/runtime/include")
+include(cmake/NormkilnAddLibrary.cmake)
+_normkiln_targets_of(all_targets .*)
+list(JOIN all_targets ", " all_targets)
+
 option(NORMKILN_BUILD_TOOLS "Build the normkiln command" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKILN_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKILN_BUILD_PYTHON "Build the Python package" OFF)
 option(NORMKILN_ALL_TESTS "Also test under sanitizers, under emulation and from other projects" OFF)
 option(NORMKILN_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(NORMKILN_CUDA "Give CUDA kernels to libraries that name no targets; this needs no CUDA toolkit" ON)
-set(NORMKILN_TARGETS "" CACHE STRING "Only these of x86-baseline, x86-avx2, x86-avx512, arm-neon and cuda")
+set(NORMKILN_TARGETS "" CACHE STRING "Only these of ${all_targets}")
 set(NORMKILN_DTYPES "" CACHE STRING "Only these of f32, f16, bf16 and f64")
 set(NORMKILN_PASSES "" CACHE STRING "Only these of forward and backward")
 set(NORMKILN_SCHEDULES "" CACHE STRING "Your own schedule files, whose kernels come before the shipped ones")
@@ -31,6 +38,7 @@ endif()
 function(normkiln_internal_target target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_include_directories(${target} PRIVATE "${normkiln_SOURCE_DIR}" "${normkiln_SOURCE_DIR}/runtime/include")
+  _normkiln_define_abi_hash(${target})
 endfunction()
 
 # The compiler. cmake/host_compiler.cmake configures this project again with NORMKILN_COMPILER_ONLY.
@@ -51,13 +59,16 @@ set_property(GLOBAL PROPERTY NORMKILN_GEN "${normkiln_gen}")
 if(NOT NORMKILN_GEN)
   set_property(GLOBAL PROPERTY NORMKILN_GEN_TARGET normkiln-gen)
 endif()
-set_property(GLOBAL PROPERTY NORMKILN_SCHEDULES_DIR "${PROJECT_SOURCE_DIR}/schedules")
-set_property(GLOBAL PROPERTY NORMKILN_SOURCES_DIR "${PROJECT_SOURCE_DIR}")
-set_property(GLOBAL PROPERTY NORMKILN_INCLUDE_DIR "${PROJECT_SOURCE_DIR}/runtime/include")
-include(cmake/NormkilnAddLibrary.cmake)
 normkiln_add_library(normkiln SCHEDULES ${NORMKILN_SCHEDULES} WITH_DEFAULTS
                      TARGETS ${NORMKILN_TARGETS} DTYPES ${NORMKILN_DTYPES} PASSES ${NORMKILN_PASSES})
 add_library(normkiln::normkiln ALIAS normkiln)
+
+if(PROJECT_IS_TOP_LEVEL)
+  add_custom_target(normkiln_layers ALL
+    COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${PROJECT_SOURCE_DIR}/cmake/layers.cmake"
+    COMMENT "Checking that dependencies run one way" VERBATIM)
+  add_dependencies(normkiln normkiln_layers)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL OR NORMKILN_INSTALL)
   # What normkiln-gen looks for beside itself, so that it works in the build folder as it does when installed.

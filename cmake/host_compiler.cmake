@@ -28,11 +28,9 @@ if(failed)
   message(FATAL_ERROR "normkiln-gen cannot be built. Set NORMKILN_GEN to an existing one, or mend this:\n${errors}")
 endif()
 
+# That build is asked every time, since only it knows what the compiler is made from.
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
-file(GLOB_RECURSE sources "${PROJECT_SOURCE_DIR}/generators/*")
-add_custom_command(OUTPUT "${normkiln_gen}"
+add_custom_target(normkiln-gen
   COMMAND ${clean_environment} "${CMAKE_COMMAND}" --build "${normkiln_gen_build}" --parallel ${cores} --target normkiln-gen
-  COMMAND "${CMAKE_COMMAND}" -E touch "${normkiln_gen}"
-  DEPENDS ${sources} "${PROJECT_SOURCE_DIR}/runtime/abi/kernel.h"
-  COMMENT "Building normkiln-gen for this machine" VERBATIM)
-add_custom_target(normkiln-gen DEPENDS "${normkiln_gen}")
+  BYPRODUCTS "${normkiln_gen}"
+  COMMENT "Bringing normkiln-gen up to date for this machine" VERBATIM)

@@ -15,7 +15,7 @@ endif()
 # What was written against a release keeps working in every later one.
 write_basic_package_version_file(normkiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT normkiln-targets NAMESPACE normkiln:: DESTINATION lib/cmake/normkiln)
-install(FILES cmake/normkiln-config.cmake cmake/NormkilnAddLibrary.cmake
+install(FILES cmake/normkiln-config.cmake cmake/NormkilnAbi.cmake cmake/NormkilnAddLibrary.cmake
         "${PROJECT_BINARY_DIR}/normkiln-config-version.cmake" DESTINATION lib/cmake/normkiln)
 configure_file(cmake/normkiln.pc.in normkiln.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/normkiln.pc" DESTINATION lib/pkgconfig)

@@ -1,14 +1,24 @@
 include(${PROJECT_SOURCE_DIR}/cmake/compiler_dependencies.cmake)
 
-file(GLOB spec CONFIGURE_DEPENDS spec/*.cpp)
-file(GLOB sources CONFIGURE_DEPENDS algorithm/*.cpp cpu/*.cpp cuda/*.cpp ir/*.cpp output/*.cpp)
+# Each folder is compiled as one unit, since the headers of Halide, LLVM and nlohmann_json take most of the time.
+function(normkiln_add_folders target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+    target_sources(${target} PRIVATE ${sources})
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+  endforeach()
+endfunction()
 
 # Apart from the compiler, so that the tests of the format need no Halide.
-add_library(normkiln_schedules STATIC ${spec})
+add_library(normkiln_schedules STATIC)
+normkiln_add_folders(normkiln_schedules spec)
 normkiln_internal_target(normkiln_schedules)
 target_link_libraries(normkiln_schedules PUBLIC nlohmann_json::nlohmann_json)
 
-add_executable(normkiln-gen main.cpp ${sources})
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(normkiln-gen ${sources})
+normkiln_add_folders(normkiln-gen algorithm ir cpu cuda output)
 normkiln_internal_target(normkiln-gen)
 target_link_libraries(normkiln-gen PRIVATE normkiln_schedules normkiln::Halide normkiln::LLVM CLI11::CLI11)
 target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")
@@ -16,7 +26,6 @@ target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERS
 # The compiler's time is spent inside Halide and LLVM, so optimising its own code would only slow the build.
 target_compile_options(normkiln_schedules PRIVATE -O0)
 target_compile_options(normkiln-gen PRIVATE -O0)
-target_precompile_headers(normkiln-gen PRIVATE <Halide.h>)
 
 # Halide comes along, since it was fetched into the build folder. LLVM is the system's.
 if(NORMKILN_INSTALL)

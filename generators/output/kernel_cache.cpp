@@ -1,7 +1,10 @@
 #include "generators/output/kernel_cache.h"
 
+#include <link.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/xxhash.h>
+#include <llvm/TargetParser/Host.h>
+#include <unistd.h>
 
 #include "generators/ir/files.h"
 
@@ -13,33 +16,71 @@ namespace {
 
 constexpr const char *kExtension = ".normkiln-kernel";
 
+constexpr size_t kHashDigits = 16;
+
+std::string hash_of(llvm::StringRef bytes) { return llvm::utohexstr(llvm::xxh3_64bits(bytes), false, kHashDigits); }
+
+// This program, the libraries that it has loaded, Halide's environment variables, and the CPU that it calls "host".
+std::string describe_compiler() {
+  std::vector<std::string> files = {"/proc/self/exe"};
+  const auto add_library = [](dl_phdr_info *library, size_t, void *list) {
+    static_cast<std::vector<std::string> *>(list)->emplace_back(library->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(add_library, &files);
+  std::set<std::string> parts = {llvm::sys::getHostCPUName().str()};
+  for (const std::string &file : files) {
+    if (fs::is_regular_file(file)) parts.insert(hash_of(read_file(file)->getBuffer()));
+  }
+  for (char **variable = environ; *variable != nullptr; variable++) {
+    if (std::string_view(*variable).starts_with("HL_")) parts.insert(*variable);
+  }
+  return llvm::join(parts, "\n");
+}
+
+// It covers the entry's name too, so that one entry cannot pass for another.
+std::string checksum_of(const fs::path &entry, llvm::StringRef kernel) {
+  return hash_of(entry.filename().string() + hash_of(kernel));
+}
+
 }  // namespace
 
 KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
   if (folder_.empty()) return;
   fs::create_directories(folder_);
-  compiler_ = llvm::xxh3_64bits(read_file("/proc/self/exe")->getBuffer());
+  compiler_ = describe_compiler();
 }
 
 // The name spells out the conditions. The bindings fail to compile if a knob is missing from them.
 fs::path KernelCache::path_of(const KernelSpec &kernel) const {
   const auto &[sum_rows, sweeps, write_rows, unroll, prefetch, ahead, bytes, early, output] = kernel.schedule;
   const auto &[threads, rows, blocks, shared, cuda_prefetch] = kernel.cuda;
-  std::string key = std::to_string(compiler_);
+  static_assert(std::has_unique_object_representations_v<Conditions>);
+  std::string key = compiler_ + std::string(reinterpret_cast<const char *>(&kernel.conditions), sizeof(Conditions));
   for (const int knob : {sum_rows, sweeps, write_rows, unroll, static_cast<int>(prefetch), ahead, bytes, early,
                          int{output}, threads, rows, blocks, shared, int{cuda_prefetch}}) {
     key += " " + std::to_string(knob);
   }
-  return folder_ / (kernel.name + "-" + llvm::utohexstr(llvm::xxh3_64bits(key)) + kExtension);
+  return folder_ / (kernel.name + "-" + hash_of(key) + kExtension);
 }
 
 bool KernelCache::fetch(const KernelSpec &kernel, const fs::path &file) {
-  const fs::path &kept = *wanted_.insert(path_of(kernel)).first;
-  return !folder_.empty() && fs::exists(kept) && fs::copy_file(kept, file);
+  if (folder_.empty()) return false;
+  const fs::path &entry = *wanted_.insert(path_of(kernel)).first;
+  const auto kept = llvm::MemoryBuffer::getFile(entry.string());
+  if (!kept) return false;
+  const llvm::StringRef checksum = (*kept)->getBuffer().take_front(kHashDigits);
+  const llvm::StringRef bytes = (*kept)->getBuffer().substr(kHashDigits);
+  if (checksum != checksum_of(entry, bytes)) return false;
+  write_file(file, bytes);
+  return true;
 }
 
 void KernelCache::keep(const KernelSpec &kernel, const fs::path &file) const {
-  if (!folder_.empty()) write_file(path_of(kernel), read_file(file)->getBuffer());
+  if (folder_.empty()) return;
+  const fs::path entry = path_of(kernel);
+  const std::string bytes = read_file(file)->getBuffer().str();
+  write_file(entry, checksum_of(entry, bytes) + bytes);
 }
 
 void KernelCache::prune() const {

@@ -13,7 +13,8 @@ class KernelCache {
   // An empty path keeps nothing.
   explicit KernelCache(std::filesystem::path folder);
 
-  // Between the cache and `file`. A kernel is found only if this very compiler made it from the same entry.
+  // Between the cache and `file`. A kernel is found only if it is whole, and this very compiler made it with the same
+  // libraries, environment, conditions and knobs.
   bool fetch(const KernelSpec &kernel, const std::filesystem::path &file);
   void keep(const KernelSpec &kernel, const std::filesystem::path &file) const;
 
@@ -24,7 +25,7 @@ class KernelCache {
   std::filesystem::path path_of(const KernelSpec &kernel) const;
 
   std::filesystem::path folder_;
-  uint64_t compiler_ = 0;
+  std::string compiler_;
   std::set<std::filesystem::path> wanted_;
 };
 

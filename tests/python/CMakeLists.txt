@@ -11,11 +11,14 @@ function(normkiln_add_python_test name)
                   "TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor")
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}"
                        ENVIRONMENT_MODIFICATION PYTHONDONTWRITEBYTECODE=unset:)  # or each process compiles torch anew
+  if("$ENV{CI}" STREQUAL true)
+    set_tests_properties(${name} PROPERTIES FAIL_REGULAR_EXPRESSION "[0-9]+ skipped|skipped=[0-9]")
+  endif()
 endfunction()
 
 normkiln_add_python_test(python_tests -m pytest --quiet --ignore tests/python/test_wheel.py)
 normkiln_add_python_test(python_wheel -m pytest --quiet tests/python/test_wheel.py)
-if(TARGET stand_in_driver)
+if(TARGET stand_in_driver AND NORMKILN_CUDA)
   set_property(TEST python_tests APPEND PROPERTY ENVIRONMENT "NORMKILN_STAND_IN=$<TARGET_FILE:stand_in_driver>")
   normkiln_add_python_test(check_gpu_script tests/tools/check_gpu_test.py)
   set_property(TEST check_gpu_script APPEND PROPERTY ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in")

@@ -5,7 +5,8 @@ normkiln_internal_target(meddling_module)
 add_library(selection_probe OBJECT selection_probe.cpp)
 normkiln_internal_target(selection_probe)
 
-normkiln_add_test(tune_tests SOURCES command_test.cpp parts_test.cpp ../released/released_test.cpp)
+normkiln_add_tests(tune_tests)
+target_sources(tune_tests PRIVATE ../released/released_test.cpp)
 target_link_libraries(tune_tests PRIVATE normkiln_tuner normkiln)
 add_dependencies(tune_tests normkiln_command normkiln-gen meddling_module selection_probe stand_in_driver)
 target_compile_definitions(tune_tests PRIVATE

@@ -1,0 +1,46 @@
+find_package(nlohmann_json 3.11 REQUIRED)
+find_path(NORMKILN_VALIJSON_DIR valijson/validator.hpp REQUIRED DOC "valijson's headers (Debian: libvalijson-dev)")
+normkiln_add_tests(generator_tests --gtest_filter=-Compiler.Neon*)
+target_include_directories(generator_tests SYSTEM PRIVATE "${NORMKILN_VALIJSON_DIR}")
+target_link_libraries(generator_tests PRIVATE normkiln_schedules)
+add_dependencies(generator_tests normkiln-gen normkiln)
+target_compile_definitions(generator_tests PRIVATE
+  VALIJSON_USE_EXCEPTIONS=1 NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>" SCHEDULES_DIR="${PROJECT_SOURCE_DIR}/schedules")
+
+# It leaves its kernels to the ARM build.
+add_test(NAME neon_loops COMMAND generator_tests --gtest_brief=1 --gtest_filter=Compiler.Neon*)
+set_tests_properties(neon_loops PROPERTIES ENVIRONMENT "NEON_CACHE=${arm_build}/normkiln.normkiln/cache" COST 1000)
+
+if(NOT NORMKILN_ALL_TESTS)
+  return()
+endif()
+
+# Halide and LLVM rearrange each schedule differently, and the markers have to survive them all.
+add_executable(write_random_schedules write_random_schedules.cpp)
+normkiln_internal_target(write_random_schedules)
+target_compile_options(write_random_schedules PRIVATE -O0)
+target_link_libraries(write_random_schedules PRIVATE normkiln_schedules)
+_normkiln_targets_of(targets X86)
+set(random_files "")
+foreach(target IN LISTS targets)
+  list(APPEND random_files "${CMAKE_CURRENT_BINARY_DIR}/random-${target}.json")
+  add_custom_command(OUTPUT random-${target}.json COMMAND write_random_schedules ${target} 20 1 > random-${target}.json
+                     DEPENDS write_random_schedules)
+endforeach()
+normkiln_add_library(random_kernels SCHEDULES ${random_files} ../cuda/unusual_schedules.json)
+
+# The general kernels behind them are those of the shipped library, so they come from its cache.
+add_custom_command(OUTPUT seeded
+  COMMAND "${CMAKE_COMMAND}" -E copy_directory "${PROJECT_BINARY_DIR}/normkiln.normkiln/cache" random_kernels.normkiln/cache
+  COMMAND "${CMAKE_COMMAND}" -E touch seeded
+  DEPENDS "${normkiln_gen}" VERBATIM)
+add_custom_target(seed_random_kernels DEPENDS seeded)
+add_dependencies(seed_random_kernels normkiln)
+add_dependencies(random_kernels seed_random_kernels)
+
+normkiln_add_command(random_kernels_command random_kernels)
+add_test(NAME random_schedules COMMAND random_kernels_command check)
+if(NORMKILN_CUDA)
+  add_test(NAME unusual_cuda_schedules COMMAND random_kernels_command check --device cuda)
+  normkiln_use_stand_in(unusual_cuda_schedules)
+endif()

@@ -1,0 +1,48 @@
+# Compiled once, for the plain and the sanitized runtime. Only the C++ interface has code of its own in them.
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER sources EXCLUDE REGEX "/cpp_interface_test.cpp$")
+add_library(runtime_test_objects OBJECT ${sources})
+normkiln_test_target(runtime_test_objects)
+
+function(normkiln_add_runtime_tests name filter)
+  add_executable(${name} cpp_interface_test.cpp)
+  normkiln_test_target(${name})
+  target_link_libraries(${name} PRIVATE runtime_test_objects normkiln_verify ${ARGN})
+  target_link_options(${name} PRIVATE LINKER:--wrap=malloc)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 "--gtest_filter=${filter}")
+endfunction()
+
+set(not_huge -Huge.*)  # billions of elements take too long under emulation
+normkiln_add_runtime_tests(runtime_tests "$<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,${not_huge},*>" normkiln)
+
+add_executable(digest digest.cpp)
+normkiln_internal_target(digest)
+target_link_libraries(digest PRIVATE normkiln_verify normkiln)
+
+if(NOT NORMKILN_ALL_TESTS)
+  return()
+endif()
+
+# The runtime is compiled again, so only the kernels come from the library. Guard pages watch over those.
+_normkiln_add_runtime(sanitized_runtime)
+normkiln_add_runtime_tests(sanitized_tests -EveryKernel.Keeps*
+                           sanitized_runtime "$<TARGET_PROPERTY:normkiln,NORMKILN_KERNELS>")
+add_dependencies(sanitized_tests normkiln)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+target_compile_options(sanitized_runtime PRIVATE ${sanitizers} -g1 -Og)
+target_compile_options(sanitized_tests PRIVATE ${sanitizers} -g1)
+target_link_options(sanitized_tests PRIVATE ${sanitizers})
+
+add_test(NAME arm_build COMMAND "${PROJECT_SOURCE_DIR}/scripts/cross-arm" "${arm_build}" -DNORMKILN_CUDA=OFF
+                                "-DNORMKILN_HALIDE_ROOT=${halide_root}" "-DNORMKILN_LLVM_CONFIG=${NORMKILN_LLVM_CONFIG}")
+set_tests_properties(arm_build PROPERTIES FIXTURES_SETUP arm DEPENDS neon_loops ENVIRONMENT "${reuse_compiler}")
+# Both cores run the same code, so they share the tests. The older one, which lacks more instructions, runs every kernel.
+set(runtime_only Layout.*:Resources.*)
+set(filter_cortex-a53 ${not_huge}:${runtime_only})
+set(filter_neoverse-n1 ${runtime_only}:Values.*:Rounding.*)
+foreach(cpu cortex-a53 neoverse-n1)
+  add_test(NAME runtime_tests_on_${cpu} COMMAND qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu ${cpu}
+           "${arm_build}/bin/runtime_tests" --gtest_brief=1 --gtest_filter=${filter_${cpu}})
+endforeach()
+add_test(NAME same_bits COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/same_bits" "$<TARGET_FILE:digest>" "${arm_build}/bin/digest")
+set_tests_properties(runtime_tests_on_cortex-a53 runtime_tests_on_neoverse-n1 same_bits PROPERTIES FIXTURES_REQUIRED arm)
