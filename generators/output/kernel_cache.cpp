@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "generators/ir/files.h"
+#include "generators/spec/knobs.h"
 
 namespace normkiln::compiler {
 
@@ -51,17 +52,10 @@ KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
   compiler_ = describe_compiler();
 }
 
-// The name spells out the conditions. The bindings fail to compile if a knob is missing from them.
 fs::path KernelCache::path_of(const KernelSpec &kernel) const {
-  const auto &[sum_rows, sweeps, write_rows, unroll, prefetch, ahead, bytes, early, output] = kernel.schedule;
-  const auto &[threads, rows, blocks, shared, cuda_prefetch] = kernel.cuda;
   static_assert(std::has_unique_object_representations_v<Conditions>);
-  std::string key = compiler_ + std::string(reinterpret_cast<const char *>(&kernel.conditions), sizeof(Conditions));
-  for (const int knob : {sum_rows, sweeps, write_rows, unroll, static_cast<int>(prefetch), ahead, bytes, early,
-                         int{output}, threads, rows, blocks, shared, int{cuda_prefetch}}) {
-    key += " " + std::to_string(knob);
-  }
-  return folder_ / (kernel.name + "-" + hash_of(key) + kExtension);
+  const std::string conditions(reinterpret_cast<const char *>(&kernel.conditions), sizeof(Conditions));
+  return folder_ / (kernel.name + "-" + hash_of(compiler_ + conditions + knob_text(kernel)) + kExtension);
 }
 
 bool KernelCache::fetch(const KernelSpec &kernel, const fs::path &file) {
