@@ -7,6 +7,7 @@ add_dependencies(cuda_tests normkiln_command)
 add_test(NAME cuda_check COMMAND normkiln_command check --device cuda)
 add_test(NAME cuda_promises COMMAND runtime_tests --gtest_brief=1 --gtest_filter=*/cuda:-Resources.*)
 normkiln_use_stand_in(cuda_tests cuda_check cuda_promises)
+set_tests_properties(cuda_promises PROPERTIES COST 900)  # the longest start first
 if(TARGET sanitized_tests)
   add_test(NAME sanitized_cuda_layouts COMMAND sanitized_tests --gtest_brief=1 --gtest_filter=Layout.AnyStrides*)
   normkiln_use_stand_in(sanitized_cuda_layouts)

@@ -4,16 +4,22 @@ list(FILTER sources EXCLUDE REGEX "/cpp_interface_test.cpp$")
 add_library(runtime_test_objects OBJECT ${sources})
 normkiln_test_target(runtime_test_objects)
 
-function(normkiln_add_runtime_tests name filter)
+function(normkiln_add_runtime_tests name filter)  # in two halves, one for each core
   add_executable(${name} cpp_interface_test.cpp)
   normkiln_test_target(${name})
   target_link_libraries(${name} PRIVATE runtime_test_objects normkiln_verify ${ARGN})
   target_link_options(${name} PRIVATE LINKER:--wrap=malloc)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 "--gtest_filter=${filter}")
+  foreach(half 0 1)
+    add_test(NAME ${name}_${half} COMMAND ${name} --gtest_brief=1 "--gtest_filter=${filter}")
+    set_tests_properties(${name}_${half} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${half}")
+  endforeach()
 endfunction()
 
 set(not_huge -Huge.*)  # billions of elements take too long under emulation
-normkiln_add_runtime_tests(runtime_tests "$<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,${not_huge},*>" normkiln)
+normkiln_add_runtime_tests(runtime_tests ${not_huge} normkiln)
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME huge_tensors COMMAND runtime_tests --gtest_brief=1 --gtest_filter=Huge.*)
+endif()
 
 add_executable(digest digest.cpp)
 normkiln_internal_target(digest)
@@ -35,7 +41,7 @@ target_link_options(sanitized_tests PRIVATE ${sanitizers})
 
 add_test(NAME arm_build COMMAND "${PROJECT_SOURCE_DIR}/scripts/cross-arm" "${arm_build}" -DNORMKILN_CUDA=OFF
                                 "-DNORMKILN_HALIDE_ROOT=${halide_root}" "-DNORMKILN_LLVM_CONFIG=${NORMKILN_LLVM_CONFIG}")
-set_tests_properties(arm_build PROPERTIES FIXTURES_SETUP arm DEPENDS neon_loops ENVIRONMENT "${reuse_compiler}")
+set_tests_properties(arm_build PROPERTIES FIXTURES_SETUP arm DEPENDS neon_loops COST 1000 ENVIRONMENT "${reuse_compiler}")
 # Both cores run the same code, so they share the tests. The older one, which lacks more instructions, runs every kernel.
 set(runtime_only Layout.*:Resources.*)
 set(filter_cortex-a53 ${not_huge}:${runtime_only})
