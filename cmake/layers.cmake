@@ -35,8 +35,6 @@ layer(tools/tune            tools/bench)
 layer(tools/cli             tools/tune)
 layer(python                runtime)
 
-set(exception "generators/cuda/ptx_stage.cpp generators/cpu/markers.h")
-
 # The innermost folder of a path that has a row, if any.
 function(layer_of result path)
   string(REGEX REPLACE "^Halide[^/]*$" Halide path "${path}")
@@ -76,7 +74,6 @@ foreach(file IN LISTS files)
     layer_of(used "${header}")
     if(header MATCHES "^[.]|/[.][.]/")
       report("${file}" "${directive}" "name ${header} from the top of the source")
-    elseif("${file} ${header}" STREQUAL exception)
     elseif((used IN_LIST layers OR used MATCHES "^(tests|examples)$") AND NOT used IN_LIST may_use_${own})
       report("${file}" "${directive}" "${own} may not use ${used}, but includes ${header}")
     endif()

@@ -1,11 +1,12 @@
-// The public calls, with the kernels and the machine open to choice.
+// The one path of every call, with the kernels and the machine open to choice.
 #pragma once
 
 #include "runtime/call/select.h"
 
 namespace normkiln::internal {
 
-normkiln_status execute(const normkiln_forward_args *args, const normkiln_context *context, const Dispatch &dispatch);
-normkiln_status execute(const normkiln_backward_args *args, const normkiln_context *context, const Dispatch &dispatch);
+// `args` is the signature's struct, in this release's size. Given a `workspace_size`, it sets that and runs nothing.
+normkiln_status execute(const Signature &signature, const void *args, const normkiln_context *context,
+                        const Dispatch &dispatch, size_t *workspace_size = nullptr);
 
 }  // namespace normkiln::internal

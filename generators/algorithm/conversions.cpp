@@ -33,8 +33,6 @@ Expr narrow_f16_in_software(const Expr &value) {
 
 Type storage_type_of(normkiln_dtype dtype) { return size_of(dtype) == 2 ? UInt(16) : Float(8 * size_of(dtype)); }
 
-Rows::Rows(normkiln_dtype dtype) : storage_(storage_type_of(dtype)), compute_(storage_type_of(compute_dtype(dtype))) {}
-
 Expr widen(const Expr &stored, normkiln_dtype dtype, bool converts_f16) {
   if (dtype == NORMKILN_BF16) return reinterpret<float>(cast<uint32_t>(stored) << 16);
   if (dtype != NORMKILN_F16) return stored;

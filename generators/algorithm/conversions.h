@@ -2,7 +2,6 @@
 #pragma once
 
 #include "generators/algorithm/rows.h"
-#include "generators/spec/kernel_spec.h"
 
 namespace normkiln::compiler {
 

@@ -4,7 +4,6 @@
 namespace normkiln::compiler {
 namespace {
 
-using Halide::Buffer;
 using Halide::Func;
 using Halide::Internal::make_const;
 
@@ -45,8 +44,8 @@ Normaliser measure_deviation(const Expr &x, const Expr &eps, Rows &row) {
         return moments_about(row.per_row("centre", {last.centre + last.drift})[0], x, row);
       }));
   const Expr rstd = 1 / sqrt(select(m.variance < 0, zero, m.variance) + eps) + nan_unless_finite(m.variance);
-  row.save("mean", m.centre + m.drift);
-  row.save("rstd", rstd);
+  row.store("mean", m.centre + m.drift);
+  row.store("rstd", rstd);
   const Values stats = row.per_row("stats", {m.centre, rstd, zero - m.drift * rstd});
   return {stats[0], stats[1], stats[2]};
 }
@@ -63,84 +62,63 @@ Normaliser measure_root_mean_square(const Expr &x, const Expr &eps, Rows &row) {
       [&](const Values &) { return square_at(make_const(type, type.bits() == 32 ? 0x1p-80 : 0x1p-550)); });
   const Expr &square = m[0], &scale = m[1];
   const Expr rstd = scale / sqrt(square + eps * scale * scale);
-  row.save("rstd", rstd);
+  row.store("rstd", rstd);
   return {{}, row.per_row("stats", {rstd})[0], {}};
 }
 
-class Forward : public Halide::Generator<Forward> {
- public:
-  Input<Buffer<void, 2>> x_input{"x"}, residual_input{"addend"};
-  Input<Buffer<void, 1>> weight_input{"weight"}, bias_input{"bias"};
-  Input<double> eps{"eps"};
-  Output<Func> y{"y"};
-  Rows *row = nullptr;
-  bool centred = true;
+bool centres(const Rows &row) { return row.signature().op == NORMKILN_LAYER_NORM; }
 
-  void configure() {
-    for (auto *input : {&x_input, &residual_input}) input->set_type(row->storage_type());
-    for (auto *input : {&weight_input, &bias_input}) input->set_type(row->compute_type());
-  }
-
-  void generate() {
-    const Expr x = row->summed_element(x_input, residual_input), weight = row->parameter(weight_input);
-    const Expr bias = centred ? row->parameter(bias_input) : Expr();
-    const Expr xhat = (centred ? measure_deviation : measure_root_mean_square)(x, cast(x.type(), eps), *row)(x);
-    y = row->write(centred ? fused(xhat, weight, bias) : xhat * weight);
-  }
-};
-
-class Backward : public Halide::Generator<Backward> {
- public:
-  Input<Buffer<void, 2>> dy_input{"dy"}, x_input{"x"}, dsum_input{"addend"};
-  Input<Buffer<void, 1>> weight_input{"weight"}, mean_input{"mean"}, rstd_input{"rstd"};
-  Output<Func> dx{"dx"};
-  Rows *row = nullptr;
-  bool centred = true;
-
-  void configure() {
-    for (auto *input : {&dy_input, &x_input, &dsum_input}) input->set_type(row->storage_type());
-    for (auto *input : {&weight_input, &mean_input, &rstd_input}) input->set_type(row->compute_type());
-  }
-
-  // With g = dy * weight:  dx = rstd * (g - average(g) - xhat * average(g * xhat)) + dsum.  RMSNorm has no average(g).
-  void generate() {
-    const Expr x = row->element(x_input), dy = row->element(dy_input), dsum = row->addend(dsum_input);
-    const Expr weight = row->parameter(weight_input), rstd = row->statistic(rstd_input);
-    Expr g = dy * weight, xhat = x * rstd, slope, scale = rstd;
-    if (centred) {
-      // The saved mean is rounded, so what is left after subtracting it is measured and taken off too.
-      const Expr deviation = x - row->statistic(mean_input);
-      const Values average = row->averages("sums", {{deviation}, {g}, {g, deviation * rstd}});
-      const Expr shift = 0 - average[0] * rstd, offset = 0 - average[1];
-      slope = offset * shift - average[2];
-      const Values terms = row->per_row("terms", {shift, offset + nan_unless_finite(slope), slope});
-      xhat = fused(deviation, rstd, terms[0]);
-      g = fused(dy, weight, terms[1]);
-      slope = terms[2];
-      // A single column has no gradient, but the fused product would leave its rounding error.
-      scale = select(row->width() == 1, 0, rstd);
-    } else {
-      slope = row->per_row("terms", {0 - row->averages("sums", {{g, xhat}})[0]})[0];
-    }
-    row->sum_over_rows("dweight", {dy, xhat});
-    if (centred) row->sum_over_rows("dbias", {dy});
-    const Expr gradient = fused(xhat, slope, g) * scale;
-    dx = row->write(dsum.defined() ? gradient + dsum : gradient);
-  }
-};
-
-template <typename Generator>
-Halide::Pipeline build(normkiln_op op, Rows &rows, const Halide::Target &target) {
-  const auto generator = Generator::create(Halide::GeneratorContext(target), name_of(op), name_of(op));
-  generator->row = &rows;
-  generator->centred = centres(op);
-  return static_cast<Halide::Internal::AbstractGenerator &>(*generator).build_pipeline();
+void forward(Rows &row) {
+  const Expr given = row.load("x"), x = row.stored(plus(given, row.load("residual")));
+  row.store("sum", x);
+  const Expr weight = row.load("weight"), bias = centres(row) ? row.load("bias") : Expr();
+  const Expr xhat = (centres(row) ? measure_deviation : measure_root_mean_square)(x, row.load("eps"), row)(x);
+  row.store("y", centres(row) ? fused(xhat, weight, bias) : xhat * weight);
 }
+
+// With g = dy * weight:  dx = rstd * (g - average(g) - xhat * average(g * xhat)) + dsum.  RMSNorm has no average(g).
+void backward(Rows &row) {
+  const Expr x = row.load("x"), dy = row.load("dy"), dsum = row.load("dsum");
+  const Expr weight = row.load("weight"), rstd = row.load("rstd");
+  Expr g = dy * weight, xhat = x * rstd, slope, scale = rstd;
+  if (centres(row)) {
+    // The saved mean is rounded, so what is left after subtracting it is measured and taken off too.
+    const Expr deviation = x - row.load("mean");
+    const Values average = row.averages("sums", {{deviation}, {g}, {g, deviation * rstd}});
+    const Expr shift = 0 - average[0] * rstd, offset = 0 - average[1];
+    slope = offset * shift - average[2];
+    const Values terms = row.per_row("terms", {shift, offset + nan_unless_finite(slope), slope});
+    xhat = fused(deviation, rstd, terms[0]);
+    g = fused(dy, weight, terms[1]);
+    slope = terms[2];
+    // A single column has no gradient, but the fused product would leave its rounding error.
+    scale = select(row.width() == 1, 0, rstd);
+  } else {
+    slope = row.per_row("terms", {0 - row.averages("sums", {{g, xhat}})[0]})[0];
+  }
+  row.sum_over_rows("dweight", {dy, xhat});
+  if (centres(row)) row.sum_over_rows("dbias", {dy});
+  row.store("dx", plus(fused(xhat, slope, g) * scale, dsum));
+}
+
+// Its inputs and further outputs are those of the signature, which the back end declares.
+class NormGenerator : public Halide::Generator<NormGenerator> {
+ public:
+  Output<Func> main_output{"main_output"};
+  Rows *row = nullptr;
+
+  void generate() {
+    (row->signature().pass == Pass::kForward ? forward : backward)(*row);
+    main_output = row->finish();
+  }
+};
 
 }  // namespace
 
-Halide::Pipeline run_formulas(const Conditions &kernel, Rows &rows, const Halide::Target &target) {
-  return (kernel.pass == Pass::kForward ? build<Forward> : build<Backward>)(kernel.form.op, rows, target);
+Halide::Pipeline run_formulas(Rows &rows, const Halide::Target &target) {
+  const auto generator = NormGenerator::create(Halide::GeneratorContext(target), "norm", "norm");
+  generator->row = &rows;
+  return static_cast<Halide::Internal::AbstractGenerator &>(*generator).build_pipeline();
 }
 
 }  // namespace normkiln::compiler

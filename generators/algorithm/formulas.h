@@ -1,11 +1,10 @@
 #pragma once
 
 #include "generators/algorithm/rows.h"
-#include "generators/spec/kernel_spec.h"
 
 namespace normkiln::compiler {
 
-// Runs the generator of one pass over the given back end.
-Halide::Pipeline run_formulas(const Conditions &kernel, Rows &rows, const Halide::Target &target);
+// Runs the generator of the kernel that the back end was made for.
+Halide::Pipeline run_formulas(Rows &rows, const Halide::Target &target);
 
 }  // namespace normkiln::compiler

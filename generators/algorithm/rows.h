@@ -3,19 +3,24 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "Halide.h"
-#include "normkiln/normkiln.h"
+#include "generators/spec/kernel_spec.h"
 
 namespace normkiln::compiler {
 
 using Halide::Expr;
 using Values = std::vector<Expr>;
 
-// a * b + c, rounded once. Nothing else is ever fused.
+// a * b + c, rounded once. Nothing else is ever fused. Halide has no such operation, so it is a call of this name.
 Expr fused(const Expr &a, const Expr &b, const Expr &c);
+constexpr const char *kFusedCall = "normkiln:fused:";
+
+// a + b, with no addition if b is the -0 that an absent tensor reads as.
+Expr plus(const Expr &a, const Expr &b);
 
 // What a sum adds: `value`, or `value * factor` with no rounding between the product and the sum.
 struct Term {
@@ -38,27 +43,31 @@ struct Compensated {
   }
 };
 
+// An operand, as a kernel reaches it.
+struct Tensor : Operand {
+  int index;           // in the signature
+  std::string buffer;  // its name in Halide, which clashes with no other
+};
+
+// The buffer of the main output, and the start of those of the other element outputs.
+constexpr const char *kOutputBuffer = "out";
+
 class Rows {
  public:
-  explicit Rows(normkiln_dtype dtype);
+  explicit Rows(const Conditions &kernel);
   Rows(const Rows &) = delete;
   Rows &operator=(const Rows &) = delete;
   virtual ~Rows() = default;
 
-  Halide::Type storage_type() const { return storage_; }  // of x; 16-bit dtypes are held as their bits
-  Halide::Type compute_type() const { return compute_; }
+  const Signature &signature() const { return signature_of(conditions_); }
+  const std::vector<Tensor> &tensors() const { return tensors_; }
   virtual Expr width() const = 0;
 
-  // Inputs, in the compute type: one value for each element, each column, or each row.
-  virtual Expr element(const Halide::ImageParam &tensor) = 0;
-  virtual Expr parameter(const Halide::ImageParam &tensor) = 0;
-  virtual Expr statistic(const Halide::ImageParam &tensor) = 0;
+  // An input of any kind, in the compute type. An absent one reads as its signature says.
+  Expr load(const std::string &name);
 
-  // In a call that has the tensor `addend`: its element; and the sum of two elements, rounded to the storage type,
-  // which also goes to the output "sum". In other calls: -0, or nothing in a kernel for those alone; and the element of
-  // `tensor`.
-  virtual Expr addend(const Halide::ImageParam &addend) = 0;
-  virtual Expr summed_element(const Halide::ImageParam &tensor, const Halide::ImageParam &addend) = 0;
+  // The value, rounded to the op's dtype as if it had been written and read again.
+  Expr stored(const Expr &value);
 
   // Each term's average over its row, all in one pass.
   virtual Values averages(const std::string &name, const std::vector<Term> &terms) = 0;
@@ -70,15 +79,43 @@ class Rows {
   virtual Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                         const std::function<Values(const Values &)> &step) = 0;
 
-  // Further outputs, by name: a value for each row, and a sum over the rows for each column.
-  virtual void save(const std::string &output, const Expr &value) = 0;
-  virtual void sum_over_rows(const std::string &output, const Term &term) = 0;
+  // Outputs: an element, a row's value, or for each column a sum over the rows. An absent one is not written.
+  void store(const std::string &name, const Expr &value);
+  void sum_over_rows(const std::string &name, const Term &term) { column_sums_.push_back({tensor(name), term}); }
 
-  // The main output, rounded to the storage type. It comes last. It and "sum" may be written over an input.
-  virtual Halide::Func write(const Expr &value) = 0;
+  // Comes last. One loop writes all element outputs, each of which may lie on an input.
+  virtual Halide::Func finish() = 0;
+
+ protected:
+  template <typename Value>
+  struct Output {
+    const Tensor *tensor;
+    Value value;
+  };
+
+  virtual Expr read(const Tensor &input) = 0;
+  virtual Expr read_scalar(int index) = 0;
+  virtual Expr rounded(const Expr &value) = 0;
+  virtual void store_for_row(const Tensor &output, const Expr &value) = 0;
+
+  Halide::Type storage_type() const;  // of the op's dtype; 16-bit dtypes are held as their bits
+  Halide::Type compute_type() const;
+
+  // Whether the value comes straight from read() or rounded(), so that storing it rounds nothing.
+  bool is_stored(const Expr &value) const;
+
+  Conditions conditions_;
+  std::vector<const Tensor *> inputs_;  // the elements and columns that the formula has loaded
+  std::vector<Output<Expr>> outputs_;   // the elements, with the main one first
+  std::vector<Output<Term>> column_sums_;
 
  private:
-  Halide::Type storage_, compute_;
+  const Tensor *tensor(const std::string &name) const { return &tensors_.at(signature().index_of(name)); }
+  bool is_left_out(const Tensor &tensor) const;
+
+  std::vector<Tensor> tensors_;
+  std::map<std::string, Expr> loaded_;
+  Values stored_;
 };
 
 // Halide's exceptions do not derive from the standard ones.

@@ -39,41 +39,20 @@ class DropBufferStructs : public IRMutator {
 
 // Reads the pipeline's arguments from one KernelArguments, which is far cheaper to fill than a halide_buffer_t for
 // each.
-Stmt bind_arguments(const Stmt &pipeline, const std::string &pointer) {
-  struct Field {
-    const char *name;
-    Type type;
-    size_t offset;
-  };
-  using Arguments = KernelArguments;
-  const std::vector<Field> fields = {
-      {"x", Handle(), offsetof(Arguments, x)},
-      {"dy", Handle(), offsetof(Arguments, dy)},
-      {"weight", Handle(), offsetof(Arguments, weight)},
-      {"bias", Handle(), offsetof(Arguments, bias)},
-      {"addend", Handle(), offsetof(Arguments, addend)},
-      {"out", Handle(), offsetof(Arguments, out)},
-      {"sum", Handle(), offsetof(Arguments, sum)},
-      {"mean", Handle(), offsetof(Arguments, mean)},
-      {"rstd", Handle(), offsetof(Arguments, rstd)},
-      {"dweight", Handle(), offsetof(Arguments, dweight)},
-      {"dbias", Handle(), offsetof(Arguments, dbias)},
-      {"eps", Float(64), offsetof(Arguments, eps)},
-      {"x_stride", Int(32), offsetof(Arguments, x_stride)},
-      {"dy_stride", Int(32), offsetof(Arguments, dy_stride)},
-      {"out_stride", Int(32), offsetof(Arguments, out_stride)},
-      {"addend_stride", Int(32), offsetof(Arguments, addend_stride)},
-      {"sum_stride", Int(32), offsetof(Arguments, sum_stride)},
-      {"rows", Int(32), offsetof(Arguments, rows)},
-      {"width", Int(32), offsetof(Arguments, width)},
-  };
+Stmt bind_arguments(const Stmt &pipeline, const std::string &pointer, const std::vector<std::string> &buffers) {
   Stmt body = DropBufferStructs().mutate(pipeline);
-  for (const auto &[name, type, offset] : fields) {
-    const int index = static_cast<int>(offset) / type.bytes();
-    const Type stored = type.is_handle() ? Halide::UInt(64) : type;
-    const Expr value = Load::make(stored, pointer, index, {}, {}, const_true(), {});
+  const auto bind = [&](const std::string &name, Type type, size_t offset, int index = 0) {
+    const Expr value = Load::make(type.is_handle() ? Halide::UInt(64) : type, pointer,
+                                  (static_cast<int>(offset) / type.bytes()) + index, {}, {}, const_true(), {});
     body = LetStmt::make(name, Halide::reinterpret(type, value), body);
+  };
+  for (int i = 0; i < std::ssize(buffers); i++) {
+    bind(buffers[i], Handle(), offsetof(KernelArguments, data), i);
+    bind(stride_name(buffers[i]), Int(32), offsetof(KernelArguments, stride), i);
   }
+  for (int i = 0; i < kMostScalars; i++) bind(scalar_name(i), Float(64), offsetof(KernelArguments, scalar), i);
+  bind("rows", Int(32), offsetof(KernelArguments, rows));
+  bind("width", Int(32), offsetof(KernelArguments, width));
   return body;
 }
 
@@ -84,11 +63,12 @@ Stmt lowered(Halide::Pipeline pipeline, Target target) {
       .body;
 }
 
-void compile(const Stmt &kernel, const std::vector<Repeat> &repeats, const Finishing &finishing,
-             const std::filesystem::path &stem, bool listings) {
+void compile(const Stmt &kernel, const std::vector<std::string> &buffers, const std::vector<Repeat> &repeats,
+             const Finishing &finishing, const std::filesystem::path &stem, bool listings) {
   const Halide::Target target = halide_target(finishing.target);
   const Halide::Argument pointer("arguments", Halide::Argument::InputScalar, Handle(), 0, {});
-  const Stmt body = bind_arguments(lower_markers(kernel, repeats), pointer.name);
+  const Stmt body =
+      bind_arguments(lower_markers(kernel, repeats, finishing.streaming_alignment), pointer.name, buffers);
 
   Halide::Module module(finishing.symbol, target);
   module.set_any_strict_float(true);
@@ -106,22 +86,26 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
                     bool listings) {
   with_standard_errors([&] {
     const Conditions &conditions = spec.conditions;
-    const auto formulas = [&](Rows &rows) { return run_formulas(conditions, rows, halide_target(conditions.target)); };
-    const Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch,
-                                 spec.schedule.write_rows};
+    std::vector<std::string> buffers;
+    const auto formulas = [&](Rows &rows) {
+      std::ranges::transform(rows.tensors(), std::back_inserter(buffers), &Tensor::buffer);
+      return run_formulas(rows, halide_target(conditions.target));
+    };
+    Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch};
     if (conditions.form.channels_first != 0)
-      return compile(across_pixels(spec, formulas), {}, finishing, stem, listings);
+      return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
     CpuRows rows(spec);
+    finishing.rows_together = rows.rows_written_together();
     const Stmt kernel = lowered(formulas(rows), conditions.target);
-    compile(kernel, rows.repeats(), finishing, stem, listings);
+    compile(kernel, buffers, rows.repeats(), finishing, stem, listings);
   });
 }
 
 void compile_support(Support kind, Target target, const std::string &symbol, const std::filesystem::path &stem,
                      bool listings) {
   with_standard_errors([&] {
-    compile(lowered(support_pipeline(kind, row_of(target)), target), {}, {symbol, target, 0, Prefetch::kNone}, stem,
-            listings);
+    compile(lowered(support_pipeline(kind, row_of(target)), target), {"x", kOutputBuffer}, {},
+            {symbol, target, 0, Prefetch::kNone}, stem, listings);
   });
 }
 

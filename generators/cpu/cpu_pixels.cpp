@@ -3,9 +3,9 @@
 #include "generators/cpu/cpu_pixels.h"
 
 #include <bit>
+#include <ranges>
 
-#include "generators/algorithm/conversions.h"
-#include "generators/cpu/cpu_rows.h"
+#include "generators/cpu/cpu_base.h"
 #include "generators/cpu/shuffles.h"
 #include "generators/ir/thread_program.h"
 
@@ -50,18 +50,9 @@ class Widen : public IRMutator {
   int first_, lanes_;
 };
 
-class PixelRows : public Rows {
+class PixelRows : public CpuBase {
  public:
-  explicit PixelRows(const KernelSpec &spec)
-      : Rows(spec.conditions.dtype),
-        conditions_(spec.conditions),
-        schedule_(spec.schedule),
-        target_(row_of(conditions_.target)),
-        step_(conditions_.rows_per_step),
-        group_(group_size(conditions_.dtype, conditions_.width.min)),
-        lanes_(target_.vector_bytes / compute_type().bytes()),
-        paired_(is_paired(conditions_.dtype, conditions_.width.min)),
-        width_(width_of(conditions_)) {}
+  explicit PixelRows(const KernelSpec &spec) : CpuBase(spec, /*pairs=*/false), step_(conditions_.step) {}
 
   Stmt kernel(const std::function<void(Rows &)> &formulas) {
     loop("step", integer("rows") / step_, [&](const Expr &step) {
@@ -71,24 +62,10 @@ class PixelRows : public Rows {
     return program_.finish();
   }
 
-  Expr width() const override { return width_; }
-
-  // ---- Inputs ----
-
-  Expr element(const ImageParam &tensor) override {
-    inputs_.push_back(tensor.name());
-    return widen(place_in(tensor.name()), conditions_.dtype, target_.converts_f16);
-  }
-  Expr parameter(const ImageParam &tensor) override {
-    return element_of(tensor.name(), compute_type(), integer(paired_ ? kSlot : kColumn));
-  }
-  Expr statistic(const ImageParam &tensor) override { return element_of(tensor.name(), compute_type(), row()); }
-  Expr addend(const ImageParam &addend) override { return conditions_.form.extras != 0 ? element(addend) : Expr(); }
-  Expr summed_element(const ImageParam &tensor, const ImageParam &addend) override {
-    Expr alone = element(tensor);
-    if (conditions_.form.extras == 0) return alone;
-    sum_ = narrow(alone + element(addend), conditions_.dtype, target_.converts_f16);
-    return widen(sum_, conditions_.dtype, target_.converts_f16);
+  Expr read(const Tensor &input) override {
+    if (input.kind == Kind::kElement) return widened(place_in(input));
+    return element_of(input.buffer, compute_type(),
+                      input.kind == Kind::kRow ? row() : integer(paired_ ? kSlot : kColumn));
   }
 
   // ---- Values of a row ----
@@ -141,14 +118,12 @@ class PixelRows : public Rows {
 
   // ---- Outputs ----
 
-  void save(const std::string &output, const Expr &value) override {
-    program_.when(is_given(output), [&] { assign({element_of(output, compute_type(), row())}, {value}); });
+  void store_for_row(const Tensor &output, const Expr &value) override {
+    program_.when(is_given(output), [&] { assign({element_of(output.buffer, compute_type(), row())}, {value}); });
   }
 
-  void sum_over_rows(const std::string &output, const Term &term) override { column_sums_.emplace_back(output, term); }
-
   // The columns come a vector of slots at a time. What they add to the sums over the rows is kept, and then transposed.
-  Func write(const Expr &value) override {
+  Func finish() override {
     const int slots = std::min(lanes_, group_);
     Values operands;
     std::vector<ThreadProgram::Array> kept;
@@ -166,9 +141,13 @@ class PixelRows : public Rows {
           prefetch_inputs(false);
           Values places, values = operands;
           for (const ThreadProgram::Array &array : kept) places.push_back(array(lane * step_ + integer(kInStep)));
-          places.push_back(place_in("out"));
-          values.push_back(narrow(value, conditions_.dtype, target_.converts_f16));
-          assign(places, values, sum_);
+          Values conditions(places.size(), const_true());
+          for (const auto &[output, value] : outputs_ | std::views::reverse) {
+            places.push_back(place_in(*output));
+            values.push_back(narrowed(value));
+            conditions.push_back(output->optional && output != &tensors().back() ? is_given(*output) : const_true());
+          }
+          assign(places, values, conditions);
         });
       });
       if (!kept.empty()) add_in_row_order(operands, kept, vector * slots, slots);
@@ -184,29 +163,27 @@ class PixelRows : public Rows {
   static size_t find(const Values &values, const Expr &wanted) {
     return std::ranges::find_if(values, [&](const Expr &e) { return equal(e, wanted); }) - values.begin();
   }
-  static Expr is_given(const std::string &output) {
-    return reinterpret<uint64_t>(Variable::make(Handle(), output)) != 0;
+  static Expr is_given(const Tensor &output) {
+    return reinterpret<uint64_t>(Variable::make(Handle(), output.buffer)) != 0;
   }
 
   Expr row() const { return first_row_ + cast<int64_t>(integer(kInStep)); }
-  Expr index_in(const std::string &tensor) const {
-    return cast<int64_t>(integer(kColumn)) * cast<int64_t>(integer(tensor + "_stride")) + row();
+  Expr index_in(const Tensor &tensor) const {
+    return cast<int64_t>(integer(kColumn)) * cast<int64_t>(integer(stride_name(tensor.buffer))) + row();
   }
-  Expr place_in(const std::string &tensor) const { return element_of(tensor, storage_type(), index_in(tensor)); }
+  Expr place_in(const Tensor &tensor) const { return element_of(tensor.buffer, storage_type(), index_in(tensor)); }
 
-  // For each row of the step. All of a vector's values, `sum` among them, are computed before any is stored.
-  void assign(const Values &places, const Values &values, const Expr &sum = Expr()) {
-    const int lanes =
-        sum.defined() || places.back().type().bits() == 16 ? std::max(lanes_, 16 / storage_type().bytes()) : lanes_;
+  // For each row of the step. All of a vector's values are computed before any is stored.
+  void assign(const Values &places, const Values &values, const Values &conditions = {}) {
+    const int lanes = std::max(lanes_, 16 / places.back().type().bytes());
     for (int first = 0; first < step_; first += lanes) {
       const auto vector_of = [&](const Expr &e) { return Widen(first, lanes).mutate(substitute(column_, e)); };
       Values vectors;
       for (const Expr &value : values) vectors.push_back(program_.let("vector", vector_of(value)));
-      if (sum.defined()) {
-        const Expr vector = program_.let("vector", vector_of(sum));
-        program_.when(is_given("sum"), [&] { program_.set(vector_of(place_in("sum")), vector); });
+      for (size_t i = 0; i < places.size(); i++) {
+        const auto set = [&] { program_.set(vector_of(places[i]), vectors[i]); };
+        conditions.empty() || is_const_one(conditions[i]) ? set() : program_.when(conditions[i], set);
       }
-      for (size_t i = 0; i < places.size(); i++) program_.set(vector_of(places[i]), vectors[i]);
     }
   }
 
@@ -231,13 +208,14 @@ class PixelRows : public Rows {
   // Some lines of a later step are fetched while summing and the rest while writing, so that memory never idles.
   void prefetch_inputs(bool summing) {
     const int per_line = kCacheLine / storage_type().bytes(), early = schedule_.prefetch_early * step_ / kLargestGroup;
-    const auto fetch = [&](const std::string &tensor, int row) {
-      program_.run(prefetch(tensor, storage_type(), substitute(kInStep, row, substitute(column_, index_in(tensor)))));
+    const auto fetch = [&](const Tensor &tensor, int row) {
+      program_.run(
+          prefetch(tensor.buffer, storage_type(), substitute(kInStep, row, substitute(column_, index_in(tensor)))));
     };
     for (int first = 0; first < step_ && !settling_; first += per_line) {
-      if (summing && schedule_.prefetch_output) fetch("out", first);
+      if (summing && schedule_.prefetch_output) fetch(tensors().back(), first);
       if (schedule_.prefetch == Prefetch::kNone || (first < early) != summing) continue;
-      for (const std::string &input : inputs_) fetch(input, first + schedule_.prefetch_rows);
+      for (const Tensor *input : element_inputs()) fetch(*input, first + schedule_.prefetch_rows);
     }
   }
 
@@ -295,7 +273,7 @@ class PixelRows : public Rows {
         rows.push_back(transposed(program_.let("kept", columns), bind));
       }
       for (const auto &[output, term] : column_sums_) {
-        const Expr place = element_of(output, compute_type().with_lanes(slots), first_slot);
+        const Expr place = element_of(output->buffer, compute_type().with_lanes(slots), first_slot);
         Expr sum = place;
         for (int row = 0; row < lanes_; row++) {
           const auto of = [&](const Expr &operand) {
@@ -308,18 +286,10 @@ class PixelRows : public Rows {
     });
   }
 
-  Conditions conditions_;
-  Schedule schedule_;
-  TargetRow target_;
-  int step_, group_, lanes_;
-  bool paired_;
-  Expr width_, first_row_;
+  int step_;
+  Expr first_row_;
   ThreadProgram program_;
   std::map<std::string, Expr> column_;  // what kColumn and kSlot stand for at present
-  bool settling_ = false;
-  std::vector<std::string> inputs_;
-  Expr sum_;  // as it is stored, if this kernel has one
-  std::vector<std::pair<std::string, Term>> column_sums_;
 };
 
 }  // namespace

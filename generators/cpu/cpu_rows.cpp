@@ -1,7 +1,5 @@
 #include "generators/cpu/cpu_rows.h"
 
-#include "generators/algorithm/conversions.h"
-
 namespace normkiln::compiler {
 
 using namespace Halide;
@@ -21,24 +19,16 @@ std::string buffer_of(const Func &f, size_t value) {
 }  // namespace
 
 CpuRows::CpuRows(const KernelSpec &spec)
-    : Rows(spec.conditions.dtype),
-      conditions_(spec.conditions),
-      schedule_(spec.schedule),
-      target_(row_of(conditions_.target)),
-      paired_(is_paired(conditions_.dtype, conditions_.width.min)),
-      group_(group_size(conditions_.dtype, conditions_.width.min)),
-      out_tensor_{out_.name(), Param<int>("out_stride")},
-      sum_tensor_{"sum", Param<int>("sum_stride")},
+    : CpuBase(spec, /*pairs=*/true),
+      piece_(std::min(group_, lanes_ * (paired_ ? 2 : 1))),
+      vector_rows_(std::min(conditions_.step, lanes_)),
       level_(out_, step_) {
-  const int vector_lanes = target_.vector_bytes / compute_type().bytes();
-  piece_ = std::min(group_, vector_lanes * (paired_ ? 2 : 1));
-  vector_rows_ = std::min(conditions_.rows_per_step, vector_lanes);
-  width_ = width_of(conditions_);
+  for (const Tensor &tensor : tensors()) strides_.emplace_back(stride_name(tensor.buffer));
 }
 
 // ---- Coordinates ----
 
-Expr CpuRows::row() const { return step_ * conditions_.rows_per_step + in_step_; }
+Expr CpuRows::row() const { return step_ * conditions_.step + in_step_; }
 Expr CpuRows::offset_in_group() const { return piece_index_ * piece_ + lane_; }
 Expr CpuRows::whole_groups() const { return width_ / group_; }
 
@@ -68,43 +58,20 @@ Expr CpuRows::is_new_in_tail(const Expr &lane) const {
   return piece_index_ * piece_ + lane >= group_ - width_ % group_;
 }
 
-Expr CpuRows::index_in(const RowTensor &tensor, const Expr &column, const Expr &rows_ahead) const {
-  return cast<int64_t>(row() + rows_ahead) * cast<int64_t>(tensor.stride) + cast<int64_t>(column);
+Expr CpuRows::index_in(const Tensor &tensor, const Expr &column, const Expr &rows_ahead) const {
+  return cast<int64_t>(row() + rows_ahead) * cast<int64_t>(stride_of(tensor)) + cast<int64_t>(column);
 }
 
 // ---- Inputs ----
 
-Expr CpuRows::widened(const Expr &stored) const {
-  return paired_ ? widen_paired(stored) : widen(stored, conditions_.dtype, target_.converts_f16);
-}
-
-Expr CpuRows::narrowed(const Expr &value) const {
-  return paired_ ? narrow_paired(value) : narrow(value, conditions_.dtype, target_.converts_f16);
-}
-
-Expr CpuRows::element(const ImageParam &tensor) {
-  inputs_.push_back({tensor.name(), Param<int>(tensor.name() + "_stride")});
-  ImageParam(tensor).dim(0).set_min(0).dim(1).set_min(0).set_stride(inputs_.back().stride);
-  return widened(tensor(column_, row()));
-}
-
-Expr CpuRows::addend(const ImageParam &addend) { return conditions_.form.extras != 0 ? element(addend) : Expr(); }
-
-Expr CpuRows::summed_element(const ImageParam &tensor, const ImageParam &addend) {
-  Expr alone = element(tensor);
-  if (conditions_.form.extras == 0) return alone;
-  sum_ = narrowed(alone + element(addend));
-  return widened(sum_);
-}
-
-Expr CpuRows::parameter(const ImageParam &tensor) {
-  ImageParam(tensor).dim(0).set_min(0);
-  return tensor(paired_ ? slot_ : column_);
-}
-
-Expr CpuRows::statistic(const ImageParam &tensor) {
-  ImageParam(tensor).dim(0).set_min(0);
-  return paired_ ? per_row("saved_" + tensor.name(), {tensor(row())})[0] : tensor(row());
+Expr CpuRows::read(const Tensor &input) {
+  const bool is_element = input.kind == Kind::kElement;
+  ImageParam buffer(is_element ? storage_type() : compute_type(), is_element ? 2 : 1, input.buffer);
+  buffer.dim(0).set_min(0);
+  if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);
+  if (input.kind == Kind::kRow) return paired_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
+  buffer.dim(1).set_min(0).set_stride(stride_of(input));
+  return widened(buffer(column_, row()));
 }
 
 // ---- Prefetching ----
@@ -116,10 +83,10 @@ Expr CpuRows::prefetch_distance() const {
              : max(schedule_.prefetch_bytes / storage_type().bytes() / width_, schedule_.prefetch_rows);
 }
 
-void CpuRows::prefetch_group(Values &effects, const RowTensor &tensor, const Expr &column, int columns,
+void CpuRows::prefetch_group(Values &effects, const Tensor &tensor, const Expr &column, int columns,
                              const Expr &rows_ahead) const {
   for (int offset = 0; offset < columns; offset += kCacheLine / storage_type().bytes()) {
-    const Expr fetch = prefetch(tensor.name, storage_type(), index_in(tensor, column + offset, rows_ahead));
+    const Expr fetch = prefetch(tensor.buffer, storage_type(), index_in(tensor, column + offset, rows_ahead));
     effects.push_back(select(piece_index_ == 0, fetch, 0));
   }
 }
@@ -129,9 +96,10 @@ Values CpuRows::prefetches_while_summing(const Expr &group) const {
   Values effects;
   if (settling_) return effects;
   const int early = schedule_.prefetch_early * group_ / kLargestGroup;
-  for (const RowTensor &input : inputs_) prefetch_group(effects, input, group * early, early, prefetch_distance());
+  for (const Tensor *input : element_inputs())
+    prefetch_group(effects, *input, group * early, early, prefetch_distance());
   if (schedule_.prefetch_output)
-    prefetch_group(effects, out_tensor_, group * group_, group_, prefetch_distance() - schedule_.prefetch_rows);
+    prefetch_group(effects, tensors().back(), group * group_, group_, prefetch_distance() - schedule_.prefetch_rows);
   return effects;
 }
 
@@ -139,9 +107,9 @@ Values CpuRows::prefetches_while_writing(const Expr &group) const {
   Values effects;
   if (schedule_.prefetch == Prefetch::kNone) return effects;
   const int early = schedule_.prefetch_early * group_ / kLargestGroup, late = group_ - early;
-  for (const RowTensor &input : inputs_) {
+  for (const Tensor *input : element_inputs()) {
     for (int row = 0; row < schedule_.write_rows; row++)
-      prefetch_group(effects, input, whole_groups() * early + group * late, late, prefetch_distance() + row);
+      prefetch_group(effects, *input, whole_groups() * early + group * late, late, prefetch_distance() + row);
   }
   // The first row fetches for all that share its loop. Between rows, a prefetch would make each store its partial sums.
   for (Expr &effect : effects) effect = select(in_step_ % schedule_.write_rows == 0, effect, 0);
@@ -171,7 +139,7 @@ void CpuRows::unroll_groups(Stage stage, const VarOrRVar &group) const {
 }
 
 void CpuRows::schedule_per_row(Func f) {
-  f.compute_at(level_).hoist_storage_root().bound(in_step_, 0, conditions_.rows_per_step);
+  f.compute_at(level_).hoist_storage_root().bound(in_step_, 0, conditions_.step);
   vectorize_rows(f);
 }
 
@@ -226,7 +194,7 @@ Func CpuRows::folded(const std::string &name, Func sums) {
   }
   Func f(name + "_folded");
   f(lane_, in_step_, step_, segment_) = Tuple(pieces[0]);
-  f.hoist_storage_root().bound(lane_, 0, piece_).bound(in_step_, 0, conditions_.rows_per_step);
+  f.hoist_storage_root().bound(lane_, 0, piece_).bound(in_step_, 0, conditions_.step);
   f.split(in_step_, together_, jammed_, schedule_.sum_rows).unroll(jammed_).never_partition_all();
   if (piece_ > 1) f.vectorize(lane_);
   sums.compute_at(f, together_).hoist_storage_root();
@@ -274,8 +242,8 @@ Values CpuRows::averages(const std::string &name, const std::vector<Term> &terms
 
 // ---- Values of a row ----
 
-void CpuRows::save(const std::string &output, const Expr &value) {
-  saves_.push_back(store_unless_null(output, row(), value));
+void CpuRows::store_for_row(const Tensor &output, const Expr &value) {
+  saves_.push_back(store_unless_null(output.buffer, row(), value));
 }
 
 Values CpuRows::per_row(const std::string &name, const Values &values) {
@@ -310,11 +278,11 @@ Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(
 
   Values stores;
   for (size_t i = 0; i < old.size(); i++) {
-    stores.push_back(store(buffer_of(current, i), in_step_, select(old.back() < 0, next[i], old[i])));
+    stores.push_back(store_at(buffer_of(current, i), in_step_, select(old.back() < 0, next[i], old[i])));
   }
   again(in_step_, step_) = after(in_step_, stores);
   schedule_per_row(again);
-  repeats_.push_back({again.name(), buffer_of(current, state.size()), flag_type, conditions_.rows_per_step, limit});
+  repeats_.push_back({again.name(), buffer_of(current, state.size()), flag_type, conditions_.step, limit});
 
   old.pop_back();
   for (Expr &value : old) value = after(value, {again(in_step_, step_)});
@@ -323,13 +291,14 @@ Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(
 
 // ---- Outputs ----
 
-void CpuRows::sum_over_rows(const std::string &output, const Term &term) { column_sums_.emplace_back(output, term); }
-
-// `stored` is the main output's value, and then the sum's if there is one.
+// `stored` has the bits of each output.
 Values CpuRows::stores_of(const Values &stored, const Expr &written) const {
-  Values stores = {store(out_.name(), index_in(out_tensor_, column_, 0), stored[0], written)};
-  if (stored.size() > 1)
-    stores.push_back(store_unless_null("sum", index_in(sum_tensor_, column_, 0), stored[1], written));
+  Values stores;
+  for (size_t i = 0; i < stored.size(); i++) {
+    const Tensor &output = *outputs_[i].tensor;
+    const auto store = i > 0 && output.optional ? store_unless_null : store_at;
+    stores.push_back(store(output.buffer, index_in(output, column_, 0), stored[i], written));
+  }
   return stores;
 }
 
@@ -360,26 +329,26 @@ Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
   return late(0, 0, in_step_, step_);
 }
 
-Func CpuRows::write(const Expr &value) {
-  Values stored = {narrowed(value)};
-  if (sum_.defined()) stored.push_back(sum_);
-  Values additions;
+Func CpuRows::finish() {
+  Values stored, additions;
+  for (const auto &[output, value] : outputs_) stored.push_back(narrowed(value));
   for (const auto &[output, term] : column_sums_) {
-    ImageParam sums(compute_type(), 1, output);
+    ImageParam sums(compute_type(), 1, output->buffer);
     sums.dim(0).set_min(0);
-    additions.push_back(store(output, slot_, term.added_to(sums(slot_))));
+    additions.push_back(store_at(output->buffer, slot_, term.added_to(sums(slot_))));
   }
   Values effects = prefetches_while_writing(group_index_);
   if (may_be_ragged()) effects.push_back(write_tail(stored, additions));
-  if (sum_.defined()) effects.push_back(stores_of(stored)[1]);
+  const Values stores = stores_of(stored);  // Halide makes the main one itself
+  effects.insert(effects.end(), stores.begin() + 1, stores.end());
   effects.insert(effects.end(), additions.begin(), additions.end());
   out_(lane_, piece_index_, group_index_, in_step_, step_) = in_group(after(stored[0], effects), group_index_);
-  const int rows = conditions_.rows_per_step;
+  const int rows = conditions_.step;
   out_.output_buffer().dim(0).set_bounds(0, piece_);
   out_.output_buffer().dim(1).set_bounds(0, group_ / piece_).set_stride(piece_);
   out_.output_buffer().dim(2).set_bounds(0, whole_groups()).set_stride(group_);
-  out_.output_buffer().dim(3).set_bounds(0, rows).set_stride(out_tensor_.stride);
-  out_.output_buffer().dim(4).set_bounds(0, Param<int>("rows") / rows).set_stride(out_tensor_.stride * rows);
+  out_.output_buffer().dim(3).set_bounds(0, rows).set_stride(stride_of(tensors().back()));
+  out_.output_buffer().dim(4).set_bounds(0, Param<int>("rows") / rows).set_stride(stride_of(tensors().back()) * rows);
   out_.split(in_step_, together_, jammed_, schedule_.write_rows)
       .reorder(lane_, jammed_, piece_index_, group_index_, together_, step_)
       .unroll(jammed_);

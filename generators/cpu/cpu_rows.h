@@ -5,45 +5,28 @@
 // vector each (two, when paired).
 #pragma once
 
-#include "generators/cpu/markers.h"
-#include "generators/spec/kernel_spec.h"
+#include "generators/cpu/cpu_base.h"
 
 namespace normkiln::compiler {
 
-// Wider rows are summed a segment at a time, so that no running sum takes more than 64 additions.
-constexpr int kGroupsPerSegment = 64;
-
-inline Expr width_of(const Conditions &kernel) {
-  const int narrowest = static_cast<int>(kernel.width.min), widest = static_cast<int>(kernel.width.max);
-  return narrowest == widest ? Expr(widest) : clamp(Halide::Param<int>("width"), narrowest, widest);
-}
-
-class CpuRows : public Rows {
+class CpuRows : public CpuBase {
  public:
   explicit CpuRows(const KernelSpec &spec);
 
-  Expr width() const override { return width_; }
-  Expr element(const Halide::ImageParam &tensor) override;
-  Expr parameter(const Halide::ImageParam &tensor) override;
-  Expr statistic(const Halide::ImageParam &tensor) override;
-  Expr addend(const Halide::ImageParam &addend) override;
-  Expr summed_element(const Halide::ImageParam &tensor, const Halide::ImageParam &addend) override;
   Values averages(const std::string &name, const std::vector<Term> &terms) override;
   Values per_row(const std::string &name, const Values &values) override;
   Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                 const std::function<Values(const Values &)> &step) override;
-  void save(const std::string &output, const Expr &value) override;
-  void sum_over_rows(const std::string &output, const Term &term) override;
-  Halide::Func write(const Expr &value) override;
+  Halide::Func finish() override;
 
   const std::vector<Repeat> &repeats() const { return repeats_; }
+  int rows_written_together() const { return schedule_.write_rows; }
 
  private:
-  struct RowTensor {
-    std::string name;
-    Expr stride;
-  };
+  Expr read(const Tensor &input) override;
+  void store_for_row(const Tensor &output, const Expr &value) override;
 
+  const Halide::Param<int> &stride_of(const Tensor &tensor) const { return strides_[tensor.index]; }
   Expr row() const;
   Expr offset_in_group() const;
   Expr whole_groups() const;
@@ -52,15 +35,13 @@ class CpuRows : public Rows {
   Expr in_group(const Expr &e, const Expr &group) const;
   Expr in_tail(const Expr &e) const;
   Expr is_new_in_tail(const Expr &lane) const;
-  Expr index_in(const RowTensor &tensor, const Expr &column, const Expr &rows_ahead) const;
+  Expr index_in(const Tensor &tensor, const Expr &column, const Expr &rows_ahead) const;
   Expr prefetch_distance() const;
-  void prefetch_group(Values &effects, const RowTensor &tensor, const Expr &column, int columns,
+  void prefetch_group(Values &effects, const Tensor &tensor, const Expr &column, int columns,
                       const Expr &rows_ahead) const;
   Values prefetches_while_summing(const Expr &group) const;
   Values prefetches_while_writing(const Expr &group) const;
 
-  Expr widened(const Expr &stored) const;
-  Expr narrowed(const Expr &value) const;
   Values stores_of(const Values &stored, const Expr &written = {}) const;
   Expr write_tail(const Values &stored, const Values &additions);
 
@@ -71,14 +52,8 @@ class CpuRows : public Rows {
   void vectorize_group(Halide::Stage stage) const;
   void unroll_groups(Halide::Stage stage, const Halide::VarOrRVar &group) const;
 
-  Conditions conditions_;
-  Schedule schedule_;
-  TargetRow target_;
-  bool paired_;
-  int group_;        // columns in a group
   int piece_;        // columns in a piece
   int vector_rows_;  // rows that share a vector
-  Expr width_;
 
   // The formulas see these two in place of a column. Partial sums and paired parameters are indexed by slot, which
   // differs from the column in the tail: the group that covers the end of a ragged row.
@@ -86,14 +61,10 @@ class CpuRows : public Rows {
   Halide::Var lane_{"lane"}, piece_index_{"piece"}, group_index_{"group"}, segment_{"segment"};
   Halide::Var in_step_{"in_step"}, step_{"step"}, together_{"together"}, jammed_{"jammed"};
 
-  Halide::Func out_{"out"};
-  RowTensor out_tensor_, sum_tensor_;
-  Expr sum_;                 // as it is stored, if this kernel has one
+  Halide::Func out_{kOutputBuffer};
+  std::vector<Halide::Param<int>> strides_;
   Halide::LoopLevel level_;  // where the values of a step are computed
-  bool settling_ = false;
-  std::vector<RowTensor> inputs_;
   Values saves_;
-  std::vector<std::pair<std::string, Term>> column_sums_;
   std::vector<Repeat> repeats_;
 };
 

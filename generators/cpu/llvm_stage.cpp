@@ -1,7 +1,6 @@
 #include "generators/cpu/llvm_stage.h"
 
 #include <llvm/ADT/PostOrderIterator.h>
-#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/Bitcode/BitcodeReader.h>
 #include <llvm/IR/CFG.h>
 #include <llvm/IR/IRBuilder.h>
@@ -13,6 +12,7 @@
 #include <llvm/Transforms/Utils/Cloning.h>
 #include <llvm/Transforms/Utils/Local.h>
 
+#include "generators/algorithm/rows.h"
 #include "generators/ir/files.h"
 #include "generators/ir/machine_code.h"
 #include "generators/spec/kernel_spec.h"
@@ -82,7 +82,7 @@ llvm::StringRef buffer_of(const Instruction &access) {
   return llvm::cast<llvm::MDString>(type->getOperand(0))->getString().split('.').first;
 }
 
-bool is_output(const Instruction &access) { return buffer_of(access) == "out" || buffer_of(access) == "sum"; }
+bool is_output(const Instruction &access) { return buffer_of(access).starts_with(kOutputBuffer); }
 
 // Halide promises LLVM that buffers never overlap, which would let it move a load below the store that overwrites it.
 void allow_output_in_place(Function &function) {
@@ -99,7 +99,7 @@ void store_rows_together(Function &function, size_t rows, size_t least_bytes) {
     std::vector<llvm::StoreInst *> stores;  // each piece of a group, for row after row
     for (Instruction &instruction : block) {
       auto *store = llvm::dyn_cast<llvm::StoreInst>(&instruction);
-      if (store != nullptr && buffer_of(*store) == "out") stores.push_back(store);
+      if (store != nullptr && buffer_of(*store) == kOutputBuffer) stores.push_back(store);
     }
     if (stores.empty()) continue;
     const size_t bytes = function.getDataLayout().getTypeStoreSize(stores[0]->getValueOperand()->getType());
@@ -111,34 +111,28 @@ void store_rows_together(Function &function, size_t rows, size_t least_bytes) {
   }
 }
 
-// LLVM would split a vector by itself, but out of order. A cache line that is left and entered again goes to memory in
-// parts, at half the speed.
-void stream_in_order(llvm::StoreInst &store, unsigned alignment) {
+// Its block is aligned to its own size, and volatile keeps the blocks in order.
+void stream(llvm::StoreInst &store) {
   llvm::IRBuilder<> builder(&store);
-  const auto *type = llvm::cast<llvm::FixedVectorType>(store.getValueOperand()->getType());
-  const unsigned element = type->getScalarSizeInBits() / 8,
-                 lanes = std::min(alignment / element, type->getNumElements());
-  for (unsigned lane = 0; lane < type->getNumElements(); lane += lanes) {
-    Value *part = builder.CreateShuffleVector(store.getValueOperand(), llvm::createSequentialMask(lane, lanes, 0));
-    // On x86, LLVM would fold the store into a conversion to f16, which cannot stream. Empty assembly keeps them apart.
-    if (element == 2 && lanes >= 8 && store.getModule()->getTargetTriple().isX86()) {
-      part = builder.CreateBitCast(part, llvm::FixedVectorType::get(builder.getFloatTy(), lanes / 2));
-      auto *same = llvm::FunctionType::get(part->getType(), {part->getType()}, /*isVarArg=*/false);
-      part = builder.CreateCall(llvm::InlineAsm::get(same, "", "=x,0", /*hasSideEffects=*/false), {part});
-    }
-    Value *address = builder.CreateConstGEP1_32(builder.getInt8Ty(), store.getPointerOperand(), lane * element);
-    builder.CreateAlignedStore(part, address, llvm::Align(lanes * element), /*isVolatile=*/true)
-        ->setMetadata(llvm::LLVMContext::MD_nontemporal,
-                      llvm::MDNode::get(store.getContext(), llvm::ConstantAsMetadata::get(builder.getInt32(1))));
+  Value *block = store.getValueOperand();
+  const unsigned bytes = store.getDataLayout().getTypeStoreSize(block->getType());
+  // On x86, LLVM would fold the store into a conversion to f16, which cannot stream. Empty assembly keeps them apart.
+  if (block->getType()->getScalarSizeInBits() == 16 && bytes >= 16 && store.getModule()->getTargetTriple().isX86()) {
+    block = builder.CreateBitCast(block, llvm::FixedVectorType::get(builder.getFloatTy(), bytes / 4));
+    auto *same = llvm::FunctionType::get(block->getType(), {block->getType()}, /*isVarArg=*/false);
+    store.setOperand(0, builder.CreateCall(llvm::InlineAsm::get(same, "", "=x,0", /*hasSideEffects=*/false), {block}));
   }
-  store.eraseFromParent();
+  store.setAlignment(llvm::Align(bytes));
+  store.setVolatile(true);
+  store.setMetadata(llvm::LLVMContext::MD_nontemporal,
+                    llvm::MDNode::get(store.getContext(), llvm::ConstantAsMetadata::get(builder.getInt32(1))));
 }
 
 // Streaming stores go around the cache. They are weakly ordered on x86, so the kernel ends with a fence.
-void stream_output(Function &function, int alignment) {
+void stream_output(Function &function) {
   for (Instruction &instruction : llvm::make_early_inc_range(llvm::instructions(function))) {
     if (auto *store = llvm::dyn_cast<llvm::StoreInst>(&instruction); store != nullptr && is_output(*store)) {
-      stream_in_order(*store, alignment);
+      stream(*store);
     } else if (llvm::isa<llvm::ReturnInst>(instruction) && function.getParent()->getTargetTriple().isX86()) {
       llvm::IRBuilder<>(&instruction).CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {});
     }
@@ -174,8 +168,9 @@ void finish(const std::string &bitcode_path, const Finishing &finishing, const s
 
   fuse_tagged_products(function);
   remove_addend_tags(function);
-  if (finishing.write_rows > 1) store_rows_together(function, finishing.write_rows, finishing.streaming_alignment);
-  if (finishing.streaming_alignment != 0) stream_output(function, finishing.streaming_alignment);
+  if (finishing.rows_together > 1)
+    store_rows_together(function, finishing.rows_together, finishing.streaming_alignment);
+  if (finishing.streaming_alignment != 0) stream_output(function);
   allow_output_in_place(function);
   keep_prefetches_in_cache(function, finishing.prefetch);
   set_target(function, row_of(finishing.target));

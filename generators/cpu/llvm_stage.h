@@ -14,7 +14,7 @@ struct Finishing {
   Target target;
   int streaming_alignment;  // of the output, or 0 for normal stores
   Prefetch prefetch;
-  int write_rows = 1;
+  int rows_together = 1;
 };
 
 // Writes an object file and, unless its path is empty, the assembly.

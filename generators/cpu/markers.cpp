@@ -49,12 +49,14 @@ Expr lower_fused(const Values &args, int use) {
 
 class LowerMarkers : public IRMutator {
  public:
-  explicit LowerMarkers(const std::vector<Repeat> &repeats) : repeats_(repeats) {}
+  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes)
+      : repeats_(repeats), streamed_bytes_(streamed_bytes) {}
 
  private:
   using IRMutator::visit;
 
   const std::vector<Repeat> &repeats_;
+  int streamed_bytes_;
   int fused_uses_ = 0;
   Bindings bindings_;          // of the statement being rewritten
   std::vector<Stmt> effects_;  // likewise
@@ -70,6 +72,7 @@ class LowerMarkers : public IRMutator {
 
   Stmt visit(const Store *op) override {
     const Expr value = bindings_.bind(mutate(op->value));
+    if (is_streamed(op->name)) return flush([&] { return store_blocks(op->name, first_lane(op->index), value, {}); });
     return flush([&] { return Store::make(op->name, value, op->index, op->param, op->predicate, op->alignment); });
   }
 
@@ -133,7 +136,7 @@ class LowerMarkers : public IRMutator {
     for (const Expr &arg : op->args) args.push_back(mutate(arg));
 
     if (kind == "after") return args[0];
-    if (kind == "fused") return lower_fused(args, fused_uses_++);
+    if (op->name == kFusedCall) return lower_fused(args, fused_uses_++);
     if (kind == "widen_paired") return widen_words(args[0], bindings_);
     if (kind == "narrow_paired") return narrow_to_words(args[0], bindings_);
     if (kind == "pair") return evens_then_odds(args[0], bindings_);
@@ -151,19 +154,26 @@ class LowerMarkers : public IRMutator {
                                      {Variable::make(Handle(), buffer), index, 1, 1}, Call::Intrinsic));
   }
 
-  Stmt lower_store(const std::string &buffer, const Expr &index, const Values &args, bool unless_null) {
-    const Expr value = bindings_.bind(args[1]);
-    const auto store_at = [&](const Expr &at, const Expr &part) {
-      const int lanes = part.type().lanes();
-      return Store::make(buffer, part, consecutive(at, lanes), {}, const_true(lanes), {});
-    };
+  bool is_streamed(const std::string &buffer) const {
+    return streamed_bytes_ != 0 && buffer.starts_with(kOutputBuffer);
+  }
+
+  // LLVM would split a streamed vector by itself, but out of order. A cache line that is left and entered again goes to
+  // memory in parts, at half the speed.
+  Stmt store_blocks(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) const {
+    const int all = value.type().lanes();
+    const int lanes = is_streamed(buffer) ? std::min(streamed_bytes_ / value.type().bytes(), all) : all;
     std::vector<Stmt> blocks;
-    const int lanes = std::min(kStreamedBlock / value.type().bytes(), value.type().lanes());
-    for (int lane = 0; args.size() > 2 && lane < value.type().lanes(); lane += lanes) {
-      blocks.push_back(IfThenElse::make(first_lane(args[2]) < lane + lanes,
-                                        store_at(index + lane, Shuffle::make_slice(value, lane, 1, lanes))));
+    for (int lane = 0; lane < all; lane += lanes) {
+      const Expr part = lanes == all ? value : Shuffle::make_slice(value, lane, 1, lanes);
+      const Stmt store = Store::make(buffer, part, consecutive(index + lane, lanes), {}, const_true(lanes), {});
+      blocks.push_back(written.defined() ? IfThenElse::make(written < lane + lanes, store) : store);
     }
-    Stmt s = blocks.empty() ? store_at(index, value) : Block::make(blocks);
+    return Block::make(blocks);
+  }
+
+  Stmt lower_store(const std::string &buffer, const Expr &index, const Values &args, bool unless_null) {
+    Stmt s = store_blocks(buffer, index, bindings_.bind(args[1]), args.size() > 2 ? first_lane(args[2]) : Expr());
     if (!unless_null) return s;
     return IfThenElse::make(Reinterpret::make(UInt(64), Variable::make(Handle(), buffer)) != make_zero(UInt(64)), s);
   }
@@ -185,9 +195,6 @@ class LowerMarkers : public IRMutator {
 
 }  // namespace
 
-Expr fused(const Expr &a, const Expr &b, const Expr &c) { return marker(a.type(), "fused", {a, b, c}); }
-bool is_fused(const Call &call) { return call.name == std::string(kPrefix) + "fused:"; }
-
 Expr after(const Expr &value, const Values &effects) {
   if (effects.empty()) return value;
   Values args = {value};
@@ -195,7 +202,7 @@ Expr after(const Expr &value, const Values &effects) {
   return marker(value.type(), "after", args);
 }
 
-Expr store(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) {
+Expr store_at(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) {
   return store_marker("store", buffer, {index, value}, written);
 }
 
@@ -216,6 +223,8 @@ Expr narrow_paired(const Expr &value) { return marker(UInt(16), "narrow_paired",
 Expr pair(const Expr &value) { return marker(value.type(), "pair", {value}); }
 Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value}); }
 
-Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats) { return LowerMarkers(repeats).mutate(body); }
+Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streamed_bytes) {
+  return LowerMarkers(repeats, streamed_bytes).mutate(body);
+}
 
 }  // namespace normkiln::compiler

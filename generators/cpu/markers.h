@@ -6,17 +6,14 @@
 
 namespace normkiln::compiler {
 
-// Whether a call is one of fused().
-bool is_fused(const Halide::Internal::Call &call);
-
 // `value`, computed after the `effects`, which are markers below or uses of a Func that has to run first.
 Expr after(const Expr &value, const Values &effects);
 
 // Effects on the buffer of the given name. Vectorised, a store writes consecutive elements from its first index on.
 // All that one definition stores is computed before any of it is written. Halide refuses compute_with for the
 // backward's three outputs, and calling a kernel for each would read x and dy three times.
-// With `written`, a store goes in streamed blocks, and leaves out those within that many leading lanes.
-Expr store(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written = {});
+// With `written`, a streamed store leaves out the blocks within that many leading lanes.
+Expr store_at(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written = {});
 Expr store_unless_null(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written = {});
 Expr prefetch(const std::string &buffer, Halide::Type element, const Expr &index);
 
@@ -45,6 +42,8 @@ struct Repeat {
   int limit;
 };
 
-Halide::Internal::Stmt lower_markers(const Halide::Internal::Stmt &body, const std::vector<Repeat> &repeats);
+// Also cuts each store of an element output into blocks of `streamed_bytes`, unless that is 0.
+Halide::Internal::Stmt lower_markers(const Halide::Internal::Stmt &body, const std::vector<Repeat> &repeats,
+                                     int streamed_bytes);
 
 }  // namespace normkiln::compiler

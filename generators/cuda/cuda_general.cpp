@@ -11,9 +11,9 @@ namespace {
 
 class GeneralRows : public CudaRows {
  public:
-  GeneralRows(const KernelSpec &spec, const Expr &threads_per_row, const Expr &rows_per_block)
-      : CudaRows(spec, threads_per_row, rows_per_block),
-        turn_of_{threads_per_row, thread_},
+  GeneralRows(const KernelSpec &spec, const Expr &row_threads, const Expr &block_rows)
+      : CudaRows(spec, row_threads, block_rows),
+        turn_of_{row_threads, thread_},
         batch_(conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4 : 8),
         shift_(NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
 
@@ -39,72 +39,70 @@ class GeneralRows : public CudaRows {
     return batch;
   }
 
-  Expr row_address(const std::string &tensor) override { return TensorArgument(tensor).row_anywhere(program_, row_); }
-  void open_element(const std::string &tensor) override { rows_of_[tensor] = row_address(tensor); }
+  Expr row_address(const Tensor &tensor) override { return TensorArgument(tensor).row_anywhere(program_, row_); }
+  void open(const Tensor &element) override { rows_of_[&element] = row_address(element); }
 
-  void open_addend() override {
-    open_element(kAddend);
-    if (!summed_.empty()) open_element("sum");
-  }
-
-  Values read_element(const std::string &name, const Batch &batch) {
-    const TensorArgument tensor(name);
-    const bool optional = name == kAddend;
-    const Expr wanted = optional ? tensor.is_present() : Internal::const_true();
-    const Expr otherwise = optional ? bits_if_absent(name, conditions_.dtype) : make_zero(UInt(storage_type().bits()));
-    const Values offsets = tensor.column_offsets(program_, batch.columns);
+  Values read_element(const Tensor &input, const Batch &batch) {
+    const Values offsets = TensorArgument(input).column_offsets(program_, batch.columns);
     Values values;
     for (int i = 0; i < batch_; i++) {
-      const Expr bits = ptx::load(wanted && batch.inside[i], rows_of_[name] + offsets[i], otherwise);
-      values.push_back(widened(program_.let(name, bits), conditions_.dtype));
+      const Expr bits = ptx::load(is_given(input) && batch.inside[i], rows_of_[&input] + offsets[i],
+                                  bits_if_absent(input, conditions_.dtype));
+      values.push_back(widened(program_.let(input.buffer, bits), conditions_.dtype));
     }
     return values;
   }
 
-  void write_element(const std::string &name, const Batch &batch, const Values &values) {
-    const TensorArgument tensor(name);
-    const Values offsets = tensor.column_offsets(program_, batch.columns);
-    for (int i = 0; i < batch_; i++) {
-      program_.run(ptx::store(tensor.is_present() && batch.inside[i], rows_of_[name] + offsets[i],
-                              ptx::narrow(values[i], conditions_.dtype)));
-    }
-  }
-
-  // Each sweep adds again, since the sum may be absent.
-  void add_addend(const Batch &batch, Values &values) {
-    const Values sums = zeroed("summed", batch_);
-    for (int i = 0; i < batch_; i++) program_.set(sums[i], values[i]);
-    program_.when(TensorArgument(kAddend).is_present(), [&] {
-      const Values addends = read_element(kAddend, batch);
-      for (int i = 0; i < batch_; i++)
-        program_.set(sums[i], widened(ptx::narrow(values[i] + addends[i], conditions_.dtype), conditions_.dtype));
-    });
-    values = program_.let("summed", sums);
-  }
-
-  Values read_parameter(const std::string &name, const Batch &batch) {
-    const TensorArgument tensor(name);
+  Values read_column(const Tensor &input, const Batch &batch) {
+    const TensorArgument tensor(input);
     const Values offsets = tensor.column_offsets(program_, batch.columns);
     const auto read = [&](normkiln_dtype dtype, int i, const Expr &otherwise) {
-      return program_.let(name, ptx::load(tensor.has_dtype(dtype) && batch.inside[i], tensor.data() + offsets[i],
-                                          otherwise, ptx::Use::kReadOnly));
+      return program_.let(input.buffer, ptx::load(tensor.has_dtype(dtype) && batch.inside[i],
+                                                  tensor.data() + offsets[i], otherwise, ptx::Use::kReadOnly));
     };
     const normkiln_dtype dtype = conditions_.dtype;
     Values values;
-    for (int i = 0; i < batch_; i++) values.push_back(widened(read(dtype, i, bits_if_absent(name, dtype)), dtype));
+    for (int i = 0; i < batch_; i++) values.push_back(widened(read(dtype, i, bits_if_absent(input, dtype)), dtype));
     for (int i = 0; i < batch_ && size_of(dtype) == 2; i++) values[i] = read(NORMKILN_F32, i, values[i]);
     return values;
   }
 
-  Columns read_batch(const Batch &batch, const Values &users) {
-    Columns columns;
-    for (const std::string &name : elements_) columns[name] = read_element(name, batch);
-    if (!summed_.empty()) add_addend(batch, columns[summed_]);
-    if (uses(users, kAddend)) columns[kAddend] = read_element(kAddend, batch);
-    for (const std::string &name : parameters_) {
-      if (uses(users, name)) columns[name] = read_parameter(name, batch);
+  // Nothing is kept from one sweep to the next, so each computes it again.
+  Values compute(const Rounded &element, const Batch &batch, Columns &columns) {
+    const Values values = zeroed(element.name, batch_);
+    if (element.otherwise != nullptr) {
+      const std::string &name = element.otherwise->buffer;
+      if (!columns.contains(name)) columns[name] = read_element(*element.otherwise, batch);
+      for (int i = 0; i < batch_; i++) program_.set(values[i], columns[name][i]);
+    }
+    program_.when(element.is_computed, [&] {
+      const Columns operands = read_batch(batch, {element.value}, columns);
+      for (int i = 0; i < batch_; i++)
+        program_.set(values[i],
+                     widened(ptx::narrow(at(element.value, operands, i), conditions_.dtype), conditions_.dtype));
+    });
+    return program_.let(element.name, values);
+  }
+
+  // Adds what `users` need to the columns that have been read.
+  Columns read_batch(const Batch &batch, const Values &users, Columns columns = {}) {
+    for (const Rounded &element : rounded_) {
+      if (uses(users, element.name) && !columns.contains(element.name))
+        columns[element.name] = compute(element, batch, columns);
+    }
+    for (const Tensor *input : inputs_) {
+      if (!uses(users, input->buffer) || columns.contains(input->buffer)) continue;
+      columns[input->buffer] = input->kind == Kind::kElement ? read_element(*input, batch) : read_column(*input, batch);
     }
     return columns;
+  }
+
+  void write_element(const Tensor &output, const Expr &value, const Batch &batch, const Columns &columns) {
+    const Values offsets = TensorArgument(output).column_offsets(program_, batch.columns);
+    for (int i = 0; i < batch_; i++) {
+      program_.run(ptx::store(batch.inside[i], rows_of_[&output] + offsets[i],
+                              ptx::narrow(at(value, columns, i), conditions_.dtype)));
+    }
   }
 
   // A segment is as many columns as a thread can keep in registers, so one segment has the bits of such a kernel.
@@ -140,7 +138,7 @@ class GeneralRows : public CudaRows {
   // Each row of a block has its own part of the partial sums, and adds to it in place.
   virtual void add_to_partial_sums(size_t sum, const Batch &batch, const Columns &columns) {
     const Expr wanted = NORMKILN_CUDA_ARGUMENT(UInt(64), sums) != 0;
-    const Expr start = partial_sums(block_ * cast<uint64_t>(rows_per_block_) + cast<uint64_t>(row_in_block_), sum);
+    const Expr start = partial_sums(block_ * cast<uint64_t>(block_rows_) + cast<uint64_t>(row_in_block_), sum);
     const auto address = [&](int i) { return start + cast<uint64_t>(batch.columns[i]) * compute_type().bytes(); };
     Values old;
     for (int i = 0; i < batch_; i++) {
@@ -149,21 +147,20 @@ class GeneralRows : public CudaRows {
     }
     for (int i = 0; i < batch_; i++) {
       program_.run(
-          ptx::store(wanted && batch.inside[i], address(i), at(column_sums_[sum].second.added_to(old[i]), columns, i)));
+          ptx::store(wanted && batch.inside[i], address(i), at(column_sums_[sum].value.added_to(old[i]), columns, i)));
     }
   }
 
-  void write_own_columns(const Expr &value) override {
-    open_element("out");
+  void write_own_columns() override {
+    for (const auto &output : outputs_) open(*output.tensor);
     program_.loop("batch", batches(), [&](const Expr &index) {
       const Batch batch = batch_at(index);
-      const Columns columns = read_batch(batch, with_column_sums(value));
+      const Columns columns = read_batch(batch, parts_of_outputs());
       for (size_t sum = 0; sum < column_sums_.size(); sum++) add_to_partial_sums(sum, batch, columns);
-      Values results;
-      for (int i = 0; i < batch_; i++) results.push_back(at(value, columns, i));
-      write_element("out", batch, results);
-      if (!summed_.empty())
-        program_.when(TensorArgument("sum").is_present(), [&] { write_element("sum", batch, columns.at(summed_)); });
+      for (const auto &output : outputs_) {
+        program_.when(TensorArgument(*output.tensor).is_present(),
+                      [&] { write_element(*output.tensor, output.value, batch, columns); });
+      }
     });
   }
 
@@ -172,7 +169,7 @@ class GeneralRows : public CudaRows {
   } turn_of_;  // whose columns a sweep visits, among how many
   int batch_;
   Expr shift_;
-  std::map<std::string, Expr> rows_of_;
+  std::map<const Tensor *, Expr> rows_of_;
 };
 
 // For channels-first data. A warp takes the same column of 32 rows, and the warps of a block are slices of those rows.
@@ -185,7 +182,7 @@ class SlicedRows : public GeneralRows {
  private:
   // The slices act the parts of the threads of a dense kernel, a warp at a time, so the sums have that kernel's bits.
   Values sum_row(const std::vector<Term> &terms) override {
-    const Expr threads = NORMKILN_CUDA_ARGUMENT(UInt(32), threads_per_row);
+    const Expr threads = NORMKILN_CUDA_ARGUMENT(UInt(32), row_threads);
     Values totals = emptied(terms.size());
     program_.loop("warp", (threads + (kWarp - 1)) / kWarp, [&](const Expr &warp) {
       const Values pair = emptied(terms.size());
@@ -219,7 +216,7 @@ class SlicedRows : public GeneralRows {
       const Values slices = emptied(kMostPixelSlices);
       program_.set(slices[0], place(i, Expr(0U)));
       for (uint32_t half = 1; half < kMostPixelSlices; half *= 2) {
-        program_.when(Expr(half) < threads_per_row_, [&] {
+        program_.when(Expr(half) < row_threads_, [&] {
           for (uint32_t slice = half; slice < 2 * half; slice++) program_.set(slices[slice], place(i, Expr(slice)));
         });
       }
@@ -240,7 +237,7 @@ class SlicedRows : public GeneralRows {
       for (int i = 0; i < batch_; i++)
         old.push_back(program_.let("old", ptx::load(writes(i) && turn_ != 0, address(i), zero)));
       for (int i = 0; i < batch_; i++) {
-        Expr total = program_.let("total", at(column_sums_[sum].second.added_to(zero), columns, i));
+        Expr total = program_.let("total", at(column_sums_[sum].value.added_to(zero), columns, i));
         for (int mask = kWarp / 2; mask > 0; mask /= 2)
           total = program_.let("total", total + ptx::exchange(total, mask));
         program_.run(ptx::store(writes(i), address(i), old[i] + total));

@@ -22,8 +22,8 @@ void store_total(ThreadProgram &program, const TensorArgument &gradient, const E
   }
 }
 
-// A block takes a warp's columns of dweight or, further down the grid, of dbias. Each slice of its threads adds every
-// kTotalsSlices'th part, and then the slices are added, all in f64 and in rising order.
+// A block takes a warp's columns of a summed tensor, and each row of the grid another of those. Each slice of its
+// threads adds every kTotalsSlices'th part, and then the slices are added, all in f64 and in rising order.
 Internal::Stmt totals_thread(Type type) {
   ThreadProgram program;
   const Expr lane = ptx::special("tid.x"), slice = ptx::special("tid.y"), gradient = ptx::special("ctaid.y");
@@ -35,7 +35,7 @@ Internal::Stmt totals_thread(Type type) {
     Values loaded;
     for (int i = 0; i < kLoadsAtOnce; i++) {
       const Expr part = cast<uint64_t>(turn * kPartsPerTurn + i * kTotalsSlices + slice);
-      const Expr index = (part * 2 + gradient) * width + column;
+      const Expr index = (part * NORMKILN_CUDA_ARGUMENT(UInt(32), summed) + gradient) * width + column;
       const Expr address = NORMKILN_CUDA_ARGUMENT(UInt(64), sums) + index * type.bytes();
       loaded.push_back(
           program.let("part", ptx::load(part < parts && column < width, address, Internal::make_zero(type))));
@@ -49,8 +49,7 @@ Internal::Stmt totals_thread(Type type) {
   program.when(slice == 0 && column < width, [&] {
     for (int i = 1; i < kTotalsSlices; i++) program.set(total, total + slices(i * kWarp + lane));
     const Expr rounded = program.let("rounded", cast(type, total));
-    program.when(gradient == 0, [&] { store_total(program, TensorArgument("dweight"), column, rounded); });
-    program.when(gradient == 1, [&] { store_total(program, TensorArgument("dbias"), column, rounded); });
+    store_total(program, TensorArgument(NORMKILN_CUDA_ARGUMENT(UInt(32), first_summed) + gradient), column, rounded);
   });
   return program.finish();
 }
@@ -67,12 +66,12 @@ void compile_cuda_kernel(const KernelSpec &spec, const std::string &symbol, cons
   with_standard_errors([&] {
     const bool general = spec.conditions.access == Access::kGeneral;
     const std::unique_ptr<CudaRows> rows = general ? general_rows(spec) : resident_rows(spec);
-    const Internal::Stmt thread = rows->thread([&] { run_formulas(spec.conditions, *rows, get_host_target()); });
-    const CudaSchedule &schedule = spec.cuda;
-    const PtxEntry entry = general
-                               ? PtxEntry{symbol, sizeof(CudaArguments), kMostThreadsPerRow, 1}
-                               : PtxEntry{symbol, offsetof(CudaArguments, dimensions),
-                                          schedule.threads_per_row * schedule.rows_per_block, schedule.blocks_per_sm};
+    const Internal::Stmt thread = rows->thread([&] { run_formulas(*rows, get_host_target()); });
+    const CudaLaunch launch = launch_of(spec);
+    const size_t up_to_dimensions = offsetof(CudaArguments, tensors) + (rows->tensors().size() * sizeof(CudaTensor));
+    const PtxEntry entry =
+        general ? PtxEntry{symbol, sizeof(CudaArguments), kMostThreadsPerRow, 1}
+                : PtxEntry{symbol, up_to_dimensions, launch.row_threads * launch.rows, launch.blocks_at_once};
     write_outputs(thread, entry, stem, listings);
   });
 }

@@ -14,8 +14,8 @@ constexpr int kWordsPerVector = kVectorBytes / 4;
 // The rows of a block add up their sums in shared memory, this many columns of each thread at a time.
 constexpr int kColumnsPerRound = 8;
 
-// Of each thread, in flight at once.
-constexpr int kAddendWords = 16;
+// Of an input that is not held, each thread has this many words in flight at once.
+constexpr int kPassingWords = 16;
 
 Expr joined(const Values &values, size_t first, size_t count) {
   return Shuffle::make_concat({values.begin() + first, values.begin() + first + count});
@@ -31,11 +31,12 @@ Values lanes_of(const Expr &vector) {
 class ResidentRows : public CudaRows {
  public:
   explicit ResidentRows(const KernelSpec &spec)
-      : CudaRows(spec, cast<uint32_t>(spec.cuda.threads_per_row), cast<uint32_t>(spec.cuda.rows_per_block)),
-        schedule_(spec.cuda),
+      : CudaRows(spec, cast<uint32_t>(launch_of(spec).row_threads), cast<uint32_t>(launch_of(spec).rows)),
+        launch_(launch_of(spec)),
+        fetches_next_rows_(spec.cuda.prefetch),
         per_access_(columns_per_access(conditions_)),
         floats_per_access_(std::min(per_access_, kWordsPerVector)),
-        per_chunk_(per_access_ * schedule_.threads_per_row),
+        per_chunk_(per_access_ * launch_.row_threads),
         chunks_(columns_per_thread(spec) / per_access_),
         shared_totals_(shared_sums_per_thread(spec)) {}
 
@@ -68,9 +69,10 @@ class ResidentRows : public CudaRows {
     return values;
   }
 
-  Expr packed(const Values &values) const {
+  Expr packed(const Expr &value, const Columns &columns) {
     const bool pairs = per_access_ > kWordsPerVector;
-    Values words;
+    Values values, words;
+    for (int lane = 0; lane < per_access_; lane++) values.push_back(program_.let("value", at(value, columns, lane)));
     for (size_t i = 0; i < values.size(); i += pairs ? 2 : 1) {
       words.push_back(pairs ? ptx::narrow(values[i], values[i + 1], conditions_.dtype)
                             : ptx::narrow(values[i], conditions_.dtype));
@@ -80,126 +82,128 @@ class ResidentRows : public CudaRows {
 
   // ---- Inputs ----
 
-  Expr row_address(const std::string &tensor) override {
-    return program_.let(tensor + "_row", TensorArgument(tensor).row_in_runs(row_));
+  Expr row_address(const Tensor &tensor) override {
+    return program_.let(tensor.buffer + "_row", TensorArgument(tensor).row_in_runs(row_));
   }
 
   // Scalar accesses to one sector come from several instructions, so those want L1.
-  Expr read_chunk(const Expr &row, int chunk, const Expr &wanted, const Expr &otherwise) {
+  Expr read_chunk(const Tensor &input, const Expr &row, int chunk, const Expr &wanted) {
     const ptx::Use use = per_access_ == 1 ? ptx::Use::kPlain : ptx::Use::kOnce;
-    return program_.let("chunk", ptx::load(wanted && is_inside(chunk), address_of(row, chunk), otherwise, use));
+    return program_.let("chunk", ptx::load(wanted && row_exists_ && is_inside(chunk), address_of(row, chunk),
+                                           filled_with(bits_if_absent(input, conditions_.dtype)), use));
   }
 
-  void open_element(const std::string &tensor) override {
-    const Expr row = row_address(tensor), zeros = filled_with(make_zero(UInt(storage_type().bits())));
-    for (int chunk = 0; chunk < chunks_; chunk++) held_[tensor].push_back(read_chunk(row, chunk, row_exists_, zeros));
+  // What a sum reads stays in registers.
+  void hold(const Tensor &input) {
+    if (held_.contains(input.buffer)) return;
+    const Expr row = row_address(input);
+    for (int chunk = 0; chunk < chunks_; chunk++)
+      held_[input.buffer].push_back(read_chunk(input, row, chunk, is_given(input)));
+    fetched_.insert(&input);
   }
 
-  // Registers would not hold the addend beside the row. So it waits in L2, and a forward adds a few chunks at a time.
-  void open_addend() override {
-    const Expr is_given = TensorArgument(kAddend).is_present();
-    const int at_once = summed_.empty() ? 0 : kAddendWords / floats_per_access_;
-    std::vector<Values> words;
-    for (int chunk = 0; chunk < chunks_ && at_once > 0; chunk++) {
-      words.emplace_back();
-      for (const Expr &word : lanes_of(held_[summed_][chunk])) {
+  // They would not hold the other inputs too, so those wait in L2.
+  void fetch(const Tensor &input, int first_chunk = 0) {
+    if (input.kind != Kind::kElement || !fetched_.insert(&input).second) return;
+    program_.when(is_given(input), [&] {
+      const Expr row = row_address(input);
+      for (int chunk = first_chunk; chunk < chunks_; chunk++)
+        program_.run(ptx::prefetch(row_exists_ && is_inside(chunk), address_of(row, chunk)));
+    });
+  }
+
+  // A rounded value is held in the place of its operands, which pass through a few chunks at a time.
+  void open(const Rounded &element) override {
+    if (element.otherwise != nullptr) hold(*element.otherwise);
+    const Expr zeros = filled_with(make_zero(UInt(storage_type().bits())));
+    std::vector<Values> words(chunks_);
+    for (int chunk = 0; chunk < chunks_; chunk++) {
+      for (const Expr &word :
+           lanes_of(element.otherwise != nullptr ? held_[element.otherwise->buffer][chunk] : zeros)) {
         words[chunk].push_back(program_.variable("word", make_zero(word.type())));
         program_.set(words[chunk].back(), word);
       }
     }
-    program_.when(is_given, [&] {
-      const Expr row = row_address(kAddend);
-      for (int chunk = at_once; chunk < chunks_; chunk++)
-        program_.run(ptx::prefetch(row_exists_ && is_inside(chunk), address_of(row, chunk)));
-      for (int first = 0; first < chunks_ && at_once > 0; first += at_once)
-        add_chunks(row, first, std::min(at_once, chunks_ - first), words);
+    program_.when(element.is_computed, [&] {
+      const int at_once = kPassingWords / floats_per_access_;
+      for (const Tensor *input : used({element.value}, Kind::kElement)) fetch(*input, at_once);
+      sweep({element.value}, at_once, [&](int chunk, const Columns &columns) {
+        const Values lanes =
+            lanes_of(program_.let(element.name, reinterpret(zeros.type(), packed(element.value, columns))));
+        for (size_t i = 0; i < lanes.size(); i++) program_.set(words[chunk][i], lanes[i]);
+      });
     });
-    for (size_t chunk = 0; chunk < words.size(); chunk++)
-      held_[summed_][chunk] = program_.let(summed_, Shuffle::make_concat(words[chunk]));
-  }
-
-  void add_chunks(const Expr &row, int first, int count, const std::vector<Values> &words) {
-    const Expr zeros = filled_with(make_zero(UInt(storage_type().bits())));
-    Values addends;
-    for (int i = 0; i < count; i++) addends.push_back(read_chunk(row, first + i, row_exists_, zeros));
-    const Expr sum_row = row_address("sum"), wanted = row_exists_ && TensorArgument("sum").is_present();
-    for (int chunk = first; chunk < first + count; chunk++) {
-      Values sums = unpacked(held_[summed_][chunk], conditions_.dtype);
-      const Values others = unpacked(addends[chunk - first], conditions_.dtype);
-      for (int lane = 0; lane < per_access_; lane++) sums[lane] += others[lane];
-      const Expr bits = program_.let("sum", reinterpret(zeros.type(), packed(sums)));
-      program_.run(ptx::store(wanted && is_inside(chunk), address_of(sum_row, chunk), bits));
-      const Values lanes = lanes_of(bits);
-      for (size_t i = 0; i < lanes.size(); i++) program_.set(words[chunk][i], lanes[i]);
-    }
+    for (const Values &chunk : words)
+      held_[element.name].push_back(program_.let(element.name, Shuffle::make_concat(chunk)));
   }
 
   void prefetch_next_rows() {
-    const Expr next = program_.let("next", row_ + blocks_ * schedule_.rows_per_block);
-    for (const std::string &tensor : elements_) {
-      const Expr row = program_.let("next_row", TensorArgument(tensor).row_in_runs(next));
+    const Expr next = program_.let("next", row_ + blocks_ * launch_.rows);
+    for (const Tensor *input : inputs_) {
+      if (!held_.contains(input->buffer)) continue;
+      const Expr row = program_.let("next_row", TensorArgument(*input).row_in_runs(next));
       for (int chunk = 0; chunk < chunks_; chunk++) {
-        program_.run(ptx::prefetch(next < rows_ && is_inside(chunk), address_of(row, chunk)));
+        program_.run(ptx::prefetch(is_given(*input) && next < rows_ && is_inside(chunk), address_of(row, chunk)));
       }
     }
   }
 
-  // A call of one row would otherwise wait for memory twice: for x, and after the sums for the parameters.
-  void prefetch_parameters() {
+  // A call of one row would otherwise wait for memory twice: for the row, and after the sums for the columns.
+  void prefetch_columns() {
     program_.when(block_ == 0, [&] {
-      for (const std::string &name : parameters_) {
-        const TensorArgument tensor(name);
+      for (const Tensor *input : inputs_) {
+        const TensorArgument tensor(*input);
         const Expr size = select(tensor.has_dtype(NORMKILN_F32), Expr(4U), size_of(conditions_.dtype));
-        for (int chunk = 0; chunk < chunks_; chunk++) {
+        for (int chunk = 0; chunk < chunks_ && input->kind == Kind::kColumn; chunk++) {
           program_.run(ptx::prefetch(tensor.is_present() && is_inside(chunk), tensor.data() + column_of(chunk) * size));
         }
       }
     });
   }
 
-  Values read_parameter(const std::string &name, normkiln_dtype dtype, int chunk) {
-    const TensorArgument tensor(name);
-    const Expr if_absent = filled_with(bits_if_absent(name, dtype));
+  Values read_column(const Tensor &input, normkiln_dtype dtype, int chunk) {
+    const TensorArgument tensor(input);
+    const Expr if_absent = filled_with(bits_if_absent(input, dtype));
     Values values;
     while (std::ssize(values) < per_access_) {
       const Expr address =
           address_of(tensor.data(), chunk, size_of(dtype)) + static_cast<int>(values.size()) * size_of(dtype);
       const Expr bits = ptx::load(tensor.is_present() && is_inside(chunk), address, if_absent, ptx::Use::kReadOnly);
-      std::ranges::copy(unpacked(program_.let(name, bits), dtype), std::back_inserter(values));
+      std::ranges::copy(unpacked(program_.let(input.buffer, bits), dtype), std::back_inserter(values));
     }
     return values;
   }
 
   // ---- Sweeps ----
 
-  // Visits each chunk, with the columns that `users` need. A sweep that reads parameters is there once for each dtype
-  // that they may have.
-  void sweep(const Values &users, const std::function<void(int, const Columns &)> &visit) {
-    std::vector<std::string> needed;
-    std::ranges::copy_if(parameters_, std::back_inserter(needed), [&](const auto &name) { return uses(users, name); });
-    const Expr addend_row = uses(users, kAddend) ? row_address(kAddend) : Expr();
-    const auto with_parameters_of = [&](normkiln_dtype dtype) {
+  // Visits each chunk, with what `users` need. Elements that are not held are read `at_once` chunks at a time. A sweep
+  // that reads columns is there once for each dtype that they may have.
+  void sweep(const Values &users, int at_once, const std::function<void(int, const Columns &)> &visit) {
+    const std::vector<const Tensor *> needed = used(users, Kind::kColumn);
+    std::vector<std::pair<const Tensor *, Expr>> passing;
+    for (const Tensor *input : used(users, Kind::kElement)) {
+      if (!held_.contains(input->buffer)) passing.emplace_back(input, row_address(*input));
+    }
+    const auto with_columns_of = [&](normkiln_dtype dtype) {
+      std::vector<Columns> chunks(chunks_);
       for (int chunk = 0; chunk < chunks_; chunk++) {
-        Columns columns;
-        for (const std::string &name : elements_) columns[name] = unpacked(held(name, chunk), conditions_.dtype);
-        for (const std::string &name : needed) columns[name] = read_parameter(name, dtype, chunk);
-        if (addend_row.defined()) {
-          const Expr absent = filled_with(bits_if_absent(kAddend, conditions_.dtype));
-          columns[kAddend] =
-              unpacked(read_chunk(addend_row, chunk, row_exists_ && TensorArgument(kAddend).is_present(), absent),
-                       conditions_.dtype);
+        Columns &columns = chunks[chunk];
+        for (const auto &[name, words] : held_) {
+          if (uses(users, name)) columns[name] = unpacked(held(name, chunk), conditions_.dtype);
+        }
+        for (const Tensor *input : needed) columns[input->buffer] = read_column(*input, dtype, chunk);
+        for (int ahead = chunk; chunk % at_once == 0 && ahead < std::min(chunk + at_once, chunks_); ahead++) {
+          for (const auto &[input, row] : passing)
+            chunks[ahead][input->buffer] =
+                unpacked(read_chunk(*input, row, ahead, is_given(*input)), conditions_.dtype);
         }
         visit(chunk, columns);
       }
     };
-    if (needed.empty() || conditions_.dtype == NORMKILN_F32) {
-      with_parameters_of(NORMKILN_F32);
-    } else {
-      Expr wide = Internal::const_false();
-      for (const std::string &name : needed) wide = wide || TensorArgument(name).has_dtype(NORMKILN_F32);
-      program_.when(wide, [&] { with_parameters_of(NORMKILN_F32); }, [&] { with_parameters_of(conditions_.dtype); });
-    }
-    sweeps_++;
+    if (needed.empty() || conditions_.dtype == NORMKILN_F32) return with_columns_of(NORMKILN_F32);
+    Expr wide = Internal::const_false();
+    for (const Tensor *input : needed) wide = wide || TensorArgument(*input).has_dtype(NORMKILN_F32);
+    program_.when(wide, [&] { with_columns_of(NORMKILN_F32); }, [&] { with_columns_of(conditions_.dtype); });
   }
 
   // Each sweep unpacks for itself. Left to share that work, the compilers keep the row in twice the registers.
@@ -211,10 +215,12 @@ class ResidentRows : public CudaRows {
   }
 
   Values sum_own_columns(const std::vector<Term> &terms) override {
-    if (schedule_.prefetch) prefetch_next_rows();
-    if (sweeps_ == 0 && conditions_.pass == Pass::kForward) prefetch_parameters();
+    for (const Tensor *input : used(parts_of(terms), Kind::kElement)) hold(*input);
+    for (const Tensor *input : inputs_) fetch(*input);
+    if (sweeps_ == 0 && fetches_next_rows_) prefetch_next_rows();
+    if (sweeps_ == 0 && conditions_.pass == Pass::kForward) prefetch_columns();
     const Values sums = zeroed("sum", terms.size());
-    sweep(parts_of(terms), [&](int chunk, const Columns &columns) {
+    sweep(parts_of(terms), 1, [&](int chunk, const Columns &columns) {
       for (size_t i = 0; i < terms.size(); i++) {
         Expr sum = sums[i];
         for (int lane = 0; lane < per_access_; lane++) {
@@ -223,20 +229,41 @@ class ResidentRows : public CudaRows {
         program_.set(sums[i], select(is_inside(chunk), sum, sums[i]));
       }
     });
+    sweeps_++;
     return sums;
   }
 
-  void write_own_columns(const Expr &value) override {
+  // An output that is held needs no sweep, and can go first unless it might lie on an input that the sweep reads.
+  void write_held_outputs() {
+    for (const Tensor *input : used(parts_of_outputs(), Kind::kElement)) {
+      if (!held_.contains(input->buffer)) return;
+    }
+    std::erase_if(outputs_, [&](const Output<Expr> &output) {
+      if (!is_stored(output.value)) return false;
+      program_.when(TensorArgument(*output.tensor).is_present(), [&] {
+        const Expr row = row_address(*output.tensor);
+        const Values &chunks = held_.at(output.value.as<Internal::Variable>()->name);
+        for (int chunk = 0; chunk < chunks_; chunk++)
+          program_.run(ptx::store(row_exists_ && is_inside(chunk), address_of(row, chunk), chunks[chunk]));
+      });
+      return true;
+    });
+  }
+
+  void write_own_columns() override {
     while (totals_.size() < column_sums_.size() * columns()) totals_.push_back(program_.variable("total", 0.0F));
-    const Expr row = row_address("out"), wanted = row_exists_ && TensorArgument("out").is_present();
-    sweep(with_column_sums(value), [&](int chunk, const Columns &columns) {
-      Values results;
-      for (int lane = 0; lane < per_access_; lane++) results.push_back(program_.let("out", at(value, columns, lane)));
-      program_.run(ptx::store(wanted && is_inside(chunk), address_of(row, chunk), packed(results)));
+    write_held_outputs();
+    Values rows;
+    for (const auto &[output, value] : outputs_) rows.push_back(row_address(*output));
+    sweep(parts_of_outputs(), 1, [&](int chunk, const Columns &columns) {
+      for (size_t i = 0; i < outputs_.size(); i++) {
+        const Expr wanted = row_exists_ && TensorArgument(*outputs_[i].tensor).is_present() && is_inside(chunk);
+        program_.run(ptx::store(wanted, address_of(rows[i], chunk), packed(outputs_[i].value, columns)));
+      }
       for (size_t i = 0; i < column_sums_.size(); i++) {
         const Values places = totals_of(i, chunk), old = program_.let("total", places);
         for (int lane = 0; lane < per_access_; lane++) {
-          program_.set(places[lane], at(column_sums_[i].second.added_to(old[lane]), columns, lane));
+          program_.set(places[lane], at(column_sums_[i].value.added_to(old[lane]), columns, lane));
         }
       }
     });
@@ -252,11 +279,11 @@ class ResidentRows : public CudaRows {
 
   // In shared memory, neighbouring threads have neighbouring words, or vectors of them.
   void before_rows() override {
-    if (schedule_.shared_sums == 0) return;
+    if (shared_totals_ == 0) return;
     const ThreadProgram::Array shared = program_.shared("totals", Float(32), 0);
     for (int i = 0; i < shared_totals_; i++) {
       const int lane = i % floats_per_access_;
-      const Expr place = shared(thread_ * floats_per_access_ + ((i - lane) * schedule_.threads_per_row + lane));
+      const Expr place = shared(thread_ * floats_per_access_ + ((i - lane) * launch_.row_threads + lane));
       totals_.push_back(place);
       program_.set(place, 0.0F);
     }
@@ -266,8 +293,8 @@ class ResidentRows : public CudaRows {
     if (column_sums_.empty()) return;
     ThreadProgram::Array shared;
     const int per_round = std::min(kColumnsPerRound / per_access_, chunks_);
-    if (schedule_.rows_per_block > 1) {
-      shared = program_.shared("block_sums", Float(32), schedule_.rows_per_block * per_round * per_chunk_);
+    if (launch_.rows > 1) {
+      shared = program_.shared("block_sums", Float(32), launch_.rows * per_round * per_chunk_);
     }
     program_.when(NORMKILN_CUDA_ARGUMENT(UInt(64), sums) != 0, [&] {
       for (size_t sum = 0; sum < column_sums_.size(); sum++) {
@@ -288,7 +315,7 @@ class ResidentRows : public CudaRows {
   }
 
   void add_rows_of_block(size_t sum, int first_chunk, int chunks, const ThreadProgram::Array &shared) {
-    const int span = chunks * per_chunk_, threads = schedule_.threads_per_row * schedule_.rows_per_block;
+    const int span = chunks * per_chunk_, threads = launch_.row_threads * launch_.rows;
     for (int chunk = 0; chunk < chunks; chunk++) {
       const Values totals = totals_of(sum, first_chunk + chunk);
       for (int i = 0; i < per_access_; i++)
@@ -296,26 +323,27 @@ class ResidentRows : public CudaRows {
     }
     program_.run(ptx::barrier());
     for (int start = 0; start < span; start += threads) {
-      const Expr own = program_.let("own", row_in_block_ * schedule_.threads_per_row + thread_ + start);
+      const Expr own = program_.let("own", row_in_block_ * launch_.row_threads + thread_ + start);
       const Expr column = own + first_chunk * per_chunk_;
       program_.when(own < span && column < width_, [&] {
         Expr total = shared(own);
-        for (int row = 1; row < schedule_.rows_per_block; row++)
-          total = program_.let("total", total + shared(own + row * span));
+        for (int row = 1; row < launch_.rows; row++) total = program_.let("total", total + shared(own + row * span));
         program_.run(ptx::store(Internal::const_true(), partial_sums(block_, sum) + cast<uint64_t>(column) * 4, total));
       });
     }
     program_.run(ptx::barrier());
   }
 
-  CudaSchedule schedule_;
+  CudaLaunch launch_;
+  bool fetches_next_rows_;
   int per_access_;  // these count columns
   int floats_per_access_;
   int per_chunk_;  // of all threads of a row
   int chunks_;
   int shared_totals_;
-  int sweeps_ = 0;                      // so far
-  std::map<std::string, Values> held_;  // the chunks of each tensor, as they were stored
+  int sweeps_ = 0;                      // that have summed so far
+  std::map<std::string, Values> held_;  // the chunks of each element that stays in registers, as they are stored
+  std::set<const Tensor *> fetched_;    // the inputs that are in L2, or on their way
   Values totals_;                       // for each of column_sums_, the place of each of the thread's columns
 };
 

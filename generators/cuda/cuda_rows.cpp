@@ -15,13 +15,12 @@ bool is_surely(const Expr &condition) { return Internal::is_const_one(Internal::
 
 }  // namespace
 
-CudaRows::CudaRows(const KernelSpec &spec, Expr threads_per_row, Expr rows_per_block)
-    : Rows(spec.conditions.dtype),
-      conditions_(spec.conditions),
-      threads_per_row_(std::move(threads_per_row)),
-      rows_per_block_(std::move(rows_per_block)),
+CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
+    : Rows(spec.conditions),
+      row_threads_(std::move(row_threads)),
+      block_rows_(std::move(block_rows)),
       thread_(ptx::special(conditions_.form.channels_first != 0 ? "tid.y" : "tid.x")),
-      row_in_block_(is_surely(rows_per_block_ == 1)
+      row_in_block_(is_surely(block_rows_ == 1)
                         ? cast<uint32_t>(0)
                         : ptx::special(conditions_.form.channels_first != 0 ? "tid.x" : "tid.y")),
       block_(cast<uint64_t>(ptx::special("ctaid.x"))),
@@ -36,11 +35,11 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr threads_per_row, Expr rows_per_b
 
 void CudaRows::enter_step(const Expr &first_row) {
   row_ = program_.let("row", first_row + cast<uint64_t>(row_in_block_));
-  row_exists_ = is_surely(rows_per_block_ == 1) ? Internal::const_true() : program_.let("exists", row_ < rows_);
+  row_exists_ = is_surely(block_rows_ == 1) ? Internal::const_true() : program_.let("exists", row_ < rows_);
 }
 
 Internal::Stmt CudaRows::thread(const std::function<void()> &formulas) {
-  const Expr step_rows = cast<uint64_t>(rows_per_block_);
+  const Expr step_rows = cast<uint64_t>(block_rows_);
   before_rows();
   if (conditions_.pass == Pass::kForward) {
     enter_step(NORMKILN_CUDA_ARGUMENT(UInt(64), first_row) + block_ * step_rows);
@@ -53,37 +52,45 @@ Internal::Stmt CudaRows::thread(const std::function<void()> &formulas) {
     });
   }
   after_rows();
-  return Internal::substitute("eps", cast<double>(NORMKILN_CUDA_ARGUMENT(compute_type(), eps)), program_.finish());
+  return program_.finish();
 }
 
 // ---- Inputs ----
 
-Expr CudaRows::element(const ImageParam &tensor) {
-  elements_.push_back(tensor.name());
-  open_element(tensor.name());
-  return Internal::Variable::make(compute_type(), tensor.name());
+Expr CudaRows::read(const Tensor &input) {
+  if (input.kind == Kind::kRow) {
+    const Expr address = row_address(input);
+    return program_.let(input.buffer, ptx::load(row_exists_, address, make_zero(compute_type())));
+  }
+  if (input.kind == Kind::kElement) open(input);
+  return Internal::Variable::make(compute_type(), input.buffer);
 }
 
-Expr CudaRows::addend(const ImageParam & /*addend*/) {
-  open_addend();
-  return Internal::Variable::make(compute_type(), kAddend);
+Expr CudaRows::read_scalar(int index) {
+  return ptx::argument(compute_type(), static_cast<int>(offsetof(CudaArguments, scalar) + (index * sizeof(uint64_t))));
 }
 
-Expr CudaRows::summed_element(const ImageParam &tensor, const ImageParam & /*addend*/) {
-  Expr sum = element(tensor);
-  summed_ = tensor.name();
-  open_addend();
-  return sum;
+Expr CudaRows::rounded(const Expr &value) {
+  const auto element_of = [&](const Expr &e) {
+    return is_stored(e) && used({e}, Kind::kElement).size() == 1 ? used({e}, Kind::kElement)[0] : nullptr;
+  };
+  const auto *sum = value.as<Internal::Add>();
+  const Tensor *a = sum != nullptr ? element_of(sum->a) : nullptr, *b = a != nullptr ? element_of(sum->b) : nullptr;
+  const bool may_skip = b != nullptr && b->optional && b->if_absent == 0 && std::signbit(b->if_absent);
+  rounded_.push_back({"rounded" + std::to_string(rounded_.size()), value,
+                      may_skip ? is_given(*b) : Internal::const_true(), may_skip ? a : nullptr});
+  open(rounded_.back());
+  return Internal::Variable::make(compute_type(), rounded_.back().name);
 }
 
-Expr CudaRows::parameter(const ImageParam &tensor) {
-  parameters_.push_back(tensor.name());
-  return Internal::Variable::make(compute_type(), tensor.name());
+Expr CudaRows::is_given(const Tensor &input) {
+  return input.optional ? TensorArgument(input).is_present() : Internal::const_true();
 }
 
-Expr CudaRows::statistic(const ImageParam &tensor) {
-  const Expr address = row_address(tensor.name());
-  return program_.let(tensor.name(), ptx::load(row_exists_, address, make_zero(compute_type())));
+std::vector<const Tensor *> CudaRows::used(const Values &exprs, Kind kind) const {
+  std::vector<const Tensor *> found = inputs_;
+  std::erase_if(found, [&](const Tensor *input) { return input->kind != kind || !uses(exprs, input->buffer); });
+  return found;
 }
 
 bool CudaRows::uses(const Values &exprs, const std::string &tensor) {
@@ -102,8 +109,9 @@ Values CudaRows::parts_of(const std::vector<Term> &terms) {
   return parts;
 }
 
-Values CudaRows::with_column_sums(const Expr &value) const {
-  Values parts = {value};
+Values CudaRows::parts_of_outputs() const {
+  Values parts;
+  for (const auto &[output, value] : outputs_) parts.push_back(value);
   for (const auto &[output, term] : column_sums_) parts.push_back(term.added_to(term.value));
   return parts;
 }
@@ -112,11 +120,11 @@ Expr CudaRows::widened(const Expr &bits, normkiln_dtype dtype) {
   return widen(reinterpret(storage_type_of(dtype), bits), dtype, /*converts_f16=*/true);
 }
 
-Expr CudaRows::bits_if_absent(const std::string &parameter, normkiln_dtype dtype) {
-  constexpr std::array<uint64_t, 4> kOne = {0x3f800000, 0x3c00, 0x3f80, 0x3ff0000000000000};
-  const int bits = 8 * size_of(dtype);
-  if (parameter == kAddend) return Internal::make_const(UInt(bits), uint64_t{1} << (bits - 1));
-  return Internal::make_const(UInt(bits), parameter == "weight" ? kOne.at(dtype - 1) : uint64_t{0});
+Expr CudaRows::bits_if_absent(const Tensor &input, normkiln_dtype dtype) {
+  const float value = input.if_absent;
+  if (size_of(dtype) == 2)
+    return Expr(dtype == NORMKILN_F16 ? float16_t(value).to_bits() : bfloat16_t(value).to_bits());
+  return dtype == NORMKILN_F32 ? Expr(std::bit_cast<uint32_t>(value)) : Expr(std::bit_cast<uint64_t>(double{value}));
 }
 
 // ---- Sums ----
@@ -131,7 +139,7 @@ Values CudaRows::zeroed(const std::string &name, size_t count) {
 }
 
 void CudaRows::add_across_warps(const Values &sums) {
-  const Expr warps = Internal::simplify(threads_per_row_ / kWarp);
+  const Expr warps = Internal::simplify(row_threads_ / kWarp);
   const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostWarps) + row_in_block_ * warps);
   const auto place = [&](int term, const Expr &warp) { return warp_sums_(first + term * kMostWarps + warp); };
   const int count = static_cast<int>(sums.size());
@@ -155,11 +163,11 @@ void CudaRows::add_across_warps(const Values &sums) {
 Values CudaRows::sum_row(const std::vector<Term> &terms) {
   Values sums = sum_own_columns(terms);
   for (int mask = kWarp / 2; mask > 0; mask /= 2) {
-    program_.when(mask < threads_per_row_, [&] {
+    program_.when(mask < row_threads_, [&] {
       for (const Expr &sum : sums) program_.set(sum, sum + ptx::exchange(sum, mask));
     });
   }
-  program_.when(threads_per_row_ > kWarp, [&] { add_across_warps(sums); });
+  program_.when(row_threads_ > kWarp, [&] { add_across_warps(sums); });
   return sums;
 }
 
@@ -175,8 +183,8 @@ Values CudaRows::per_row(const std::string &name, const Values &values) { return
 
 // Rows that share a warp, or a barrier, have to take a branch together.
 Expr CudaRows::any_that_runs_along(const Expr &condition) const {
-  if (is_surely(threads_per_row_ == kWarp || rows_per_block_ == 1)) return condition;
-  return is_surely(threads_per_row_ < kWarp) ? ptx::any_in_warp(condition) : ptx::any_in_block(condition);
+  if (is_surely(row_threads_ == kWarp || block_rows_ == 1)) return condition;
+  return is_surely(row_threads_ < kWarp) ? ptx::any_in_warp(condition) : ptx::any_in_block(condition);
 }
 
 // A settled row keeps its state, so a row's bits do not depend on its neighbours.
@@ -201,21 +209,19 @@ Values CudaRows::settle(const Values &state, int limit, const std::function<Expr
 
 // ---- Outputs ----
 
-void CudaRows::save(const std::string &output, const Expr &value) {
+void CudaRows::store_for_row(const Tensor &output, const Expr &value) {
   const Expr address = row_address(output);
   program_.run(ptx::store(row_exists_ && thread_ == 0 && TensorArgument(output).is_present(), address, value));
 }
 
-void CudaRows::sum_over_rows(const std::string &output, const Term &term) { column_sums_.emplace_back(output, term); }
-
 Expr CudaRows::partial_sums(const Expr &part, size_t index) const {
-  const Expr row = part * 2 + (column_sums_[index].first == "dweight" ? 0 : 1);
+  const Expr row = part * signature().summed.size() + (column_sums_[index].tensor->index - *signature().summed);
   return NORMKILN_CUDA_ARGUMENT(UInt(64), sums) + row * cast<uint64_t>(width_) * compute_type().bytes();
 }
 
 // The statement is complete without a pipeline, but a generator wants an output.
-Func CudaRows::write(const Expr &value) {
-  write_own_columns(value);
+Func CudaRows::finish() {
+  write_own_columns();
   return lambda(0);
 }
 

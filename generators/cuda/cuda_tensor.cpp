@@ -4,20 +4,9 @@ namespace normkiln::compiler {
 
 using namespace Halide;
 
-TensorArgument::TensorArgument(const std::string &name) {
-  using Arguments = CudaArguments;
-  const std::map<std::string, size_t> offsets = {
-      {"x", offsetof(Arguments, x)},           {"dy", offsetof(Arguments, dy)},
-      {"addend", offsetof(Arguments, addend)}, {"sum", offsetof(Arguments, sum)},
-      {"out", offsetof(Arguments, out)},       {"weight", offsetof(Arguments, weight)},
-      {"bias", offsetof(Arguments, bias)},     {"mean", offsetof(Arguments, mean)},
-      {"rstd", offsetof(Arguments, rstd)},     {"dweight", offsetof(Arguments, dweight)},
-      {"dbias", offsetof(Arguments, dbias)}};
-  offset_ = offsets.at(name);
-}
-
 Expr TensorArgument::field(size_t offset, Type type) const {
-  return ptx::argument(type, static_cast<int>(offset_ + offset));
+  return ptx::argument(type, index_ * static_cast<int>(sizeof(CudaTensor)) +
+                                 static_cast<int>(offsetof(CudaArguments, tensors) + offset));
 }
 
 Expr TensorArgument::row_in_runs(const Expr &row) const {

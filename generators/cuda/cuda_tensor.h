@@ -12,7 +12,8 @@ namespace normkiln::compiler {
 
 class TensorArgument {
  public:
-  explicit TensorArgument(const std::string &name);
+  explicit TensorArgument(Expr index) : index_(std::move(index)) {}
+  explicit TensorArgument(const Tensor &tensor) : index_(tensor.index) {}
 
   Expr data() const { return field(offsetof(CudaTensor, data)); }
   Expr is_present() const { return dtype() != 0; }
@@ -30,7 +31,7 @@ class TensorArgument {
   Expr field(size_t offset, Halide::Type type = Halide::UInt(64)) const;
   Values offsets(ThreadProgram &program, size_t axis, const Values &indices) const;
 
-  size_t offset_;
+  Expr index_;
 };
 
 }  // namespace normkiln::compiler

@@ -4,7 +4,6 @@
 #include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 
-#include "generators/cpu/markers.h"
 #include "generators/cuda/ptx_instructions.h"
 #include "generators/ir/machine_code.h"
 
@@ -205,7 +204,7 @@ class Translator {
     if (op.is_intrinsic(Call::bitwise_xor)) return builder_.CreateXor(args[0], args[1]);
     if (op.is_intrinsic(Call::shift_left)) return builder_.CreateShl(args[0], args[1]);
     if (op.is_intrinsic(Call::shift_right) && op.type.is_uint()) return builder_.CreateLShr(args[0], args[1]);
-    if (is_fused(op)) return builder_.CreateIntrinsic(llvm::Intrinsic::fma, {args[0]->getType()}, args);
+    if (op.name == kFusedCall) return builder_.CreateIntrinsic(llvm::Intrinsic::fma, {args[0]->getType()}, args);
     if (op.name.starts_with("sqrt_f")) return builder_.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, args[0]);
     if (op.name.starts_with("llvm.")) {
       return builder_.CreateCall(function_.getParent()->getOrInsertFunction(op.name, type_of(op.type)));
@@ -263,7 +262,7 @@ void write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &pat
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
   function->setConvergent();
   function->addFnAttr("nvvm.maxntid", std::to_string(entry.most_threads));
-  function->addFnAttr("nvvm.minctasm", std::to_string(entry.blocks_per_sm));
+  function->addFnAttr("nvvm.minctasm", std::to_string(entry.blocks_at_once));
   llvm::Type *arguments = llvm::ArrayType::get(llvm::Type::getInt64Ty(context), entry.argument_bytes / 8);
   function->addParamAttr(0, llvm::Attribute::getWithByValType(context, arguments));
   function->addParamAttr(0, llvm::Attribute::getWithAlignment(context, llvm::Align(8)));

@@ -12,7 +12,7 @@ struct PtxEntry {
   std::string symbol;
   size_t argument_bytes;
   int most_threads;  // of a block; these two bound the registers of a thread
-  int blocks_per_sm;
+  int blocks_at_once;
 };
 
 void write_ptx(const Halide::Internal::Stmt &thread, const PtxEntry &entry, const std::string &path);

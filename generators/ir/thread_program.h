@@ -3,9 +3,12 @@
 // Indices and addresses are unsigned, so that Halide's division is the machine's.
 #pragma once
 
-#include "generators/algorithm/rows.h"
+#include "Halide.h"
 
 namespace normkiln::compiler {
+
+using Halide::Expr;
+using Values = std::vector<Expr>;
 
 class ThreadProgram {
  public:

@@ -11,7 +11,7 @@ using std::ranges::count;
 // Whether `a` takes every call that `b` does.
 bool covers(const Conditions &a, const Conditions &b) {
   return family_of(a) == family_of(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
-         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.rows_per_step <= b.rows_per_step &&
+         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.step <= b.step &&
          (a.footprint == Footprint::kAny || a.footprint == b.footprint) && a.streams <= b.streams &&
          columns_per_access(a) <= columns_per_access(b);
 }

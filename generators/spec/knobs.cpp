@@ -25,7 +25,7 @@ std::string streaming_conflict(const Conditions &c) {
   if (c.width.max < kLargestGroup) return "streaming needs a width of 32 or more";
   const int64_t multiple = c.streams / size_of(c.dtype);
   const bool across = c.form.channels_first != 0;
-  return refuse_if(across ? c.rows_per_step < multiple : !has_multiple(c.width, multiple),
+  return refuse_if(across ? c.step < multiple : !has_multiple(c.width, multiple),
                    std::string("streaming ") + name_of(c.dtype) + " needs a " + (across ? "rows_per_step" : "width") +
                        " that is a multiple of " + to_string(multiple) +
                        (!across && c.streams == kCacheLine ? ", or a write_rows of 1" : ""));
@@ -48,7 +48,7 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
   // clang-format off
   const auto needs_prefetch = [&s] { return refuse_if(s.prefetch == Prefetch::kNone, R"(needs "prefetch": "l1" or "l2")"); };
   const auto within_step = [&c](int rows) {
-    return refuse_if(rows > c.rows_per_step, to_string(rows) + " is more than rows_per_step, which is " + to_string(c.rows_per_step));
+    return refuse_if(rows > c.step, to_string(rows) + " is more than rows_per_step, which is " + to_string(c.step));
   };
   using M = KnobMember;
   using List = std::vector<int>;
@@ -73,9 +73,9 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
        [=] { return std::max(kMostThreadsPerRow / block(), 1); }},
       {"shared_sums", M(&g.shared_sums), cuda_backward, {0, 2},
        [&] { return refuse_if(g.rows_per_block > 1, R"(needs "rows_per_block": 1)"); }},
-      {"rows_per_step", M(&c.rows_per_step), cpu,
+      {"rows_per_step", M(&c.step), cpu,
        across ? powers_of_two(kLeastPixelsPerStep, kMostPixelsPerStep) : powers_of_two(1, kMaxRowsPerStep),
-       [&] { return refuse_if(c.rows_per_step > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},
+       [&] { return refuse_if(c.step > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},
       {"sum_rows", M(&s.sum_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.sum_rows); }},
       {"sum_sweeps", M(&s.sum_sweeps), dense, {1, 2}},
       {"write_rows", M(&s.write_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.write_rows); }},
@@ -84,7 +84,7 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
       {"prefetch", gpu ? M(&g.prefetch) : M(&s.prefetch), gpu ? cuda_backward : cpu,
        gpu ? words({"none", "l2"}) : words({"none", "l1", "l2"})},
       {"prefetch_rows", M(&s.prefetch_rows), cpu, {1, 256, across ? List{32, 64, 128, 256} : List{2, 4, 8, 16, 32, 64}},
-       needs_prefetch, [&] { return c.rows_per_step; }},
+       needs_prefetch, [&] { return c.step; }},
       {"prefetch_bytes", M(&s.prefetch_bytes), dense, {0, 65536, {2048, 4096, 8192, 16384}}, needs_prefetch},
       {"prefetch_early", M(&s.prefetch_early), cpu, {0, kLargestGroup, across ? List{16, 32} : List{8, 12, 16, 32}}, needs_prefetch},
       {"prefetch_output", M(&s.prefetch_output), cpu, {.min = 0, .max = 1, .is_flag = true},
@@ -119,7 +119,7 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
   for (const auto &[knob, unset] : absent) knob->member.set(unset);
 
   Conditions &c = spec.conditions;
-  spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, gradients_of(c.form.op));
+  spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c.form.op, Pass::kBackward).summed.size());
   if (c.streams != 0) {
     c.streams = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
     c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);

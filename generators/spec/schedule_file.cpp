@@ -68,7 +68,7 @@ std::string kernel_name(const Conditions &c) {
   if (c.footprint != Footprint::kAny) name += c.footprint == Footprint::kFitsCache ? "_small" : "_large";
   if (c.streams != 0) name += "_streaming" + std::to_string(c.streams);
   if (c.access == Access::kScalar) name += "_scalar";
-  if (c.rows_per_step > 1) name += "_r" + std::to_string(c.rows_per_step);
+  if (c.step > 1) name += "_r" + std::to_string(c.step);
   return name;
 }
 
@@ -127,7 +127,7 @@ ScheduleFile read_schedule_file(const std::string &path) {
   ScheduleFile file = read_schedule(read_json_file(path), path);
   for (const Entry &entry : file.entries) {
     const KernelSpec &kernel = entry.kernels[0];
-    if (kernel.conditions.rows.max >= kernel.conditions.rows_per_step) continue;
+    if (kernel.conditions.rows.max >= kernel.conditions.step) continue;
     std::cerr << path << ": " << kernel.entry << ".rows: warning: this entry never runs, since a channels-first call "
               << "of under " << kLeastPixelsPerStep << " rows is copied for a dense kernel\n";
   }

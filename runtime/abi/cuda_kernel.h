@@ -1,6 +1,6 @@
 // What the compiler and the runtime agree on about CUDA kernels.
 //
-// A block is `threads_per_row` threads in x for each of `rows_per_block` rows in y. The threads of a row take turns at
+// A block has the threads of a row in x, and its rows in y. The threads of a row take turns at
 // its columns, one access each. A thread sums its columns in rising order, and then the threads' sums are added, so the
 // order of a sum follows from the threads per row and the columns per access.
 #pragma once
@@ -43,24 +43,32 @@ struct CudaTensor {
   int64_t run_jump;
 };
 
-// A kernel's one parameter. Those that keep a row in registers leave out `dimensions`, which shortens their launch.
+constexpr int kCudaDimensions = 240;
+
+// A kernel's one parameter. Those that keep a row in registers end with their last tensor, which shortens their launch.
 struct CudaArguments {
-  CudaTensor x, dy, addend, out, sum, weight, bias, mean, rstd, dweight, dbias;
-  void *sums;  // `parts` times a row of dweight and one of dbias; null if neither is wanted
+  void *sums;  // `parts` times a row of each summed tensor; null if none is wanted
   int64_t parts;
+  int32_t first_summed, summed;  // the index of the first, and their number
   int64_t first_row, rows;
-  uint64_t run_reciprocal;      // 2^64 / run, rounded up
-  uint64_t eps, inverse_width;  // in the compute dtype, at the start of each
+  uint64_t run_reciprocal;  // 2^64 / run, rounded up
+  uint64_t inverse_width;   // in the compute dtype, at its start, as is each scalar
+  std::array<uint64_t, kMostScalars> scalar;
   int32_t width;
-  int32_t access_shift;     // a general kernel sums as if an access had 2 to this power columns
-  int64_t threads_per_row;  // and a channels-first one also as if a row had this many threads
-  std::array<CudaDimension, 192> dimensions;
+  int32_t access_shift;  // a general kernel sums as if an access had 2 to this power columns
+  int64_t row_threads;   // and a channels-first one also as if a row had this many threads
+  // A parameter has at most 4 KiB, so the dimensions take the room that the signature's tensors leave.
+  union {
+    std::array<CudaTensor, kMostTensors> tensors;
+    std::array<CudaDimension, kCudaDimensions> dimensions;
+  };
 };
+static_assert(sizeof(CudaArguments) <= 4096 && sizeof(CudaTensor) % sizeof(CudaDimension) == 0);
 
 struct CudaLaunch {
-  int32_t threads_per_row, rows_per_block;  // a general kernel takes any
-  int32_t blocks_per_sm;
-  int32_t shared_bytes;  // the dynamic ones
+  int32_t row_threads, rows;  // of a block; a general kernel takes any
+  int32_t blocks_at_once;     // on a multiprocessor
+  int32_t shared_bytes;       // the dynamic ones
 };
 
 struct CudaKernel {

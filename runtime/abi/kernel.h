@@ -7,10 +7,6 @@
 
 namespace normkiln::internal {
 
-// Whether the op has a mean, a bias and dbias. A backward sums this many gradients over the rows, dweight first.
-constexpr bool centres(normkiln_op op) { return op == NORMKILN_LAYER_NORM; }
-constexpr int gradients_of(normkiln_op op) { return centres(op) ? 2 : 1; }
-
 struct Range {
   int64_t min, max;
   constexpr bool contains(int64_t value) const { return min <= value && value <= max; }
@@ -50,19 +46,20 @@ struct Form {
   constexpr bool operator==(const Form &) const = default;
 };
 
-// The compiler binds these to a kernel's inputs by name. Strides are in elements: between rows, or between columns for
-// a channels-first kernel.
+// The tensors that a CPU kernel of this form reads or writes.
+constexpr TensorSet tensors_in_kernel(const Signature &signature, const Form &form) {
+  return form.extras != 0 ? signature.all() : signature.all() - signature.extras;
+}
+
+// In the signature's order. A column is in the compute dtype and in whole groups, and a summed one is added to. Of the
+// other outputs, a kernel skips those that are null, but never the main one.
 struct KernelArguments {
-  const void *x, *dy, *weight, *bias;
-  const void *addend;     // the residual, or dsum
-  void *out;              // y or dx
-  void *sum;              // may be null
-  void *mean, *rstd;      // the forward skips a null one
-  void *dweight, *dbias;  // partial sums to add to, in whole groups
-  double eps;
-  int32_t x_stride, dy_stride, addend_stride, out_stride, sum_stride;
-  int32_t rows;  // a multiple of the kernel's rows_per_step
+  int32_t rows;  // a multiple of the kernel's step
   int32_t width;
+  std::array<double, kMostScalars> scalar;
+  std::array<void *, kMostTensors> data;
+  // Of an element tensor, in elements: between rows, or between columns for a channels-first kernel.
+  std::array<int32_t, kMostTensors> stride;
 };
 using KernelFunction = int (*)(const KernelArguments *);
 
@@ -85,10 +82,12 @@ struct Conditions {
   normkiln_dtype dtype = NORMKILN_F32;
   Form form = {};
   Footprint footprint = Footprint::kAny;
-  int32_t rows_per_step = 1;
+  int32_t step = 1;     // the rows that it takes at a time
   int16_t streams = 0;  // if it does, output rows have to start and end at multiples of this many bytes
   Access access = Access::kGeneral;
 };
+
+constexpr const Signature &signature_of(const Conditions &c) { return signature_of(c.form.op, c.pass); }
 
 struct CudaKernel;
 
@@ -100,7 +99,7 @@ struct Kernel {
   Conditions conditions;
 };
 
-// Small kernels around the main ones. Each reads `width` elements of `x` and writes `out`.
+// Small kernels around the main ones. Each reads `width` elements of its first tensor and writes its second.
 enum class Support : int32_t {
   kF16ToF32,
   kF32ToF16,
@@ -110,7 +109,7 @@ enum class Support : int32_t {
   kF32ToPaired,
   kPairedToBf16,
   kPairedToF32,
-  kAddToTotals,  // adds whole groups of f32 to the f64 in `out`
+  kAddToTotals,  // adds whole groups of f32 to f64
   kCount
 };
 

@@ -49,17 +49,16 @@ inline constexpr std::array kForwardScalars = {Operand{NORMKILN_FIELD(Forward, e
 inline constexpr std::array kBackwardScalars = {Operand{NORMKILN_FIELD(Backward, eps), kScalar}};
 #undef NORMKILN_FIELD
 
-inline constexpr std::array kLayerForward = {kX, kResidual, kWeight, kBias, kMean, kRstd, kSum, kY};
-inline constexpr std::array kRmsForward = {kX, kResidual, kWeight, kRstd, kSum, kY};
-inline constexpr std::array kLayerBackward = {kSavedX, kSavedWeight, kSavedMean, kSavedRstd, kDy, kDsum, kDweight, kDbias, kDx};
-inline constexpr std::array kRmsBackward = {kSavedX, kSavedWeight, kSavedRstd, kDy, kDsum, kDweight, kDx};
+inline constexpr std::array kLayerForwardTensors = {kX, kResidual, kWeight, kBias, kMean, kRstd, kSum, kY};
+inline constexpr std::array kRmsForwardTensors = {kX, kResidual, kWeight, kRstd, kSum, kY};
+inline constexpr std::array kLayerBackwardTensors = {kSavedX, kSavedWeight, kSavedMean, kSavedRstd, kDy, kDsum, kDweight, kDbias, kDx};
+inline constexpr std::array kRmsBackwardTensors = {kSavedX, kSavedWeight, kSavedRstd, kDy, kDsum, kDweight, kDx};
 
-inline constexpr std::array kForwards = {
-    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, offsetof(Forward, normalized_rank), kLayerForward, kForwardScalars},
-    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, offsetof(Forward, normalized_rank), kRmsForward, kForwardScalars}};
-inline constexpr std::array kBackwards = {
-    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, offsetof(Backward, normalized_rank), kLayerBackward, kBackwardScalars, kForwards.data()},
-    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, offsetof(Backward, normalized_rank), kRmsBackward, kBackwardScalars, &kForwards[1]}};
+constexpr size_t kRankOffset = offsetof(Forward, normalized_rank);
+inline constexpr Signature kLayerForward = {"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, kRankOffset, kLayerForwardTensors, kForwardScalars};
+inline constexpr Signature kRmsForward = {"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, kRankOffset, kRmsForwardTensors, kForwardScalars};
+inline constexpr Signature kLayerBackward = {"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, kRankOffset, kLayerBackwardTensors, kBackwardScalars, &kLayerForward};
+inline constexpr Signature kRmsBackward = {"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, kRankOffset, kRmsBackwardTensors, kBackwardScalars, &kRmsForward};
 // clang-format on
 
 }  // namespace norms
@@ -67,7 +66,8 @@ inline constexpr std::array kBackwards = {
 inline constexpr std::array kOps = {NORMKILN_LAYER_NORM, NORMKILN_RMS_NORM};
 
 constexpr const Signature &signature_of(normkiln_op op, Pass pass) {
-  return (pass == Pass::kForward ? norms::kForwards : norms::kBackwards)[op];
+  if (op == NORMKILN_RMS_NORM) return pass == Pass::kForward ? norms::kRmsForward : norms::kRmsBackward;
+  return pass == Pass::kForward ? norms::kLayerForward : norms::kLayerBackward;
 }
 constexpr const char *name_of(normkiln_op op) { return signature_of(op, Pass::kForward).name; }
 

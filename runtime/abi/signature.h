@@ -19,7 +19,7 @@ inline constexpr std::array kDtypes = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16
 
 constexpr const char *name_of(Pass pass) { return pass == Pass::kForward ? "forward" : "backward"; }
 constexpr const char *name_of(normkiln_dtype dtype) { return std::array{"f32", "f16", "bf16", "f64"}[dtype - 1]; }
-constexpr int size_of(normkiln_dtype dtype) { return dtype == NORMKILN_F32 ? 4 : dtype == NORMKILN_F64 ? 8 : 2; }
+constexpr int size_of(normkiln_dtype dtype) { return 0x82240 >> (4 * dtype) & 0xf; }
 
 // The dtype of the arithmetic, of a row's values, and of columns as a CPU kernel reads them.
 constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }
@@ -48,6 +48,9 @@ struct Operand {
   float if_absent = 0;        // what an element or a column reads as. A row input is computed again, by the forward
 
   constexpr bool is_output() const { return role != Role::kRead; }
+  constexpr normkiln_dtype dtype_in_kernel(normkiln_dtype op) const {
+    return dtype == DtypeRule::kOp ? op : compute_dtype(op);
+  }
   constexpr bool allows(normkiln_dtype own, normkiln_dtype op) const {
     return (dtype != DtypeRule::kArithmetic && own == op) || (dtype != DtypeRule::kOp && own == compute_dtype(op));
   }
@@ -58,7 +61,10 @@ struct TensorSet {
   uint32_t bits = 0;
 
   constexpr bool empty() const { return bits == 0; }
-  constexpr int size() const { return std::popcount(bits); }
+  constexpr int size() const {  // without the instruction, std::popcount is a call of the compiler's library
+    const uint32_t pairs = bits - (bits >> 1 & 0x55555555), fours = (pairs & 0x33333333) + (pairs >> 2 & 0x33333333);
+    return static_cast<int>(((fours + (fours >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24);
+  }
   constexpr bool has(int index) const { return (bits >> index & 1) != 0; }
   constexpr void add(int index, bool wanted = true) { bits |= uint32_t{wanted} << index; }
   constexpr TensorSet before(int index) const { return {bits & ((uint32_t{1} << index) - 1)}; }
@@ -84,6 +90,7 @@ struct Signature {
       const Operand &t = tensors[i];
       (t.kind == Kind::kElement ? elements : t.kind == Kind::kColumn ? columns : rows).add(i);
       (t.role == Role::kRead ? inputs : t.role == Role::kWritten ? written : summed).add(i);
+      in_forward[i] = static_cast<int8_t>(pass == Pass::kBackward ? forward->index_of(t.name) : -1);
       extras.add(i, t.kind == Kind::kElement && t.optional && (!t.is_output() || t.needs >= 0));
     }
   }
@@ -106,19 +113,20 @@ struct Signature {
   const Signature *forward;  // of a backward
   TensorSet elements, columns, rows, inputs, written, summed;
   TensorSet extras;  // optional element inputs, and the outputs that need them. Most calls go without
+  std::array<int8_t, kMostTensors> in_forward{};  // the index that each tensor has there, or -1
 };
 
 // An operand's field in the caller's struct. A normkiln_output has the layout of a normkiln_input.
 template <typename Field = normkiln_input>
 Field read_field(const void *args, size_t offset) {
   Field field;
-  __builtin_memcpy(&field, static_cast<const char *>(args) + offset, sizeof(field));
+  __builtin_memcpy(static_cast<void *>(&field), static_cast<const char *>(args) + offset, sizeof(field));
   return field;
 }
 
 template <typename Field>
 void write_field(void *args, size_t offset, const Field &field) {
-  __builtin_memcpy(static_cast<char *>(args) + offset, &field, sizeof(field));
+  __builtin_memcpy(static_cast<char *>(args) + offset, static_cast<const void *>(&field), sizeof(field));
 }
 
 }  // namespace normkiln::internal

@@ -1,80 +1,19 @@
-// Checks a call's pointers. An overlap is refused only where it is certain, so that interleaved views keep working.
-#include <algorithm>
-#include <cstdlib>
-
+// Checks a call's pointers. Views that interleave without touching are fine.
 #include "runtime/call/call.h"
 #include "runtime/call/error.h"
+#include "runtime/call/overlap.h"
 
 namespace normkiln::internal {
 namespace {
 
-uintptr_t address(const Matrix &matrix) { return reinterpret_cast<uintptr_t>(matrix.data); }
-
-struct Span {
-  uintptr_t begin, end;
-
-  bool meets(const Span &other) const { return begin < other.end && other.begin < end; }
-};
-
-Span span_of(const Matrix &m) { return {address(m) + m.first, address(m) + m.last}; }
-
-// Equal blocks of bytes at even distances, as in a slice of columns.
-struct Stripes {
-  int64_t length, pitch;
-
-  explicit Stripes(const Matrix &m) : length(m.width * m.element_size), pitch(std::abs(m.row_stride) * m.element_size) {
-    if (m.contiguous() || pitch <= length) length = pitch = m.last - m.first;
-  }
-  bool solid() const { return length == pitch; }
-};
-
-bool surely_overlap(const Matrix &a, const Matrix &b) {
-  const auto fills_span = [](const Matrix &m) { return m.last - m.first == m.rows * m.width * m.element_size; };
-  if (a.data == b.data || (fills_span(a) && fills_span(b))) return true;
-  const auto is_striped = [](const Matrix &m) { return m.dense_rows && m.run == m.rows; };
-  if (!is_striped(a) || !is_striped(b)) return false;
-  const uintptr_t a_begin = span_of(a).begin, b_begin = span_of(b).begin;
-  const Stripes earlier(a_begin <= b_begin ? a : b), later(a_begin <= b_begin ? b : a);
-  // The later tensor starts inside a stripe of the earlier one, or runs into the next.
-  const int64_t phase = std::abs(static_cast<int64_t>(b_begin - a_begin)) % earlier.pitch;
-  return earlier.solid() || phase < earlier.length || phase + later.length > earlier.pitch;
-}
-
 bool same_elements(const Matrix &a, const Matrix &b) {
-  if (a.data != b.data) return false;
+  if (a.data != b.data || a.dtype != b.dtype) return false;
   if (a.strides == nullptr || b.strides == nullptr) return a.contiguous() && b.contiguous();
   for (int d = 0; d < a.rank; d++) {
     if (a.shape[d] > 1 && a.strides[d] != b.strides[d]) return false;
   }
   return true;
 }
-
-bool overlaps_itself(const Matrix &m) {
-  for (int d = 0; d < m.rank; d++) {
-    if (m.shape[d] > 1 && m.strides[d] == 0) return true;
-  }
-  const bool rows_collide = m.dense_rows && std::abs(m.row_stride) < m.width;
-  return rows_collide || m.last - m.first < m.rows * m.width * m.element_size;
-}
-
-// The tensors of a pass, inputs first. The pass is a constant, so that the loops over them unroll.
-template <Pass kPass>
-struct Tensors {
-  static constexpr bool kForward = kPass == Pass::kForward;
-  static constexpr int kCount = kForward ? 8 : 9, kFirstOutput = kForward ? 4 : 6;
-
-  static std::array<const Matrix *, kCount> of(const Call &c) {
-    if constexpr (kForward) {
-      return {&c.x, &c.addend, &c.weight, &c.bias, &c.mean, &c.rstd, &c.sum, &c.out};
-    } else {
-      return {&c.dy, &c.addend, &c.x, &c.weight, &c.mean, &c.rstd, &c.dweight, &c.dbias, &c.out};
-    }
-  }
-
-  static constexpr bool may_overwrite(int output, int other) {
-    return other < 2 && output >= kCount - (kForward ? 2 : 1);
-  }
-};
 
 [[gnu::cold, gnu::noinline]] normkiln_status refuse_pointer(const Matrix &m) {
   if (m.data == nullptr) {
@@ -86,58 +25,41 @@ struct Tensors {
 }
 
 [[gnu::noinline]] normkiln_status check_output_strides(const Matrix &output) {
-  if (!overlaps_itself(output)) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, so its elements overlap; expected separate ones",
-                       output.name, ShapeText(output.strides, output.rank).c_str());
+  const Overlap overlap = overlap_within(output);
+  if (overlap == Overlap::kNone) return NORMKILN_OK;
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT,
+                       "%s has strides %s, so its elements %soverlap; expected separate ones", output.name,
+                       ShapeText(output.strides, output.rank).c_str(), overlap == Overlap::kSome ? "" : "may ");
 }
 
 // For tensors whose spans meet.
 [[gnu::noinline]] normkiln_status check_overlap(const Matrix &output, const Matrix &other, bool may_be_in_place) {
-  if ((may_be_in_place && same_elements(output, other)) || !surely_overlap(output, other)) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s overlaps %s; expected separate memory%s", output.name, other.name,
+  const Overlap overlap = may_be_in_place && same_elements(output, other) ? Overlap::kNone : overlap_of(output, other);
+  if (overlap == Overlap::kNone) return NORMKILN_OK;
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s %s %s; expected separate memory%s", output.name,
+                       overlap == Overlap::kSome ? "overlaps" : "may overlap", other.name,
                        may_be_in_place ? ", or the very same elements" : "");
 }
 
-normkiln_status check_workspace_size(const normkiln_context &context, size_t bytes) {
+[[gnu::noinline]] normkiln_status check_workspace(const Call &call, size_t bytes) {
+  const normkiln_context &context = call.context;
   if (context.workspace == nullptr) {
-    if (context.workspace_size == 0) return NORMKILN_OK;
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace is null, but workspace_size is %zu",
                          context.workspace_size);
   }
-  if (context.workspace_size >= bytes) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace has %zu bytes, but this call needs %zu",
-                       context.workspace_size, bytes);
-}
-
-template <Pass kPass>
-normkiln_status check_memory_of(const Call &call, size_t workspace_bytes) {
-  using List = Tensors<kPass>;
-  const std::array tensors = List::of(call);
-  std::array<Span, List::kCount> spans;
-#pragma GCC unroll 9
-  for (int i = 0; i < List::kCount; i++) {
-    const Matrix &m = *tensors[i];
-    spans[i] = {0, 0};
-    if (!m.present() || m.last == 0) continue;
-    if (m.data == nullptr || (address(m) & (m.element_size - 1)) != 0) [[unlikely]]
-      return refuse_pointer(m);
-    spans[i] = span_of(m);
-    if (i < List::kFirstOutput) continue;
-    if (m.strides != nullptr && !m.contiguous()) NORMKILN_TRY(check_output_strides(m));
-#pragma GCC unroll 9
-    for (int other = 0; other < i; other++) {
-      if (spans[i].meets(spans[other])) [[unlikely]]
-        NORMKILN_TRY(check_overlap(m, *tensors[other], List::may_overwrite(i, other)));
-    }
+  if (context.workspace_size < bytes) {
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace has %zu bytes, but this call needs %zu",
+                         context.workspace_size, bytes);
   }
-
-  NORMKILN_TRY(check_workspace_size(call.context, workspace_bytes));
-  const auto workspace = reinterpret_cast<uintptr_t>(call.context.workspace);
-  if (workspace == 0 || workspace_bytes == 0) return NORMKILN_OK;
-  for (int i = 0; i < List::kCount; i++) {
-    if (!spans[i].meets({workspace, workspace + workspace_bytes}) || !tensors[i]->contiguous()) continue;
-    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "the workspace overlaps %s; expected separate memory",
-                         tensors[i]->name);
+  if (bytes == 0) return NORMKILN_OK;
+  Matrix workspace{};
+  workspace.name = "the workspace";
+  workspace.data = static_cast<std::byte *>(context.workspace);
+  workspace.dense_rows = true;
+  workspace.last = static_cast<int64_t>(bytes);
+  for (const int i : call.present) {
+    const Matrix &m = call.tensors[i];
+    if (m.last != 0 && m.span().meets(workspace.span())) NORMKILN_TRY(check_overlap(workspace, m, false));
   }
   return NORMKILN_OK;
 }
@@ -145,8 +67,28 @@ normkiln_status check_memory_of(const Call &call, size_t workspace_bytes) {
 }  // namespace
 
 normkiln_status check_memory(const Call &call, size_t workspace_bytes) {
-  return call.pass == Pass::kForward ? check_memory_of<Pass::kForward>(call, workspace_bytes)
-                                     : check_memory_of<Pass::kBackward>(call, workspace_bytes);
+  const Signature &signature = *call.signature;
+  std::array<Span, kMostTensors> spans;
+  TensorSet earlier;
+  for (const int i : call.present) {
+    const Matrix &m = call.tensors[i];
+    if (m.last == 0) continue;
+    if (m.data == nullptr || (reinterpret_cast<uintptr_t>(m.data) & (m.element_size - 1)) != 0) [[unlikely]]
+      return refuse_pointer(m);
+    const Span span = spans[i] = m.span();
+    if (!signature.inputs.has(i)) {
+      if (call.irregular.has(i)) NORMKILN_TRY(check_output_strides(m));
+      for (const int other : earlier) {
+        if (!span.meets(spans[other])) [[likely]]
+          continue;
+        const bool may_be_in_place = signature.elements.has(i) && signature.tensors[other].overwritable;
+        NORMKILN_TRY(check_overlap(m, call.tensors[other], may_be_in_place));
+      }
+    }
+    earlier.add(i);
+  }
+  const bool has_workspace = call.context.workspace != nullptr || call.context.workspace_size != 0;
+  return has_workspace ? check_workspace(call, workspace_bytes) : NORMKILN_OK;
 }
 
 }  // namespace normkiln::internal

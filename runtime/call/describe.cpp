@@ -11,7 +11,6 @@ namespace {
 
 constexpr size_t kLargestStruct = 4096;
 constexpr int64_t kMostElements = int64_t{1} << 56;
-constexpr normkiln_dtype kAbsent{};
 
 // Reads a struct of another release.
 [[gnu::cold, gnu::noinline]] normkiln_status resize_struct(const char *name, const void *given, size_t given_size,
@@ -28,19 +27,6 @@ constexpr normkiln_dtype kAbsent{};
   std::memset(known, 0, known_size);
   std::memcpy(known, given, std::min(given_size, known_size));
   return NORMKILN_OK;
-}
-
-template <typename Args>
-normkiln_status read_args(const Args *&args, Args &resized) {
-  if (args == nullptr) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args is null");
-  if (args->struct_size != sizeof(Args)) [[unlikely]] {
-    if (args->struct_size == 0)
-      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args.struct_size is 0; expected sizeof(args)");
-    NORMKILN_TRY(resize_struct("args", args, args->struct_size, &resized, sizeof(Args)));
-    args = &resized;
-  }
-  if (args->op == NORMKILN_LAYER_NORM || args->op == NORMKILN_RMS_NORM) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "op is %d; expected NORMKILN_LAYER_NORM or NORMKILN_RMS_NORM", args->op);
 }
 
 normkiln_status read_context(const normkiln_context *given, normkiln_context &context) {
@@ -74,11 +60,7 @@ normkiln_status read_context(const normkiln_context *given, normkiln_context &co
 }
 
 // Takes over a tensor's own fields, and checks those that need no other tensor.
-template <typename Tensor>
-normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
-  matrix.name = name;
-  matrix.dtype = tensor.dtype;
-  if (tensor.dtype == kAbsent && tensor.data == nullptr) return NORMKILN_OK;
+normkiln_status read(const char *name, const normkiln_input &tensor, Matrix &matrix) {
   if (tensor.dtype < NORMKILN_F32 || tensor.dtype > NORMKILN_F64) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has the unknown dtype %d; expected f32, f16, bf16 or f64", name,
                          tensor.dtype);
@@ -90,7 +72,9 @@ normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
   if (tensor.rank > 0 && tensor.shape == nullptr) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has rank %d, but its shape is null", name, tensor.rank);
   }
-  matrix.data = static_cast<std::byte *>(const_cast<void *>(static_cast<const void *>(tensor.data)));
+  matrix.name = name;
+  matrix.data = static_cast<std::byte *>(const_cast<void *>(tensor.data));
+  matrix.dtype = tensor.dtype;
   matrix.rank = tensor.rank;
   matrix.shape = tensor.shape;
   matrix.strides = tensor.strides;
@@ -98,14 +82,9 @@ normkiln_status read(const char *name, const Tensor &tensor, Matrix &matrix) {
   return NORMKILN_OK;
 }
 
-normkiln_status require(const Matrix &matrix) {
-  return matrix.present() ? NORMKILN_OK
-                          : NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", matrix.name);
-}
-
 ShapeText shape_of(const Matrix &matrix) { return {matrix.shape, matrix.rank}; }
 
-normkiln_status lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t width) {
+void lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t width) {
   matrix.row_rank = row_rank;
   matrix.run = matrix.rows = rows;
   matrix.row_stride = matrix.width = width;
@@ -113,165 +92,131 @@ normkiln_status lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t widt
   matrix.column_stride = 1;
   matrix.first = 0;
   matrix.last = rows * width * matrix.element_size;
-  if (matrix.strides == nullptr || matrix.last == 0 || matrix.follow_strides()) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, which overflow with shape %s", matrix.name,
-                       ShapeText(matrix.strides, matrix.rank).c_str(), shape_of(matrix).c_str());
 }
 
-normkiln_status describe_x(Matrix &x, int normalized_rank) {
-  NORMKILN_TRY(require(x));
+normkiln_status describe_first(Matrix &x, int normalized_rank) {
   if (normalized_rank < 0) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "normalized_rank is %d; expected 0 or more", normalized_rank);
   }
   const int row_rank = x.rank - std::max(normalized_rank, 1);
   if (row_rank < 0) {
     return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
-                         "x has shape %s, but the last %d of its dimensions are to be normalised", shape_of(x).c_str(),
-                         std::max(normalized_rank, 1));
+                         "%s has shape %s, but the last %d of its dimensions are to be normalised", x.name,
+                         shape_of(x).c_str(), std::max(normalized_rank, 1));
   }
   int64_t rows = 1, width = 1, product = 1;  // the product leaves out zeros, so that it bounds the other two
   for (int d = 0; d < x.rank; d++) {
     if (x.shape[d] < 0) {
-      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "x has shape %s; expected no negative size", shape_of(x).c_str());
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has shape %s; expected no negative size", x.name,
+                           shape_of(x).c_str());
     }
     if (__builtin_mul_overflow(product, std::max<int64_t>(x.shape[d], 1), &product) || product > kMostElements) {
       return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT,
-                           "x has shape %s, whose product overflows the limit of 2^56 elements", shape_of(x).c_str());
+                           "%s has shape %s, whose product overflows the limit of 2^56 elements", x.name,
+                           shape_of(x).c_str());
     }
-    (d < row_rank ? rows : width) *= x.shape[d];
+    if (d < row_rank) {
+      rows *= x.shape[d];
+    } else {
+      width *= x.shape[d];
+    }
   }
   if (width > NORMKILN_MAX_WIDTH) {
-    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "x of shape %s has a width of %" PRId64 "; the limit is %d",
-                         shape_of(x).c_str(), width, NORMKILN_MAX_WIDTH);
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s of shape %s has a width of %" PRId64 "; the limit is %d",
+                         x.name, shape_of(x).c_str(), width, NORMKILN_MAX_WIDTH);
   }
-  return lay_out(x, row_rank, rows, width);
+  lay_out(x, row_rank, rows, width);
+  return NORMKILN_OK;
 }
 
-// A plain loop, since std::equal calls memcmp, which costs more than these few sizes do.
-bool same_sizes(const int64_t *a, const int64_t *b, int count) {
-  for (int d = 0; d < count; d++) {
-    if (a[d] != b[d]) return false;
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(Kind kind, const Matrix &m, const Matrix &x) {
+  if (kind == Kind::kElement) {
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but %s has shape %s", m.name, shape_of(m).c_str(),
+                         x.name, shape_of(x).c_str());
   }
-  return true;
-}
-
-normkiln_status expect_dtype(const Matrix &matrix, const Matrix &x, normkiln_dtype one, normkiln_dtype other) {
-  if (matrix.dtype == one || matrix.dtype == other) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected %s%s%s, since x is %s", matrix.name,
-                       name_of(matrix.dtype), name_of(one), one == other ? "" : " or ",
-                       one == other ? "" : name_of(other), name_of(x.dtype));
-}
-
-template <typename Tensor>
-normkiln_status describe_like_x(const char *name, const Tensor &tensor, const Matrix &x, Matrix &matrix) {
-  NORMKILN_TRY(read(name, tensor, matrix));
-  if (!matrix.present()) return NORMKILN_OK;
-  NORMKILN_TRY(expect_dtype(matrix, x, x.dtype, x.dtype));
-  if (matrix.rank == x.rank && same_sizes(matrix.shape, x.shape, x.rank)) {
-    return lay_out(matrix, x.row_rank, x.rows, x.width);
+  if (kind == Kind::kRow) {
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
+                         "%s has shape %s; expected (%" PRId64
+                         "), or %s's leading dimensions %s with or without trailing ones",
+                         m.name, shape_of(m).c_str(), x.rows, x.name, ShapeText(x.shape, x.row_rank).c_str());
   }
-  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but x has shape %s", name, shape_of(matrix).c_str(),
-                       shape_of(x).c_str());
-}
-
-// Out of line, since most calls go without.
-[[gnu::noinline]] normkiln_status describe_rare(const char *name, const normkiln_input &tensor, const Matrix &x,
-                                                Matrix &matrix) {
-  return describe_like_x(name, tensor, x, matrix);
-}
-
-template <typename Tensor>
-normkiln_status describe_optional(const char *name, const Tensor &tensor, const Matrix &x, Matrix &matrix) {
-  matrix.dtype = kAbsent;
-  if (tensor.dtype == kAbsent && tensor.data == nullptr) return NORMKILN_OK;
-  return describe_rare(name, {tensor.data, tensor.dtype, tensor.rank, tensor.shape, tensor.strides}, x, matrix);
-}
-
-template <typename Tensor>
-normkiln_status describe_parameter(const char *name, const Tensor &tensor, const Matrix &x, Matrix &matrix) {
-  NORMKILN_TRY(read(name, tensor, matrix));
-  if (!matrix.present()) return NORMKILN_OK;
-  NORMKILN_TRY(expect_dtype(matrix, x, x.dtype, compute_dtype(x.dtype)));
   const int rank = x.rank - x.row_rank;
-  if (matrix.rank == rank && same_sizes(matrix.shape, x.shape + x.row_rank, rank))
-    return lay_out(matrix, 0, 1, x.width);
-  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but the last %d dimension%s of x %s %s %s", name,
-                       shape_of(matrix).c_str(), rank, rank == 1 ? "" : "s", shape_of(x).c_str(),
+  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but the last %d dimension%s of %s %s %s %s", m.name,
+                       shape_of(m).c_str(), rank, rank == 1 ? "" : "s", x.name, shape_of(x).c_str(),
                        rank == 1 ? "is" : "are", ShapeText(x.shape + x.row_rank, rank).c_str());
 }
 
-bool has_one_value_per_row(const Matrix &matrix, const Matrix &x) {
-  if (matrix.rank == 1 && matrix.shape[0] == x.rows) return true;
-  return matrix.rank >= x.row_rank && matrix.rank <= x.rank && same_sizes(matrix.shape, x.shape, x.row_rank) &&
-         std::all_of(matrix.shape + x.row_rank, matrix.shape + matrix.rank, [](int64_t size) { return size == 1; });
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_dtype(const Operand &operand, const Matrix &m, const Matrix &x) {
+  const normkiln_dtype usual = operand.dtype_in_kernel(x.dtype);
+  const bool either = usual != x.dtype && operand.allows(x.dtype, x.dtype);
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected %s%s%s, since %s is %s", m.name,
+                       name_of(m.dtype), either ? name_of(x.dtype) : "", either ? " or " : "", name_of(usual), x.name,
+                       name_of(x.dtype));
 }
 
-template <typename Tensor>
-normkiln_status describe_statistic(const char *name, const Tensor &tensor, const Matrix &x, Matrix &matrix) {
-  NORMKILN_TRY(read(name, tensor, matrix));
-  if (!matrix.present()) return NORMKILN_OK;
-  NORMKILN_TRY(expect_dtype(matrix, x, compute_dtype(x.dtype), compute_dtype(x.dtype)));
-  if (has_one_value_per_row(matrix, x)) return lay_out(matrix, matrix.rank, x.rows, 1);
-  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
-                       "%s has shape %s; expected (%" PRId64
-                       "), or x's leading dimensions %s with or without trailing ones",
-                       name, shape_of(matrix).c_str(), x.rows, ShapeText(x.shape, x.row_rank).c_str());
-}
-
-template <typename Args>
-normkiln_status describe_shared(const Args &args, const normkiln_context *context, Call &call) {
-  call.op = args.op;
-  call.eps = args.eps;
-  NORMKILN_TRY(read_context(context, call.context));
-  NORMKILN_TRY(read("x", args.x, call.x));
-  NORMKILN_TRY(describe_x(call.x, args.normalized_rank));
-  NORMKILN_TRY(describe_parameter("weight", args.weight, call.x, call.weight));
-  NORMKILN_TRY(describe_statistic("mean", args.mean, call.x, call.mean));
-  return describe_statistic("rstd", args.rstd, call.x, call.rstd);
-}
-
-normkiln_status refuse_what_op_lacks(const Call &call, const Matrix &bias) {
-  if (call.op == NORMKILN_LAYER_NORM || !(bias.present() || call.mean.present())) return NORMKILN_OK;
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is given, but RMSNorm has none; expected it to be absent",
-                       bias.present() ? bias.name : call.mean.name);
+normkiln_status describe_other(const Operand &operand, Matrix &m, const Call &call) {
+  const Matrix &x = call.first();
+  if (!operand.allows(m.dtype, x.dtype)) return refuse_dtype(operand, m, x);
+  if (!fits(operand.kind, m, x, x.row_rank, x.rows)) return refuse_shape(operand.kind, m, x);
+  if (operand.kind == Kind::kColumn) {
+    lay_out(m, 0, 1, x.width);
+  } else {
+    lay_out(m, operand.kind == Kind::kRow ? m.rank : x.row_rank, x.rows, operand.kind == Kind::kRow ? 1 : x.width);
+  }
+  if (operand.dtype_like >= 0) {
+    const Matrix &like = call.tensors[operand.dtype_like];
+    if (like.present() && like.dtype != m.dtype) {
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected the %s's, %s", m.name,
+                           name_of(m.dtype), like.name, name_of(like.dtype));
+    }
+  }
+  if (operand.needs < 0 || call.tensors[operand.needs].present()) return NORMKILN_OK;
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is given, but %s is absent; expected both", m.name,
+                       call.signature->tensors[operand.needs].name);
 }
 
 }  // namespace
 
-normkiln_status describe(const normkiln_forward_args *args, const normkiln_context *context, Call &call) {
-  normkiln_forward_args resized;
-  NORMKILN_TRY(read_args(args, resized));
-  call.pass = Pass::kForward;
-  call.dy.dtype = call.dweight.dtype = call.dbias.dtype = kAbsent;
-  NORMKILN_TRY(describe_shared(*args, context, call));
-  NORMKILN_TRY(describe_parameter("bias", args->bias, call.x, call.bias));
-  NORMKILN_TRY(refuse_what_op_lacks(call, call.bias));
-  if (call.weight.present() && call.bias.present() && call.weight.dtype != call.bias.dtype) {
-    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "bias has dtype %s; expected the weight's, %s",
-                         name_of(call.bias.dtype), name_of(call.weight.dtype));
-  }
-  NORMKILN_TRY(describe_like_x("y", args->y, call.x, call.out));
-  NORMKILN_TRY(describe_optional("residual", args->residual, call.x, call.addend));
-  NORMKILN_TRY(describe_optional("sum", args->sum, call.x, call.sum));
-  if (call.sum.present() && !call.addend.present()) {
-    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "sum is given, but residual is absent; expected a residual to add");
-  }
-  return require(call.out);
+normkiln_status read_struct(const void *&args, void *resized, size_t size) {
+  if (args == nullptr) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args is null");
+  const auto given = read_field<size_t>(args, 0);
+  if (given == size) [[likely]]
+    return NORMKILN_OK;
+  if (given == 0) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args.struct_size is 0; expected sizeof(args)");
+  NORMKILN_TRY(resize_struct("args", args, given, resized, size));
+  args = resized;
+  return NORMKILN_OK;
 }
 
-normkiln_status describe(const normkiln_backward_args *args, const normkiln_context *context, Call &call) {
-  normkiln_backward_args resized;
-  NORMKILN_TRY(read_args(args, resized));
-  call.pass = Pass::kBackward;
-  call.bias.dtype = call.sum.dtype = kAbsent;
-  NORMKILN_TRY(describe_shared(*args, context, call));
-  NORMKILN_TRY(describe_like_x("dy", args->dy, call.x, call.dy));
-  NORMKILN_TRY(require(call.dy));
-  NORMKILN_TRY(describe_like_x("dx", args->dx, call.x, call.out));
-  NORMKILN_TRY(describe_parameter("dweight", args->dweight, call.x, call.dweight));
-  NORMKILN_TRY(describe_parameter("dbias", args->dbias, call.x, call.dbias));
-  NORMKILN_TRY(describe_optional("dsum", args->dsum, call.x, call.addend));
-  return refuse_what_op_lacks(call, call.dbias);
+normkiln_status describe(const Signature &signature, const void *args, const normkiln_context *context, Call &call) {
+  NORMKILN_TRY(read_context(context, call.context));
+  call.signature = &signature;
+  for (size_t i = 0; i < signature.scalars.size(); i++)
+    call.scalars[i] = read_field<double>(args, signature.scalars[i].offset);
+  TensorSet present, irregular;
+  for (int i = 0; i <= signature.main_output(); i++) {
+    const Operand &operand = signature.tensors[i];
+    const normkiln_input tensor = read_field(args, operand.offset);
+    Matrix &m = call.tensors[i];
+    if (tensor.dtype == 0 && tensor.data == nullptr) {
+      m.dtype = {};
+      if (operand.optional) continue;
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", operand.name);
+    }
+    present.add(i);
+    NORMKILN_TRY(read(operand.name, tensor, m));
+    NORMKILN_TRY(i == 0 ? describe_first(m, read_field<int32_t>(args, signature.rank_offset))
+                        : describe_other(operand, m, call));
+    if (m.strides == nullptr || m.last == 0) continue;
+    if (!m.follow_strides()) {
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, which overflow with shape %s", m.name,
+                           ShapeText(m.strides, m.rank).c_str(), shape_of(m).c_str());
+    }
+    irregular.add(i, !m.contiguous());
+  }
+  call.present = present;
+  call.irregular = irregular;
+  return NORMKILN_OK;
 }
 
 }  // namespace normkiln::internal

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 
 #include "runtime/call/error.h"
@@ -20,18 +21,23 @@ namespace {
 // socket's, of which one core gets to keep about this much.
 constexpr int64_t kMostCacheBytes = 20 << 20;
 
-// Checks the features that generators/spec/cpu_target.h compiles for, and that the operating system has enabled them.
 Target best_target_of_cpu() {
 #ifdef __x86_64__
-  __builtin_cpu_init();
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  if (!f16c || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Target::kBaseline;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  return avx512 ? Target::kAvx512 : Target::kAvx2;
+  X86Features has;
+  unsigned other = 0;
+  __get_cpuid(1, &other, &other, &has.leaf1_ecx, &other);
+  __get_cpuid_count(7, 0, &other, &has.leaf7_ebx, &other, &other);
+  if ((has.leaf1_ecx & bit_OSXSAVE) != 0) __asm__ volatile("xgetbv" : "=a"(has.xcr0) : "c"(0) : "edx");
+  Target best = lowest_target(Architecture::kX86);
+  for (const Target target : kTargets) {
+    const X86Features &needs = row_of(target).needs;
+    const uint32_t lacking =
+        (needs.leaf1_ecx & ~has.leaf1_ecx) | (needs.leaf7_ebx & ~has.leaf7_ebx) | (needs.xcr0 & ~has.xcr0);
+    if (architecture_of(target) == Architecture::kX86 && lacking == 0) best = target;
+  }
+  return best;
 #else
-  return Target::kNeon;
+  return lowest_target(Architecture::kArm);
 #endif
 }
 
@@ -43,13 +49,22 @@ const char *setting(const char *name) {
 normkiln_status apply_max_isa(Target &target) {
   const char *cap = setting("NORMKILN_MAX_ISA");
   if (cap == nullptr) return NORMKILN_OK;
-  for (const Target named : {Target::kBaseline, Target::kAvx2, Target::kAvx512}) {
-    if (strcasecmp(cap, name_of(named)) != 0) continue;
-    if (target != Target::kNeon) target = std::min(target, named);
-    return NORMKILN_OK;
+  std::array<char, 100> names{};
+  int used = 0;
+  for (const Target named : kTargets) {
+    if (architecture_of(named) != Architecture::kX86) continue;
+    if (strcasecmp(cap, name_of(named)) == 0) {
+      if (architecture_of(target) == Architecture::kX86) target = std::min(target, named);
+      return NORMKILN_OK;
+    }
+    const bool is_last = architecture_of(kTargets[static_cast<int>(named) + 1]) != Architecture::kX86;
+    used += std::snprintf(&names[used], names.size() - used, "%s%s",
+                          used == 0 ? ""
+                          : is_last ? " or "
+                                    : ", ",
+                          name_of(named));
   }
-  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "NORMKILN_MAX_ISA is \"%.40s\"; expected baseline, avx2 or avx512",
-                       cap);
+  return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "NORMKILN_MAX_ISA is \"%.40s\"; expected %s", cap, names.data());
 }
 
 normkiln_status find_cache_bytes(int64_t &bytes) {

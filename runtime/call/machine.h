@@ -10,7 +10,7 @@ struct Machine {
   int64_t cache_bytes;
 
   bool runs(Target target) const {
-    return target == best_target || (target < best_target && best_target <= Target::kAvx512);
+    return target == best_target || (target < best_target && architecture_of(target) == architecture_of(best_target));
   }
 };
 

@@ -7,6 +7,13 @@
 
 namespace normkiln::internal {
 
+// Addresses; the end is excluded.
+struct Span {
+  uintptr_t begin, end;
+
+  bool meets(const Span &other) const { return begin < other.end && other.begin < end; }
+};
+
 struct Matrix {
   const char *name;
   std::byte *data;
@@ -25,6 +32,7 @@ struct Matrix {
 
   bool present() const { return dtype != 0; }
   bool contiguous() const { return dense_rows && run == rows && (rows == 1 || row_stride == width); }
+  Span span() const { return {reinterpret_cast<uintptr_t>(data) + first, reinterpret_cast<uintptr_t>(data) + last}; }
   bool channels_first() const {
     return row_stride == 1 && run >= kLeastPixelsPerStep && !dense_rows && column_stride != 0 &&
            column_stride == static_cast<int32_t>(column_stride);

@@ -5,10 +5,7 @@
 namespace normkiln::internal {
 
 normkiln_status Dispatch::choose_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
-  for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
-    target = static_cast<Target>(i);
-    if (machine.runs(target) && !family(target, pass, dtype, form).empty()) return NORMKILN_OK;
-  }
+  if (find_target(pass, dtype, form, target)) return NORMKILN_OK;
   for (const Target other : kTargets) {
     if (other == Target::kCuda || family(other, pass, dtype, form).empty()) continue;
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,

@@ -12,9 +12,17 @@ namespace normkiln::internal {
 struct Dispatch {
   const KernelTable *table;
   Machine machine;
-  int most_backward_blocks = INT32_MAX;  // on CUDA
+  int most_backward_blocks = INT32_MAX;   // on CUDA
+  const CudaKernel **launched = nullptr;  // likewise; is told which kernel took the rows
 
-  // The best target that the machine runs and the table has this family for.
+  // The best target that the machine runs and the table has this family for. The second says why there is none.
+  bool find_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
+    for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
+      target = static_cast<Target>(i);
+      if (machine.runs(target) && !family(target, pass, dtype, form).empty()) return true;
+    }
+    return false;
+  }
   normkiln_status choose_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const;
 
   std::span<const Kernel> family(Target target, Pass pass, normkiln_dtype dtype, const Form &form = {}) const {
@@ -23,12 +31,13 @@ struct Dispatch {
   }
 };
 
-// The bytes of x and y, or of x, dy and dx, against the size of the cache. With a residual, there are four tensors.
-constexpr int64_t tensors_of(Pass pass, const Form &form) {
-  return form.extras != 0 ? 4 : pass == Pass::kForward ? 2 : 3;
+// How many element tensors a call moves, whose bytes count against the size of the cache.
+constexpr int64_t tensors_of(const Signature &signature, const Form &form) {
+  return (tensors_in_kernel(signature, form) & signature.elements).size();
 }
-constexpr bool exceeds_cache(const Machine &machine, Pass pass, const Form &form, int64_t tensor_bytes) {
-  return tensor_bytes * tensors_of(pass, form) > machine.cache_bytes;
+constexpr bool exceeds_cache(const Machine &machine, const Signature &signature, const Form &form,
+                             int64_t tensor_bytes) {
+  return tensor_bytes * tensors_of(signature, form) > machine.cache_bytes;
 }
 
 constexpr int64_t kCannotStream = 1;
@@ -43,14 +52,14 @@ struct Request {
 // The request of a dense, aligned call. `pixels` is that of an image, if it is channels-first.
 constexpr Request plain_request(const Machine &machine, Pass pass, normkiln_dtype dtype, const Form &form, int64_t rows,
                                 int64_t width, int64_t pixels) {
-  return {width, rows, exceeds_cache(machine, pass, form, rows * width * size_of(dtype)),
+  return {width, rows, exceeds_cache(machine, signature_of(form.op, pass), form, rows * width * size_of(dtype)),
           (form.channels_first != 0 ? pixels : width) * size_of(dtype)};
 }
 
 enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kStep, kVectors };
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
-  if (kernel.rows_per_step > rows_at_hand) return Obstacle::kStep;
+  if (kernel.step > rows_at_hand) return Obstacle::kStep;
   if (!kernel.width.contains(request.width)) return Obstacle::kWidth;
   if (!kernel.rows.contains(request.rows)) return Obstacle::kRows;
   if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
@@ -82,8 +91,6 @@ inline const Kernel &select_cuda(std::span<const Kernel> family, int64_t width) 
   return *kernel;
 }
 
-inline int64_t whole_steps(const Kernel &kernel, int64_t rows) {
-  return rows & -int64_t{kernel.conditions.rows_per_step};
-}
+inline int64_t whole_steps(const Kernel &kernel, int64_t rows) { return rows & -int64_t{kernel.conditions.step}; }
 
 }  // namespace normkiln::internal

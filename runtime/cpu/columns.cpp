@@ -26,56 +26,50 @@ void add_groups(const std::byte *__restrict from, std::byte *__restrict to, int6
 
 void Columns::run(Support kind, const void *from, void *to, int64_t count) const {
   KernelArguments arguments;
-  arguments.x = from;
-  arguments.out = to;
+  arguments.data[0] = const_cast<void *>(from);
+  arguments.data[1] = to;
   arguments.width = static_cast<int32_t>(count);
   support_[static_cast<int>(kind)](&arguments);
 }
 
-const void *Columns::convert(const Matrix &parameter, int if_absent, std::byte *scratch) const {
-  if (!parameter.present()) {
-    if (dtype_ == NORMKILN_F64) {
-      fill_groups(scratch, slots(), static_cast<double>(if_absent));
-    } else {
-      fill_groups(scratch, slots(), static_cast<float>(if_absent));
-    }
-    return scratch;
+void Columns::convert(const std::byte *from, normkiln_dtype dtype, float if_absent, std::byte *to) const {
+  if (dtype == 0) {
+    dtype_ == NORMKILN_F64 ? fill_groups(to, slots(), static_cast<double>(if_absent))
+                           : fill_groups(to, slots(), if_absent);
+  } else if (paired_) {
+    const Support kind = dtype == NORMKILN_F32 ? Support::kF32ToPaired : Support::kBf16ToPaired;
+    run(kind, from, to, whole());
+    if (whole() < width_)
+      run(kind, from + ((width_ - group_) * size_of(dtype)), to + (whole() * sizeof(float)), group_);
+  } else {
+    run(dtype == NORMKILN_F16 ? Support::kF16ToF32 : Support::kBf16ToF32, from, to, width_);
   }
-  const std::byte *dense = parameter.data;
-  if (!parameter.dense_rows) {
-    parameter.gather(0, 1, scratch + bytes());
-    dense = scratch + bytes();
-  }
-  if (paired_) {
-    const Support kind = parameter.dtype == NORMKILN_F32 ? Support::kF32ToPaired : Support::kBf16ToPaired;
-    run(kind, dense, scratch, whole());
-    if (whole() < width_) {
-      run(kind, dense + ((width_ - group_) * parameter.element_size), scratch + (whole() * sizeof(float)), group_);
-    }
-    return scratch;
-  }
-  if (parameter.dtype == dtype_) return dense;
-  run(parameter.dtype == NORMKILN_F16 ? Support::kF16ToF32 : Support::kBf16ToF32, dense, scratch, width_);
-  return scratch;
 }
 
-void Columns::finish(std::byte *sums, const Matrix &gradient, std::byte *scratch) const {
-  std::byte *dense = gradient.dense_rows ? gradient.data : scratch;
+void Columns::round(std::byte *sums, std::byte *to, normkiln_dtype dtype) const {
   const int64_t size = size_of(dtype_), ragged = width_ - whole();
   std::byte *tail = sums + (whole() * size);
   if (paired_) {
-    const Support kind = gradient.dtype == NORMKILN_F32 ? Support::kPairedToF32 : Support::kPairedToBf16;
-    if (ragged > 0) run(kind, tail, dense + ((width_ - group_) * gradient.element_size), group_);
-    run(kind, sums, dense, whole());
-  } else {
-    if (ragged > 0) std::memmove(tail, tail + ((group_ - ragged) * size), ragged * size);
-    if (gradient.dtype == dtype_) {
-      std::memcpy(dense, sums, width_ * size);
-    } else {
-      run(gradient.dtype == NORMKILN_F16 ? Support::kF32ToF16 : Support::kF32ToBf16, sums, dense, width_);
-    }
+    const Support kind = dtype == NORMKILN_F32 ? Support::kPairedToF32 : Support::kPairedToBf16;
+    if (ragged > 0) run(kind, tail, to + ((width_ - group_) * size_of(dtype)), group_);
+    return run(kind, sums, to, whole());
   }
-  if (!gradient.dense_rows) gradient.scatter(0, 1, dense);
+  if (ragged > 0) std::memmove(tail, tail + ((group_ - ragged) * size), ragged * size);
+  if (dtype != dtype_) return run(dtype == NORMKILN_F16 ? Support::kF32ToF16 : Support::kF32ToBf16, sums, to, width_);
+  std::memcpy(to, sums, width_ * size);
+}
+
+void *Columns::prepare(const Matrix &m, float if_absent, std::byte *scratch) const {
+  std::byte *dense = m.present() ? m.data : nullptr;
+  if (m.present() && !m.dense_rows) m.gather(0, 1, dense = scratch + (usable_in_place(m.dtype) ? 0 : bytes()));
+  if (usable_in_place(m.dtype)) return dense;
+  convert(dense, m.dtype, if_absent, scratch);
+  return scratch;
+}
+
+void Columns::finish(std::byte *sums, const Matrix &m, std::byte *scratch) const {
+  round(sums, m.dense_rows ? m.data : scratch, m.dtype);
+  if (!m.dense_rows) m.scatter(0, 1, scratch);
 }
 
 void Columns::add(const std::byte *from, std::byte *to) const {

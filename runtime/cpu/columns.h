@@ -7,33 +7,36 @@ namespace normkiln::internal {
 
 class Columns {
  public:
-  Columns(const Matrix &x, const KernelFunction *support)
+  Columns() = default;
+  Columns(normkiln_dtype dtype, int64_t width, const KernelFunction *support)
       : support_(support),
-        dtype_(compute_dtype(x.dtype)),
-        width_(x.width),
-        group_(group_size(x.dtype, x.width)),
-        paired_(is_paired(x.dtype, x.width)) {}
+        dtype_(compute_dtype(dtype)),
+        width_(width),
+        group_(group_size(dtype, width)),
+        paired_(is_paired(dtype, width)) {}
 
   // Room for a value for each column of each group, the tail included, and then up to a multiple of the largest group.
   int64_t slots() const { return (width_ + kLargestGroup - 1) & -kLargestGroup; }
   int64_t bytes() const { return slots() * size_of(dtype_); }
 
-  // A weight or bias as kernels read it: in place if it can be, or else in `scratch`.
-  int64_t scratch_to_prepare(const Matrix &parameter) const {
-    return usable_in_place(parameter) ? 0 : bytes() + scratch_to_finish(parameter);
-  }
-  const void *prepare(const Matrix &parameter, int if_absent, std::byte *scratch) const {
-    return usable_in_place(parameter) ? parameter.data : convert(parameter, if_absent, scratch);
-  }
+  // Of a contiguous tensor, which is absent if its dtype is 0: whether kernels can read it, or add to it, where it
+  // lies.
+  bool usable_in_place(normkiln_dtype dtype) const { return dtype == dtype_ && !paired_; }
+  bool can_sum_in_place(normkiln_dtype dtype) const { return usable_in_place(dtype) && whole() == width_; }
 
-  // Whether kernels can add up dweight or dbias where it lies, which leaves nothing to finish.
-  bool can_sum_in_place(const Matrix &gradient) const { return usable_in_place(gradient) && whole() == width_; }
+  // Between such a tensor and what kernels use. round() may overwrite the sums.
+  [[gnu::noinline]] void convert(const std::byte *from, normkiln_dtype dtype, float if_absent, std::byte *to) const;
+  [[gnu::noinline]] void round(std::byte *sums, std::byte *to, normkiln_dtype dtype) const;
 
-  // Rounds the sums of a kernel, which it may overwrite, into dweight or dbias.
+  // The same with any strides. prepare() gives the tensor itself if it can.
   static int64_t scratch_to_finish(const Matrix &m) {
     return m.present() && !m.dense_rows ? m.width * m.element_size : 0;
   }
-  [[gnu::noinline]] void finish(std::byte *sums, const Matrix &gradient, std::byte *scratch) const;
+  int64_t scratch_to_prepare(const Matrix &m) const {
+    return (usable_in_place(m.dtype) ? 0 : bytes()) + scratch_to_finish(m);
+  }
+  void *prepare(const Matrix &m, float if_absent, std::byte *scratch) const;
+  void finish(std::byte *sums, const Matrix &m, std::byte *scratch) const;
 
   // Adds partial sums to totals of f64, and turns those totals back into sums.
   [[gnu::noinline]] void add_to_totals(const std::byte *sums, double *totals) const;
@@ -41,9 +44,7 @@ class Columns {
   void add(const std::byte *from, std::byte *to) const;
 
  private:
-  bool usable_in_place(const Matrix &m) const { return m.dtype == dtype_ && m.dense_rows && !paired_; }
   int64_t whole() const { return width_ & -group_; }
-  [[gnu::noinline]] const void *convert(const Matrix &parameter, int if_absent, std::byte *scratch) const;
   void run(Support kind, const void *from, void *to, int64_t count) const;
 
   const KernelFunction *support_;

@@ -1,52 +1,44 @@
-// The two passes over a call that has elements. Each plans its scratch memory, and then runs without failing.
+// A call on the CPU. It plans its scratch memory, and then runs without failing.
 #pragma once
 
+#include "runtime/call/scratch.h"
 #include "runtime/cpu/columns.h"
 #include "runtime/cpu/row_runner.h"
 
 namespace normkiln::internal {
 
-class Forward {
+[[gnu::noinline]] int64_t rows_per_chunk(int64_t rows, int64_t width);
+
+// Summed tensors are summed over chunks of rows, which depend on the shape alone, and the chunks are added in order, in
+// f64. Threads work on a wave of chunks at a time, so their number changes neither bits nor the bound on scratch
+// memory.
+class CpuCall {
  public:
-  Forward(const Call &call, const RowRunner &rows);
-  size_t scratch_bytes() const { return scratch_bytes_; }
+  explicit CpuCall(const Call &call) : call_(call) {}
+
+  normkiln_status plan(const Dispatch &dispatch);
+  size_t workspace_bytes() const { return workspace_for(scratch_bytes_); }
   void run(std::byte *scratch) const;
 
  private:
-  const Call &call_;
-  const RowRunner &rows_;
-  Columns columns_;
-  int32_t tasks_;
-  size_t weight_, bias_, task_scratch_, scratch_bytes_;
-};
-
-// dweight and dbias are summed over chunks of rows, which depend on the shape alone, and the chunks are added
-// in order, in f64. Threads work on a wave of chunks at a time, so their number changes neither bits nor the bound on
-// scratch memory.
-class Backward {
- public:
-  Backward(const Call &call, const RowRunner &rows);
-  size_t scratch_bytes() const { return scratch_bytes_; }
-  void run(std::byte *scratch) const;
-
- private:
-  [[gnu::noinline]] void plan_chunks();
-  [[gnu::noinline]] void run_chunks(std::byte *scratch) const;
-  std::byte *sums_of(int64_t chunk_in_wave, int gradient, std::byte *scratch) const;
-  void run_wave(const void *weight, int64_t first_chunk, int64_t chunks, std::byte *scratch) const;
+  void plan_chunks(ScratchLayout &layout);
+  void fill_empty_outputs() const;
+  void run_parts(const KernelArguments &shared, std::byte *scratch) const;
+  void run_chunks(const KernelArguments &shared, std::byte *scratch) const;
+  void run_rows(KernelArguments &arguments, int32_t task, int64_t begin, int64_t end, std::byte *scratch) const;
+  std::byte *sums_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const;
 
   const Call &call_;
-  const RowRunner &rows_;
+  RowRunner rows_;
   Columns columns_;
-  size_t scratch_bytes_ = 0;
-  bool sums_in_place_;  // one chunk that needs no scratch; the members below are not set
-
-  int64_t chunk_rows_, chunks_, wave_chunks_;
   int32_t tasks_;
-  size_t sums_stride_, weight_, sums_, totals_, finishing_, task_scratch_;
-};
+  size_t task_scratch_, scratch_bytes_;
+  std::array<size_t, kMostTensors> offsets_;  // in the scratch: of a column as kernels read it, or of a tensor's totals
 
-// For a call without elements: a sum over no rows is zero, and the statistics of no columns are NaN.
-[[gnu::noinline]] void fill_empty_outputs(const Call &call);
+  // These are set only if something is summed.
+  int64_t chunks_, chunk_rows_, wave_chunks_;
+  bool has_totals_;  // two chunks need none, since one addition rounds the same without them
+  size_t sums_, sums_stride_, finishing_;
+};
 
 }  // namespace normkiln::internal

@@ -10,111 +10,63 @@
 namespace normkiln::internal {
 namespace {
 
-// Kernels count rows, and the elements between two steps, in 32 bits.
-constexpr int64_t kMostRows = int64_t{1} << 30;
-constexpr int64_t kLongestStride = INT32_MAX / kMaxRowsPerStep;
-
 // A block that is copied, or read twice, should stay in the cache.
 constexpr int64_t kBlockBytes = 64 << 10;
 
-// Kernels that run across pixels take no copy of x, so their blocks bound only what stands in for mean and rstd.
+// Kernels that run across pixels copy no element tensor, so their blocks bound only the copies of row tensors.
 constexpr int64_t kBlockPixels = 1024;
-
-template <typename T>
-void advance(T *&pointer, int64_t bytes) {
-  using Byte = std::conditional_t<std::is_const_v<T>, const std::byte, std::byte>;
-  if (pointer != nullptr) pointer = static_cast<Byte *>(pointer) + bytes;
-}
 
 }  // namespace
 
 normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
-  const Matrix &x = call.x;
+  const Signature &signature = *call.signature;
+  const Matrix &x = call.first();
   call_ = &call;
-  const Form form = {call.op, call.addend.present()};
+  by_row_ = call.present - signature.columns;
   Target target{};
-  NORMKILN_TRY(dispatch.choose_target(call.pass, x.dtype, form, target));
-  along_.family = dispatch.family(target, call.pass, x.dtype, form);
+  NORMKILN_TRY(dispatch.choose_target(signature.pass, x.dtype, call.form(), target));
   support_ = dispatch.table->support[static_cast<int>(target)].data();
-  exceeds_cache_ = exceeds_cache(dispatch.machine, call.pass, form, x.rows * x.width * x.element_size);
-
-  const auto usable = [](const Matrix &m) {
-    return !m.present() || (m.dense_rows && m.run == m.rows && std::abs(m.row_stride) <= kLongestStride);
-  };
-  const auto adjacent = [](const Matrix &m) { return !m.present() || m.contiguous(); };
-  in_one_piece_ = usable(x) && usable(call.dy) && usable(call.addend) && usable(call.out) && usable(call.sum) &&
-                  call.out.present() && adjacent(call.mean) && adjacent(call.rstd) && !lacks_statistics(call) &&
-                  x.rows <= kMostRows;
+  request_ = {x.width, x.rows,
+              exceeds_cache(dispatch.machine, signature, call.form(), x.rows * x.width * x.element_size),
+              kCannotStream};
   scratch_bytes_ = 0;
-  return in_one_piece_ ? NORMKILN_OK : plan_blocks(dispatch, target, form);
-}
-
-normkiln_status RowRunner::plan_blocks(const Dispatch &dispatch, Target target, Form form) {
-  const Call &call = *call_;
-  const Matrix &x = call.x;
+  const TensorSet lacking = call.lacking();
+  TensorSet copied;
+  for (const int i : by_row_)
+    copied.add(i, signature.rows.has(i) ? call.tensors[i].row_stride != 1 : !call.tensors[i].dense_rows);
   const auto route = [&](bool across, int64_t block_rows) {
-    const Family forward = dispatch.family(target, Pass::kForward, x.dtype, {form.op, 0, across});
-    return Route{dispatch.family(target, call.pass, x.dtype, {form.op, form.extras, across}),
-                 lacks_statistics(call) ? forward : Family(), across, block_rows};
+    return Route{dispatch.family(target, signature.pass, x.dtype, call.form(across)),
+                 dispatch.family(target, Pass::kForward, x.dtype, {signature.op, 0, across}), across,
+                 across ? copied & signature.rows : copied, block_rows};
   };
   along_ = route(false, kMostRows);
-  across_ = is_channels_first(call) ? route(true, std::min(kBlockPixels, x.rows)) : Route{};
-  if (lacks_statistics(call) && along_.statistics.empty()) {
-    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,
-                         "mean and rstd are needed, since this library was built without forward kernels");
+  across_ = call.is_channels_first() ? route(true, std::min(kBlockPixels, x.rows)) : Route{};
+  if (!lacking.empty() && along_.forward.empty()) {
+    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s is needed, since this library was built without forward kernels",
+                         signature.tensors[*lacking].name);
   }
-  const auto operand = [](const Matrix &m) { return Operand{&m, m.present() && !m.dense_rows, 0}; };
-  const auto statistic = [](const Matrix &m) { return Operand{&m, m.present() && m.row_stride != 1, 0}; };
-  operands_ = {operand(x),           operand(call.dy),  operand(call.addend), statistic(call.mean),
-               statistic(call.rstd), operand(call.out), operand(call.sum)};
-  discarded_ = 0;
-  const bool discards = lacks_statistics(call) || !call.out.present();
-  if (!discards && std::ranges::none_of(operands_, &Operand::copied)) return NORMKILN_OK;
+  const bool discards = !lacking.empty() || !by_row_.has(signature.main_output());
+  if (!discards && copied.empty()) return NORMKILN_OK;
 
-  const int64_t row_bytes = x.width * x.element_size;
-  const auto rows_that_fit = static_cast<uint64_t>(std::max<int64_t>(kBlockBytes / row_bytes, 1));
+  const auto rows_that_fit = static_cast<uint64_t>(std::max<int64_t>(kBlockBytes / (x.width * x.element_size), 1));
   along_.block_rows = std::min(static_cast<int64_t>(std::bit_floor(rows_that_fit)), x.rows);
-  const int64_t statistic_bytes = std::max(along_.block_rows, across_.block_rows) * size_of(compute_dtype(x.dtype));
   ScratchLayout layout;
-  for (int i = 0; i < kOperands; i++) {
-    const int64_t copy_bytes = operands_[i].copied ? along_.block_rows * row_bytes : 0;
-    operands_[i].offset = layout.add(i == kMean || i == kRstd ? statistic_bytes : copy_bytes);
+  for (const int i : copied | lacking) {
+    const int64_t count =
+        signature.rows.has(i) ? std::max(along_.block_rows, across_.block_rows) : along_.block_rows * x.width;
+    offsets_[i] = layout.add(count * size_of(signature.tensors[i].dtype_in_kernel(x.dtype)));
   }
-  if (discards) discarded_ = layout.add(std::max(x.width, across_.block_rows) * x.element_size);
+  discarded_ = layout.add(discards ? std::max(x.width, across_.block_rows) * x.element_size : 0);
   scratch_bytes_ = layout.size();
   return NORMKILN_OK;
 }
 
 void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
-  arguments.eps = call_->eps;
-  arguments.width = static_cast<int32_t>(call_->x.width);
-  if (!in_one_piece_) return run_blocks(arguments, begin, end, scratch);
-  const auto stride = [](const Matrix &m) { return m.present() ? static_cast<int32_t>(m.row_stride) : 0; };
-  const auto start = [&](const Matrix &m) {
-    return m.present() ? m.data + (begin * m.row_stride * m.element_size) : nullptr;
-  };
-  arguments.x = start(call_->x);
-  arguments.dy = start(call_->dy);
-  arguments.addend = start(call_->addend);
-  arguments.out = start(call_->out);
-  arguments.sum = start(call_->sum);
-  arguments.mean = start(call_->mean);
-  arguments.rstd = start(call_->rstd);
-  arguments.x_stride = stride(call_->x);
-  arguments.dy_stride = stride(call_->dy);
-  arguments.addend_stride = stride(call_->addend);
-  arguments.out_stride = stride(call_->out);
-  arguments.sum_stride = stride(call_->sum);
-  run_kernels(along_.family, false, arguments, end - begin, true);
-}
-
-void RowRunner::run_blocks(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
   for (int64_t row = begin; row < end;) {
     int64_t count = end - row;
-    for (const Operand &operand : operands_) {
-      const Matrix &m = *operand.matrix;
-      if (count > 1 && m.present())
-        count = std::abs(m.row_stride) > kLongestStride ? 1 : std::min(count, m.rows_left_in_run(row));
+    for (const int i : by_row_) {
+      const Matrix &m = call_->tensors[i];
+      count = std::abs(m.row_stride) > kLongestStride ? 1 : std::min(count, m.rows_left_in_run(row));
     }
     const int64_t done = across_.family.empty() ? 0 : run_block(across_, arguments, row, count, scratch);
     row += done > 0 ? done : run_block(along_, arguments, row, count, scratch);
@@ -123,60 +75,59 @@ void RowRunner::run_blocks(KernelArguments &arguments, int64_t begin, int64_t en
 
 int64_t RowRunner::run_block(const Route &route, KernelArguments &arguments, int64_t row, int64_t count,
                              std::byte *scratch) const {
+  const Signature &signature = *call_->signature;
   count = std::min(count, route.block_rows);
-  const int first_output = call_->pass == Pass::kForward ? kMean : kOut;
-  const auto is_copied = [&](int i) { return operands_[i].copied && (!route.across || i == kMean || i == kRstd); };
-  std::array<std::byte *, kOperands> data{};
-  std::array<int32_t, kOperands> strides{};
-  for (int i = 0; i < kOperands; i++) {
-    const Matrix &m = *operands_[i].matrix;
-    if (!m.present()) continue;
-    data[i] = is_copied(i) ? scratch + operands_[i].offset : m.row_address(row);
-    const int64_t distinct = m.row_stride == 0 && i < kMean ? 1 : count;  // the gradient of a sum is broadcast
-    if (is_copied(i) && i < first_output) m.gather(row, distinct, data[i]);
+  for (const int i : signature.all() - signature.columns) arguments.data[i] = nullptr, arguments.stride[i] = 0;
+  for (const int i : by_row_) {
+    const Matrix &m = call_->tensors[i];
+    const bool copied = route.copied.has(i);
+    std::byte *data = copied ? scratch + offsets_[i] : m.row_address(row);
+    const int64_t distinct = m.row_stride == 0 && signature.elements.has(i) ? 1 : count;  // as in the gradient of a sum
+    if (copied && signature.inputs.has(i)) m.gather(row, distinct, data);
+    arguments.data[i] = data;
     if (distinct > 1)
-      strides[i] = static_cast<int32_t>(is_copied(i) ? m.width : route.across ? m.column_stride : m.row_stride);
+      arguments.stride[i] = static_cast<int32_t>(copied ? m.width : route.across ? m.column_stride : m.row_stride);
   }
-  arguments.x = data[kX];
-  arguments.dy = data[kDy];
-  arguments.addend = data[kAddend];
-  arguments.out = data[kOut] != nullptr ? data[kOut] : scratch + discarded_;
-  arguments.sum = data[kSum];
-  arguments.mean = data[kMean];
-  arguments.rstd = data[kRstd];
-  arguments.x_stride = strides[kX];
-  arguments.dy_stride = strides[kDy];
-  arguments.addend_stride = strides[kAddend];
-  arguments.out_stride = strides[kOut];
-  arguments.sum_stride = strides[kSum];
-  if (lacks_statistics(*call_)) count = compute_statistics(route, arguments, count, scratch);
-  count = run_kernels(route.family, route.across, arguments, count,
-                      data[kOut] != nullptr && !is_copied(kOut) && !is_copied(kSum));
-  for (int i = first_output; i < kOperands; i++) {
-    if (is_copied(i)) operands_[i].matrix->scatter(row, count, data[i]);
-  }
+  const bool discards = !by_row_.has(signature.main_output());
+  if (discards) arguments.data[signature.main_output()] = scratch + discarded_;
+  if (!call_->lacking().empty()) count = run_forward(route, arguments, count, scratch);
+  const TensorSet scattered = route.copied & signature.written;
+  Request request = request_;
+  if (!discards && (scattered & signature.elements).empty()) request.address_bits = 0;
+  count = run_kernels(route.family, signature, request, arguments, count);
+  for (const int i : scattered) call_->tensors[i].scatter(row, count, scratch + offsets_[i]);
   return count;
 }
 
-// The block is still in the cache when the backward reads it.
-int64_t RowRunner::compute_statistics(const Route &route, KernelArguments &arguments, int64_t count,
-                                      std::byte *scratch) const {
-  KernelArguments forward = arguments;
-  forward.bias = forward.weight;
-  forward.out = scratch + discarded_;
-  forward.out_stride = 0;
-  forward.mean = forward.rstd = nullptr;
-  if (arguments.mean == nullptr) arguments.mean = forward.mean = scratch + operands_[kMean].offset;
-  if (arguments.rstd == nullptr) arguments.rstd = forward.rstd = scratch + operands_[kRstd].offset;
-  return run_kernels(route.statistics, route.across, forward, count, false);
+// Computes the row inputs that a backward lacks. The block is still in the cache when the backward reads it.
+int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, int64_t count,
+                               std::byte *scratch) const {
+  const Signature &signature = *call_->signature;
+  KernelArguments forward = {0, arguments.width, arguments.scalar, {}, {}};
+  // A column that the backward does not know reaches only the main output, so any will do.
+  for (const int i : signature.forward->columns) forward.data[i] = arguments.data[*signature.columns];
+  forward.data[signature.forward->main_output()] = scratch + discarded_;
+  for (const int i : call_->lacking()) arguments.data[i] = scratch + offsets_[i];
+  for (const int i : signature.inputs - (signature.rows & by_row_)) {
+    if (const int same = signature.in_forward[i]; same >= 0) {
+      forward.data[same] = arguments.data[i];
+      if (signature.elements.has(i)) forward.stride[same] = arguments.stride[i];
+    }
+  }
+  return run_kernels(route.forward, *signature.forward, request_, forward, count);
 }
 
-int64_t RowRunner::run_kernels(Family family, bool across, KernelArguments &arguments, int64_t rows,
-                               bool may_stream) const {
-  const Matrix &x = call_->x;
-  const int64_t low_bits = reinterpret_cast<intptr_t>(arguments.out) | reinterpret_cast<intptr_t>(arguments.sum) |
-                           ((arguments.out_stride | arguments.sum_stride | (across ? 0 : x.width)) * x.element_size);
-  Request request = {x.width, x.rows, exceeds_cache_, may_stream ? low_bits : kCannotStream};
+int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, Request request,
+                    KernelArguments &arguments, int64_t rows) {
+  if (family.empty()) return 0;
+  const bool across = family[0].conditions.form.channels_first != 0;
+  const auto size_of_tensor = [&](int i) {
+    return size_of(signature.tensors[i].dtype_in_kernel(family[0].conditions.dtype));
+  };
+  for (const int i : signature.written & signature.elements) {
+    request.address_bits |= reinterpret_cast<intptr_t>(arguments.data[i]) |
+                            ((arguments.stride[i] | (across ? 0 : request.width)) * size_of_tensor(i));
+  }
   for (int64_t done = 0;;) {
     const Kernel *kernel = select(family, request, rows - done);
     if (kernel == nullptr) return done;
@@ -185,15 +136,11 @@ int64_t RowRunner::run_kernels(Family family, bool across, KernelArguments &argu
     kernel->run(&arguments);
     done += taken;
     if (done == rows) return done;
-    const auto bytes = [&](int32_t stride) { return taken * (across ? 1 : stride) * x.element_size; };
-    advance(arguments.x, bytes(arguments.x_stride));
-    advance(arguments.dy, bytes(arguments.dy_stride));
-    advance(arguments.addend, bytes(arguments.addend_stride));
-    advance(arguments.out, bytes(arguments.out_stride));
-    advance(arguments.sum, bytes(arguments.sum_stride));
-    advance(arguments.mean, taken * size_of(compute_dtype(x.dtype)));
-    advance(arguments.rstd, taken * size_of(compute_dtype(x.dtype)));
-    if (across) request.address_bits |= bytes(1);
+    for (const int i : signature.all() - signature.columns) {
+      const int64_t bytes = taken * (across || signature.rows.has(i) ? 1 : arguments.stride[i]) * size_of_tensor(i);
+      if (arguments.data[i] != nullptr) arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + bytes;
+    }
+    if (across) request.address_bits |= taken * size_of_tensor(signature.main_output());
   }
 }
 

@@ -6,6 +6,14 @@
 
 namespace normkiln::internal {
 
+// Kernels count rows, and the elements between two steps, in 32 bits.
+constexpr int64_t kMostRows = int64_t{1} << 30;
+constexpr int64_t kLongestStride = INT32_MAX / kMaxRowsPerStep;
+
+// Gives the number of rows that found a kernel. It adds the outputs' addresses to those of the request.
+[[gnu::noinline]] int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, Request request,
+                                      KernelArguments &arguments, int64_t rows);
+
 class RowRunner {
  public:
   // For a call that has elements.
@@ -14,7 +22,7 @@ class RowRunner {
   const KernelFunction *support() const { return support_; }
   size_t scratch_bytes() const { return scratch_bytes_; }
 
-  // `arguments` brings the parameters and the partial sums. Each thread needs its own scratch.
+  // `arguments` brings the width, the scalars and the columns. Each thread needs its own scratch.
   void run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
 
  private:
@@ -23,38 +31,26 @@ class RowRunner {
   // The kernels for one way through memory: along rows, or across pixels.
   struct Route {
     Family family;
-    Family statistics;  // the forward, for a backward that lacks mean or rstd
+    Family forward;  // for a backward that lacks some of its row inputs
     bool across;
+    TensorSet copied;
     int64_t block_rows;
   };
-
-  struct Operand {
-    const Matrix *matrix;
-    bool copied;
-    size_t offset;  // in the scratch, of the copy or of what stands in for an absent tensor
-  };
-  enum : uint8_t { kX, kDy, kAddend, kMean, kRstd, kOut, kSum, kOperands };
-
-  [[gnu::noinline]] normkiln_status plan_blocks(const Dispatch &dispatch, Target target, Form form);
-  [[gnu::noinline]] void run_blocks(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
 
   // These give the number of rows that found a kernel.
   int64_t run_block(const Route &route, KernelArguments &arguments, int64_t row, int64_t count,
                     std::byte *scratch) const;
-  int64_t compute_statistics(const Route &route, KernelArguments &arguments, int64_t count, std::byte *scratch) const;
-  [[gnu::noinline]] int64_t run_kernels(Family family, bool across, KernelArguments &arguments, int64_t rows,
-                                        bool may_stream) const;
+  int64_t run_forward(const Route &route, KernelArguments &arguments, int64_t count, std::byte *scratch) const;
 
   const Call *call_;
+  TensorSet by_row_;  // the tensors that are present and have something for each row
   Route along_;
   const KernelFunction *support_;
-  bool exceeds_cache_;
+  Request request_;
   size_t scratch_bytes_;
-  bool in_one_piece_;  // kernels can use every tensor as it is, and the members below are not set
-
-  Route across_;  // it has no kernels unless the call is channels-first
-  std::array<Operand, kOperands> operands_;
-  size_t discarded_;  // where kernels write an output that nobody wants
+  Route across_;                              // it has no kernels unless the call is channels-first
+  std::array<size_t, kMostTensors> offsets_;  // in the scratch, of a copy or of what stands in for an absent tensor
+  size_t discarded_;                          // where kernels write a main output that nobody wants
 };
 
 }  // namespace normkiln::internal

@@ -15,7 +15,7 @@ constexpr int64_t kMostTasks = 1024;
 
 inline int32_t count_tasks(const Call &call, int64_t indivisible_parts) {
   if (call.context.threads <= 1) return 1;
-  const int64_t worthwhile = call.x.rows * call.x.width / kLeastElementsPerTask;
+  const int64_t worthwhile = call.first().rows * call.first().width / kLeastElementsPerTask;
   return static_cast<int32_t>(
       std::max<int64_t>(1, std::min({call.context.threads, worthwhile, indivisible_parts, kMostTasks})));
 }

@@ -9,7 +9,8 @@ namespace {
 
 class AxisWriter {
  public:
-  explicit AxisWriter(CudaArguments &arguments) : dimensions_(arguments.dimensions) {}
+  AxisWriter(CudaArguments &arguments, size_t tensors)
+      : arguments_(arguments), first_(static_cast<int32_t>(tensors * sizeof(CudaTensor) / sizeof(CudaDimension))) {}
 
   // Merges the dimensions from `begin` to `end` wherever their strides allow. One position gets a stride of 0.
   CudaAxis describe(const Matrix &m, int begin, int end, int64_t dense_stride, int64_t positions) {
@@ -20,7 +21,7 @@ class AxisWriter {
       if (m.shape[d] == 1) continue;
       const int64_t stride = m.strides[d] * m.element_size;
       if (size > 1 && stride != axis.stride * size) {
-        if (fits(used_ + 1)) dimensions_[used_] = {size, axis.stride};
+        if (used_ < kCudaDimensions) arguments_.dimensions[used_] = {size, axis.stride};
         used_++;
         axis.count++;
         size = 1;
@@ -38,17 +39,15 @@ class AxisWriter {
   }
 
   normkiln_status finish() const {
-    if (fits(used_)) return NORMKILN_OK;
+    if (used_ <= kCudaDimensions) return NORMKILN_OK;
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,
-                         "the tensors have %d dimensions that their strides keep apart; the limit on CUDA is %zu",
-                         used_, dimensions_.size());
+                         "the tensors have %d dimensions that their strides keep apart; the limit on CUDA is %d",
+                         used_ - first_, kCudaDimensions - first_);
   }
 
  private:
-  bool fits(size_t count) const { return count <= dimensions_.size(); }
-
-  decltype(CudaArguments::dimensions) &dimensions_;
-  int32_t used_ = 0;
+  CudaArguments &arguments_;
+  int32_t first_, used_ = first_;
 };
 
 uint64_t bits_in_compute_dtype(double value, normkiln_dtype dtype) {
@@ -70,43 +69,36 @@ bool place_rows(CudaTensor &tensor, const CudaArguments &arguments, int64_t &run
 }  // namespace
 
 normkiln_status fill_cuda_arguments(const Call &call, CudaArguments &arguments) {
-  AxisWriter axes(arguments);
-  arguments.x = axes.describe(call.x);
-  arguments.dy = axes.describe(call.dy);
-  arguments.addend = axes.describe(call.addend);
-  arguments.out = axes.describe(call.out);
-  arguments.sum = axes.describe(call.sum);
-  arguments.weight = axes.describe(call.weight);
-  arguments.bias = axes.describe(call.bias);
-  arguments.mean = axes.describe(call.mean);
-  arguments.rstd = axes.describe(call.rstd);
-  arguments.dweight = axes.describe(call.dweight);
-  arguments.dbias = axes.describe(call.dbias);
-  arguments.rows = call.x.rows;
-  arguments.width = static_cast<int32_t>(call.x.width);
-  arguments.eps = bits_in_compute_dtype(call.eps, call.x.dtype);
-  arguments.inverse_width = bits_in_compute_dtype(1 / static_cast<double>(call.x.width), call.x.dtype);
+  const Signature &signature = *call.signature;
+  const Matrix &x = call.first();
+  AxisWriter axes(arguments, signature.tensors.size());
+  for (const int i : signature.all()) arguments.tensors[i] = axes.describe(call.tensors[i]);
+  for (size_t i = 0; i < signature.scalars.size(); i++)
+    arguments.scalar[i] = bits_in_compute_dtype(call.scalars[i], x.dtype);
+  arguments.first_summed = *signature.summed;
+  arguments.summed = signature.summed.size();
+  arguments.rows = x.rows;
+  arguments.width = static_cast<int32_t>(x.width);
+  arguments.inverse_width = bits_in_compute_dtype(1 / static_cast<double>(x.width), x.dtype);
   return axes.finish();
 }
 
-bool fit_to_registers(Access access, CudaArguments &arguments) {
+bool fit_to_registers(const Signature &signature, Access access, CudaArguments &arguments) {
   int64_t run = 0;
-  for (CudaTensor *statistic : {&arguments.mean, &arguments.rstd}) {
-    if (!place_rows(*statistic, arguments, run)) return false;
-  }
-  for (CudaTensor *t : {&arguments.x, &arguments.dy, &arguments.addend, &arguments.out, &arguments.sum,
-                        &arguments.weight, &arguments.bias}) {
-    if (t->dtype == 0) continue;
-    const bool adjacent = t->columns.count == 0 && t->columns.stride == size_of(t->dtype);
-    if (!(adjacent || arguments.width == 1) || !place_rows(*t, arguments, run)) return false;
-    const int64_t low_bits = reinterpret_cast<intptr_t>(t->data) | t->row_stride | t->run_jump;
+  for (const int i : signature.all() - signature.summed) {
+    CudaTensor &t = arguments.tensors[i];
+    if (t.dtype == 0) continue;
+    if (!place_rows(t, arguments, run)) return false;
+    if (signature.rows.has(i)) continue;
+    if (arguments.width != 1 && (t.columns.count != 0 || t.columns.stride != size_of(t.dtype))) return false;
+    const int64_t low_bits = reinterpret_cast<intptr_t>(t.data) | t.row_stride | t.run_jump;
     if (access == Access::kVector && low_bits % kVectorBytes != 0) return false;
   }
   arguments.run_reciprocal = run == 0 ? 0 : (UINT64_MAX / run) + 1;
   return true;
 }
 
-CudaTensor dense_statistic(const void *data, normkiln_dtype dtype) {
+CudaTensor dense_row_values(const void *data, normkiln_dtype dtype) {
   return {data, compute_dtype(dtype), {size_of(compute_dtype(dtype)), 0, 0}, {}, 0, 0};
 }
 

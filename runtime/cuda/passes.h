@@ -1,4 +1,4 @@
-// The two passes on a CUDA device. They only launch: nothing here allocates, copies or waits.
+// A call on a CUDA device. It only launches: nothing here allocates, copies or waits.
 #pragma once
 
 #include "runtime/call/call.h"
@@ -6,7 +6,7 @@
 
 namespace normkiln::internal {
 
-[[gnu::noinline]] normkiln_status cuda_workspace_size(const Call &call, const Dispatch &dispatch, size_t &size);
-[[gnu::noinline]] normkiln_status run_on_cuda(const Call &call, const Dispatch &dispatch);
+// Given a `workspace_size`, it sets that and runs nothing.
+normkiln_status run_on_cuda(const Call &call, const Dispatch &dispatch, size_t *workspace_size);
 
 }  // namespace normkiln::internal

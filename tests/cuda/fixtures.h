@@ -14,19 +14,11 @@ inline std::span<const Kernel> cuda_kernels() {
 
 inline uint64_t address_of(const void *pointer) { return std::bit_cast<uint64_t>(pointer); }
 
-inline normkiln_status call(const normkiln_forward_args &args, const normkiln_context &context) {
-  return normkiln_forward(&args, &context);
-}
-inline normkiln_status call(const normkiln_backward_args &args, const normkiln_context &context) {
-  return normkiln_backward(&args, &context);
-}
-
 // Through the public interface. Gives the kernels that ran.
-template <typename Args>
-std::vector<std::string> run_on(const Gpu &gpu, const Args &args) {
+inline std::vector<std::string> run_on(const Gpu &gpu, const Arguments &args) {
   const OnGpu on_gpu(gpu, args, library_dispatch());
   stand_in::clear_log();
-  expect_ok(call(on_gpu.args, on_gpu.context));
+  expect_ok(on_gpu.args.call(&on_gpu.context));
   on_gpu.download();
   std::vector<std::string> kernels;
   for (const stand_in::Launch &launch : stand_in::read_log().launches) kernels.push_back(launch.kernel);

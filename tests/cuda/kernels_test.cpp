@@ -24,8 +24,8 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
   static int64_t rows() {
     if (conditions().form.channels_first != 0) return (5 * kWarp) + 5;
     const CudaLaunch &launch = GetParam()->cuda->launch;
-    const int blocks = conditions().pass == Pass::kBackward ? 4 * launch.blocks_per_sm : 1;
-    return (blocks * launch.rows_per_block) + launch.rows_per_block + 5;
+    const int blocks = conditions().pass == Pass::kBackward ? 4 * launch.blocks_at_once : 1;
+    return (blocks * launch.rows) + launch.rows + 5;
   }
 
   void expect_moved_once(const void *tensor, bool written) const {
@@ -48,20 +48,20 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
                       c.dtype);
   }
 
-  // The outputs come first among the tensors.
-  template <typename Args, typename Tensors>
-  void run_and_watch(const Args &args, int outputs, Tensors tensors_of) const {
+  void run_and_watch(const Arguments &args) const {
     const OnGpu on_gpu(gpu_, args, library_dispatch());
-    std::vector<const void *> tensors = tensors_of(on_gpu.args);
-    std::erase(tensors, nullptr);
-    for (const void *tensor : tensors) stand_in::watch_traffic(address_of(tensor));
+    TensorSet watched;
+    for (const int i : args.signature().elements) watched.add(i, args[i].data != nullptr);
+    for (const int i : watched) stand_in::watch_traffic(address_of(on_gpu.args[i].data));
     stand_in::clear_log();
-    expect_ok(call(on_gpu.args, on_gpu.context));
+    expect_ok(on_gpu.args.call(&on_gpu.context));
     on_gpu.download();
     EXPECT_EQ(stand_in::read_log().launches.at(0).kernel, GetParam()->cuda->entry);
-    if (conditions().form.channels_first != 0) std::ranges::for_each(tensors, expect_neighbours);
-    if (conditions().access == Access::kGeneral) return;
-    for (int i = 0; i < std::ssize(tensors); i++) expect_moved_once(tensors[i], i < outputs);
+    for (const int i : watched) {
+      if (conditions().form.channels_first != 0) expect_neighbours(on_gpu.args[i].data);
+      if (conditions().access != Access::kGeneral)
+        expect_moved_once(on_gpu.args[i].data, args.signature().written.has(i));
+    }
   }
 
   Gpu gpu_{1};  // the one with the least shared memory
@@ -77,27 +77,12 @@ INSTANTIATE_TEST_SUITE_P(, EveryCudaKernel, testing::ValuesIn(pointers_to(cuda_k
                          [](const auto &test) { return test.param->name; });
 
 // The stand-in also fails a launch in which one thread reads what another writes.
-TEST_P(EveryCudaKernel, IsChosenKeepsThePromisesMovesARowInRegistersOnceAndRunsInPlace) {
-  using Pointers = std::vector<const void *>;
-  const bool forward = conditions().pass == Pass::kForward;
+TEST_P(EveryCudaKernel, IsChosenKeepsThePromisesAndMovesARowInRegistersOnce) {
   for (const bool residual : {false, true}) {
-    Problem apart = problem_for(residual), in_place = problem_for(residual);
-    if (forward) {
-      run_and_watch(apart.forward_args(), residual ? 2 : 1,
-                    [](const auto &a) { return Pointers{a.y.data, a.sum.data, a.x.data, a.residual.data}; });
-    } else {
-      set_statistics(apart);
-      run_and_watch(apart.backward_args(), 1,
-                    [](const auto &a) { return Pointers{a.dx.data, a.x.data, a.dy.data, a.dsum.data}; });
-    }
-    EXPECT_TRUE(keeps_promises(apart, conditions().pass));
-    if (!residual) continue;  // the same code runs with one, and it has more to overwrite
-
-    const Array &output = forward ? apart.y : apart.dx;
-    const auto [f, b] = calls_in_place(in_place, conditions().dtype == NORMKILN_F16);
-    if (!forward) set_statistics(in_place);
-    forward ? run_on(gpu_, f) : run_on(gpu_, b);
-    EXPECT_TRUE(output.same_bits(forward ? in_place.y : in_place.dx) && apart.sum.same_bits(in_place.sum));
+    Problem problem = problem_for(residual);
+    if (conditions().pass == Pass::kBackward) set_statistics(problem);
+    run_and_watch(problem.arguments(conditions().pass));
+    EXPECT_TRUE(keeps_promises(problem, conditions().pass));
   }
 }
 
@@ -173,9 +158,8 @@ TEST(CudaShapes, RowsMayBeFartherApartThan32BitsCanCount) {
       ASSERT_EQ(gpu.cuMemcpyHtoD_v2(far.address() + lead + (2 * row * stride), dense.x.data(64 * row), 128), 0);
     }
     const Sizes strides = {stride, 1};
-    on_gpu.args.x.data = far.pointer(lead);
-    on_gpu.args.x.strides = strides.data();
-    expect_ok(call(on_gpu.args, on_gpu.context));
+    on_gpu.args.set(0, {far.pointer(lead), NORMKILN_BF16, 2, problem.shape.data(), strides.data()});
+    expect_ok(on_gpu.args.call(&on_gpu.context));
     on_gpu.download();
     EXPECT_TRUE(problem.same_outputs(dense));
   }

@@ -29,13 +29,13 @@ struct Step {
     return args;
   }
   void launch() const {
-    expect_ok(call(forward.args, forward.context));
-    expect_ok(call(backward.args, backward.context));
+    expect_ok(forward.args.call(&forward.context));
+    expect_ok(backward.args.call(&backward.context));
   }
   void download() const { forward.download(), backward.download(); }
 
-  OnGpu<normkiln_forward_args> forward;
-  OnGpu<normkiln_backward_args> backward;
+  OnGpu forward;
+  OnGpu backward;
 };
 
 CUstream new_stream() {
@@ -81,7 +81,7 @@ TEST(CudaRuntime, AGraphReplayedWithNewDataEqualsTheDirectCall) {
   ASSERT_EQ(cuGraphInstantiateWithFlags(&executable, graph, 0), 0);
 
   direct.make_rows_awkward();
-  for (const void *x : {step.forward.args.x.data, step.backward.args.x.data}) {
+  for (const void *x : {step.forward.args[0].data, step.backward.args[0].data}) {
     ASSERT_EQ(cuMemcpyHtoD_v2(address_of(x), direct.x.data(), direct.x.bytes().size()), 0);
   }
   ASSERT_EQ(cuGraphLaunch(executable, stream), 0);
@@ -140,7 +140,7 @@ class CudaFailures : public testing::Test {
   void expect_refusal(normkiln_status status, const std::string &message) const {
     CUcontext before = current_context();
     clear_log();
-    EXPECT_EQ(call(call_.args, call_.context), status);
+    EXPECT_EQ(call_.args.call(&call_.context), status);
     EXPECT_THAT(normkiln_last_error(), HasSubstr(message));
     EXPECT_THAT(read_log().launches, IsEmpty());
     EXPECT_EQ(current_context(), before);
@@ -148,7 +148,7 @@ class CudaFailures : public testing::Test {
 
   Gpu gpu_;
   Problem problem_{NORMKILN_F32, 9, 100};
-  OnGpu<normkiln_backward_args> call_{gpu_, problem_.backward_args(), library_dispatch()};
+  OnGpu call_{gpu_, problem_.backward_args(), library_dispatch()};
 };
 
 TEST_F(CudaFailures, AFailedLaunchGivesAStatusAndTheKernelsName) {
@@ -157,7 +157,7 @@ TEST_F(CudaFailures, AFailedLaunchGivesAStatusAndTheKernelsName) {
   EXPECT_THAT(normkiln_last_error(), HasSubstr("CUDA error 701"));
   fail_next_launch(CUDA_ERROR_OUT_OF_MEMORY);
   expect_refusal(NORMKILN_OUT_OF_MEMORY, "CUDA error 2");
-  EXPECT_EQ(call(call_.args, call_.context), NORMKILN_OK);
+  EXPECT_EQ(call_.args.call(&call_.context), NORMKILN_OK);
 }
 
 TEST_F(CudaFailures, AnOldOrMissingDeviceIsRefused) {
@@ -184,19 +184,20 @@ TEST_F(CudaFailures, SumsOverTheRowsNeedAWorkspace) {
   expect_refusal(NORMKILN_INVALID_ARGUMENT, "the workspace is null, but this call needs");
   call_.download();
   EXPECT_THAT(values_of(problem_.dx), Each(IsNan()));
-  call_.args.dweight = call_.args.dbias = {};
-  EXPECT_EQ(call(call_.args, call_.context), NORMKILN_OK);
+  for (const int i : call_.args.signature().summed) call_.args.set(i, {});
+  EXPECT_EQ(call_.args.call(&call_.context), NORMKILN_OK);
 }
 
 TEST_F(CudaFailures, TooManySeparateDimensionsAreRefused) {
   const std::vector<int64_t> shape(50, 2), strides(50, 3);
-  normkiln_backward_args &args = call_.args;
+  normkiln_backward_args args = problem_.backward_args();
   args.weight = {};
   args.dweight = args.dbias = {};
   args.x = args.dy = {nullptr, NORMKILN_F32, 50, shape.data(), strides.data()};
   args.mean = args.rstd = {nullptr, NORMKILN_F32, 49, shape.data(), strides.data()};
   args.dx = {nullptr, NORMKILN_F32, 50, shape.data(), strides.data()};
-  expect_refusal(NORMKILN_UNSUPPORTED, "the limit on CUDA is 192");
+  call_.args = args;
+  expect_refusal(NORMKILN_UNSUPPORTED, "the limit on CUDA is 204");
 }
 
 TEST(CudaRuntime, AWorkspaceOfAnyAlignmentGivesTheSameBits) {
@@ -224,8 +225,8 @@ TEST(CudaRuntime, TheCppInterfaceTakesViewsOfDeviceMemoryAndNoTensors) {
     const auto view = [](const auto &t) {
       return MutableView(const_cast<void *>(static_cast<const void *>(t.data)), t.dtype, {t.shape, t.shape + t.rank});
     };
-    const normkiln_forward_args &f = step.forward.args;
-    const normkiln_backward_args &b = step.backward.args;
+    const auto f = read_field<normkiln_forward_args>(step.forward.args.data(), 0);
+    const auto b = read_field<normkiln_backward_args>(step.backward.args.data(), 0);
     normkiln_context context = step.forward.context;
     const View x = view(f.x), weight = view(f.weight), bias = view(f.bias);
     const LayerNormBackward node =

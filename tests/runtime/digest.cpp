@@ -1,5 +1,5 @@
-// Prints the target that runs, and then a digest of every output for many shapes. tests/runtime/same_bits compares
-// them.
+// Prints the target that runs, and then digests of every output for many shapes:  digest [cuda]
+// same_bits compares them with those of the release, in tests/released.
 #include <bit>
 #include <cinttypes>
 #include <cmath>
@@ -11,44 +11,51 @@ namespace {
 
 using namespace normkiln::verify;
 
-uint64_t digest_of(const Problem &p) {
-  uint64_t digest = 0;
-  for (const Array *output : {&p.y, &p.mean, &p.rstd, &p.dx, &p.dweight, &p.dbias, &p.sum}) {
-    for (int64_t i = 0; i < output->size(); i++) {
-      const double value = (*output)[i];
-      digest = Random(digest ^ (std::isnan(value) ? 1 : std::bit_cast<uint64_t>(value))).next();
-    }
+constexpr std::array kOutputs = {"y", "mean", "rstd", "dx", "dweight", "dbias", "sum"};
+
+uint64_t digest_of(const Problem &problem, uint64_t digest) {
+  for (const char *name : kOutputs) {
+    const Array &output = problem[name];
+    for (int64_t i = 0; i < output.size(); i++)
+      digest = Random(digest ^ (std::isnan(output[i]) ? 1 : std::bit_cast<uint64_t>(output[i]))).next();
   }
   return digest;
 }
 
-void print_digest(normkiln_dtype dtype, int64_t rows, int64_t width, const Variant &variant = {}) {
-  Problem problem(dtype, rows, width, width % 2 == 0 ? dtype : compute_dtype(dtype), Placement::kStartsAtGuard,
-                  variant);
-  problem.make_rows_awkward();
-  problem.fill_row(9, 0, dtype == NORMKILN_F16 ? 1e-6 : 1e-40);  // subnormal
-  if (width % 5 == 0) problem.x.set(problem.index(10, 0), INFINITY);
-  const normkiln_forward_args forward = problem.forward_args();
-  const normkiln_backward_args backward = problem.backward_args();
-  expect_ok(normkiln_forward(&forward, nullptr));
-  expect_ok(normkiln_backward(&backward, nullptr));
-  std::printf("%s %" PRId64 "x%" PRId64 " %016" PRIx64 "\n", name_of(dtype), rows, width, digest_of(problem));
+// One line, for several widths.
+void print_digest(const Dispatch &dispatch, normkiln_dtype dtype, int64_t rows, const std::vector<int64_t> &widths,
+                  const Variant &variant = {}) {
+  uint64_t digest = 0;
+  for (const int64_t width : widths) {
+    Problem problem(dtype, rows, width, width % 16 == 0 || width % 4 == 2 ? dtype : compute_dtype(dtype),
+                    Placement::kStartsAtGuard, variant);
+    problem.make_rows_awkward();
+    problem.fill_row(9, 0, dtype == NORMKILN_F16 ? 1e-6 : 1e-40);  // subnormal
+    if (width % 5 == 0) problem["x"].set(problem.index(10, 0), INFINITY);
+    for (const Pass pass : kPasses) run(problem, pass, dispatch);
+    digest = digest_of(problem, digest);
+  }
+  std::printf("%s%s%s %s, %" PRId64 " rows of %" PRId64 " to %" PRId64 ": %016" PRIx64 "\n", name_of(variant.op),
+              variant.residual ? " residual" : "", variant.pixels != 0 ? " channels-first" : "", name_of(dtype), rows,
+              widths.front(), widths.back(), digest);
 }
 
 }  // namespace
 
-int main() {
-  std::printf("%s\n", name_of(library_dispatch().machine.best_target));
+// NOLINTNEXTLINE(bugprone-exception-escape): an error should end it
+int main(int argc, char **argv) {
+  const bool cuda = argc > 1 && argv[1] == std::string_view("cuda");
+  const Dispatch dispatch = library_dispatch(cuda ? NORMKILN_CUDA : NORMKILN_CPU);
+  std::printf("%s\n", name_of(dispatch.machine.best_target));
+  std::vector<int64_t> narrow;
+  for (int64_t width = 1; width <= 130; width += cuda ? 7 : 1) narrow.push_back(width);
   for (const normkiln_dtype dtype : kDtypes) {
-    for (int64_t width = 1; width <= 130; width++) print_digest(dtype, 37, width);
-    for (const int64_t width : {255, 256, 511, 768, 1001, 1024, 2048, 2049, 2079, 2080, 4096, 9001})
-      print_digest(dtype, 13, width);
-    for (const int64_t width : {3, 20, 32, 45, 96, 250, 2115}) {
-      for (const normkiln_op op : kOps) {
-        for (const Variant &variant : {Variant{op}, Variant{op, true}, Variant{op, false, 83}})
-          print_digest(dtype, 83, width, variant);
-      }
+    print_digest(dispatch, dtype, 37, narrow);
+    print_digest(dispatch, dtype, 13, {255, 256, 511, 768, 1001, 1024, 2048, 2049, 2079, 2080, 4096, 9001});
+    for (const normkiln_op op : kOps) {
+      for (const Variant &variant : {Variant{op}, Variant{op, true}, Variant{op, false, 83}})
+        print_digest(dispatch, dtype, 83, {3, 20, 32, 45, 96, 250, cuda ? 1288 : 2115}, variant);
     }
-    print_digest(dtype, 700, 41);  // several chunks of rows
+    for (const int64_t rows : {200, 700}) print_digest(dispatch, dtype, rows, {41});  // two chunks of rows, and several
   }
 }

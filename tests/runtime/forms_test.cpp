@@ -123,14 +123,12 @@ TEST_P(Forms, ChannelsFirstGivesTheBitsOfTheDenseCall) {
 
 TEST_P(Forms, OutputsMayOverwriteInputsInEveryLayout) {
   for (const int64_t pixels : {0, 35}) {
-    for (const bool swapped : {false, true}) {
+    for (const int turn : {0, 1}) {
       const Variant variant = {NORMKILN_RMS_NORM, true, pixels};
       const Problem apart = problem_of(variant, NORMKILN_BF16, 70, 75),
                     in_place = problem_of(variant, NORMKILN_BF16, 70, 75);
       both(apart);
-      const auto [f, b] = calls_in_place(in_place, swapped);
-      call(f);
-      call(b);
+      for (const Pass pass : kPasses) call(in_place.arguments_in_place(pass, turn));
       EXPECT_TRUE(in_place.same_outputs(apart));
     }
   }
@@ -140,7 +138,7 @@ TEST(ChannelsFirst, WholeStepsOfPixelsReachTheirKernelsUncopied) {
   static std::vector<const void *> inputs;
   const auto watch = [](std::vector<Kernel> &kernels) {
     for (Kernel &kernel : kernels) {
-      kernel.run = [](const KernelArguments *arguments) { return inputs.push_back(arguments->x), 0; };
+      kernel.run = [](const KernelArguments *arguments) { return inputs.push_back(arguments->data[0]), 0; };
     }
   };
   if (library_dispatch().machine.best_target == Target::kBaseline) GTEST_SKIP() << "baseline x86 copies";

@@ -46,7 +46,7 @@ class EveryKernel : public testing::TestWithParam<const Kernel *> {
     const Conditions &c = conditions();
     Problem problem = problem_for(rows, width, placement);
     if (c.pass == Pass::kBackward) set_statistics(problem);
-    const int64_t bytes = tensors_of(c.pass, c.form) * std::ssize(problem.x.bytes());
+    const int64_t bytes = tensors_of(signature_of(c), c.form) * std::ssize(problem.x.bytes());
     const int64_t taken = rows_taken_by(*GetParam(), problem, exceeds_cache ? bytes - 1 : bytes);
     EXPECT_TRUE(keeps_promises(problem, c.pass));
     return taken > 0;
@@ -56,30 +56,14 @@ class EveryKernel : public testing::TestWithParam<const Kernel *> {
 INSTANTIATE_TEST_SUITE_P(, EveryKernel, testing::ValuesIn(runnable_kernels()),
                          [](const auto &test) { return test.param->name; });
 
-TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBits) {
+TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBitsAlsoInPlace) {
   const Worst worst = check_kernel(*GetParam(), Placement::kEndsAtGuard);
   EXPECT_TRUE(worst.within_promise()) << worst.where;
 }
 
-TEST_P(EveryKernel, GivesTheSameBitsInPlace) {
-  const Conditions &c = conditions();
-  const int64_t multiple = std::max(c.streams / size_of(c.dtype), 1),
-                width = std::min(c.width.min + 59, c.width.max) / multiple * multiple;
-  const Problem apart = problem_for(64, width);
-  const EditedLibrary kernel = preferring(*GetParam());
-  run_both(apart, kernel.dispatch());
-  for (int swapped = 0; swapped <= c.form.extras; swapped++) {
-    const Problem in_place = problem_for(64, width);
-    const auto [f, b] = calls_in_place(in_place, swapped != 0);
-    run(f, kernel.dispatch());
-    run(b, kernel.dispatch());
-    EXPECT_TRUE(in_place.same_outputs(apart));
-  }
-}
-
 TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
   const Conditions &c = conditions();
-  const int64_t rows = std::max<int64_t>(c.rows.min, c.rows_per_step);
+  const int64_t rows = std::max<int64_t>(c.rows.min, c.step);
   std::set<int64_t> widths;  // the edges of this kernel's range, and of each range that cuts into it
   for (const Kernel &other : library_dispatch().family(c.target, c.pass, c.dtype, c.form)) {
     for (const int64_t edge : {other.conditions.width.min, other.conditions.width.max}) {
@@ -146,17 +130,37 @@ TEST(Properties, ScalingByAPowerOfTwoOrNegatingChangesOnlyWhatItShould) {
   }
 }
 
+Kernel general_forward() {
+  return library_dispatch().family(library_dispatch().machine.best_target, Pass::kForward, NORMKILN_F32).back();
+}
+
+TEST(Check, FailsAKernelThatAnotherStandsInFor) {
+  Kernel kernel = general_forward();
+  kernel.conditions.streams = kStreamedBlock;  // which no misaligned output allows
+  EXPECT_THAT(check_kernel(kernel, Placement::kOneElementIn).where, testing::HasSubstr("another kernel ran"));
+}
+
+TEST(Check, FailsAKernelThatIsWrongOnlyInPlace) {
+  Kernel kernel = general_forward();
+  static const KernelFunction kReal = kernel.run;
+  kernel.run = [](const KernelArguments *arguments) {
+    *static_cast<float *>(arguments->data[signature_of(NORMKILN_LAYER_NORM, Pass::kForward).main_output()]) = 7;
+    return kReal(arguments);
+  };
+  EXPECT_THAT(check_kernel(kernel, Placement::kEndsAtGuard).where, testing::HasSubstr("the bits differ in place"));
+}
+
 TEST(Reference, CatchesSmallErrorsAndNaN) {
-  for (const auto &[output, pass] : {std::pair{&Problem::y, Pass::kForward},
-                                     {&Problem::mean, Pass::kForward},
-                                     {&Problem::rstd, Pass::kForward},
-                                     {&Problem::dx, Pass::kBackward},
-                                     {&Problem::dweight, Pass::kBackward},
-                                     {&Problem::dbias, Pass::kBackward}}) {
+  for (const auto &[output, pass] : {std::pair{"y", Pass::kForward},
+                                     {"mean", Pass::kForward},
+                                     {"rstd", Pass::kForward},
+                                     {"dx", Pass::kBackward},
+                                     {"dweight", Pass::kBackward},
+                                     {"dbias", Pass::kBackward}}) {
     for (const double error : std::array<double, 2>{2e-4, NAN}) {
       Problem problem(NORMKILN_F32, 2, 50);
       run_both(problem, library_dispatch());
-      (problem.*output).set(1, (problem.*output)[1] + error);
+      problem[output].set(1, problem[output][1] + error);
       EXPECT_FALSE(keeps_promises(problem, pass));
     }
   }

@@ -194,11 +194,10 @@ TEST_P(Layout, EachTensorMayStartAtAnyElement) {
   for (const normkiln_dtype dtype : kDtypes) {
     const Problem aligned(dtype, 40, 128, dtype, Placement::kStartsAtGuard);
     both(aligned);
-    for (Array Problem::*tensor : {&Problem::x, &Problem::dy, &Problem::weight, &Problem::bias, &Problem::y,
-                                   &Problem::mean, &Problem::rstd, &Problem::dx, &Problem::dweight, &Problem::dbias}) {
+    for (const char *tensor : {"x", "dy", "weight", "bias", "y", "mean", "rstd", "dx", "dweight", "dbias"}) {
       for (const Dispatch &with : {dispatch(), streaming}) {
         Problem problem(dtype, 40, 128, dtype, Placement::kStartsAtGuard);
-        problem.*tensor = std::move(Problem(dtype, 40, 128, dtype, Placement::kOneElementIn).*tensor);
+        problem[tensor] = std::move(Problem(dtype, 40, 128, dtype, Placement::kOneElementIn)[tensor]);
         run_both(problem, with);
         ASSERT_TRUE(same_in_any_layout(problem, aligned)) << describe(problem);
       }

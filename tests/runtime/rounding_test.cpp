@@ -32,13 +32,13 @@ TEST_P(Rounding, SixteenBitResultsAreTheF32ResultsRoundedOnce) {
     for (const int64_t width : {5, 8, 27, 32, 96, 333, 4200}) {
       Problem narrow(dtype, 45, width, dtype), wide(NORMKILN_F32, 45, width);
       narrow.make_rows_awkward();
-      for (Array Problem::*input : {&Problem::x, &Problem::dy, &Problem::weight, &Problem::bias}) {
-        wide.*input = converted(narrow.*input, NORMKILN_F32);
+      for (const char *input : {"x", "dy", "weight", "bias"}) {
+        wide[input] = converted(narrow[input], NORMKILN_F32);
       }
       both(narrow);
       both(wide);
-      for (Array Problem::*output : {&Problem::y, &Problem::dx, &Problem::dweight, &Problem::dbias}) {
-        wide.*output = converted(wide.*output, dtype);
+      for (const char *output : {"y", "dx", "dweight", "dbias"}) {
+        wide[output] = converted(wide[output], dtype);
       }
       EXPECT_TRUE(narrow.same_outputs(wide)) << describe(narrow);
     }

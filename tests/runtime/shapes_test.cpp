@@ -102,8 +102,7 @@ TEST_P(Shapes, VeryWideRowsStayAccurate) {
 }
 
 TEST_P(Shapes, EveryOptionalTensorCanBeLeftOut) {
-  const std::array optional = {&Problem::weight, &Problem::bias,    &Problem::mean, &Problem::rstd,
-                               &Problem::dx,     &Problem::dweight, &Problem::dbias};
+  const std::array optional = {"weight", "bias", "mean", "rstd", "dx", "dweight", "dbias"};
   for (const normkiln_dtype dtype : kDtypes) {
     for (unsigned absent = 0; absent < 1U << optional.size(); absent++) {
       const int64_t width = std::array{5, 20, 70}[absent % 3];
@@ -113,8 +112,8 @@ TEST_P(Shapes, EveryOptionalTensorCanBeLeftOut) {
       both(full);
       for (size_t i = 0; i < optional.size(); i++) {
         if (((absent >> i) & 1) == 0) continue;
-        problem.*optional[i] = Array();
-        full.*optional[i] = Array();
+        problem[optional[i]] = Array();
+        full[optional[i]] = Array();
       }
       both(problem);
       ASSERT_TRUE(problem.same_outputs(full)) << describe(problem) << ", mask " << absent;

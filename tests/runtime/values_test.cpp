@@ -170,11 +170,11 @@ TEST_P(Values, NaNAndInfinitySpoilOnlyTheirOwnRow) {
 TEST_P(Values, ANaNOfF32SurvivesRoundingTo16Bits) {
   for (const normkiln_dtype dtype : {NORMKILN_F16, NORMKILN_BF16}) {
     for (const int64_t width : {9, 70}) {
-      for (Array Problem::*statistic : {&Problem::mean, &Problem::rstd}) {
+      for (const char *statistic : {"mean", "rstd"}) {
         Problem problem(dtype, 1, width);
         problem.dweight = Array(dtype, width);
         forward(problem);
-        poison(problem.*statistic, 0, 0);
+        poison(problem[statistic], 0, 0);
         backward(problem);
         EXPECT_THAT(values_of(problem.dx), Each(IsNan()));
         EXPECT_THAT(values_of(problem.dweight), Each(IsNan()));

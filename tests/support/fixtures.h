@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "tests/support/problem.h"
 #include "tools/verify/kernels.h"
 
 namespace normkiln::tests {
@@ -36,23 +37,6 @@ inline void run_both(const Problem &problem, const Dispatch &dispatch, const nor
 inline Problem problem_of(const Variant &variant, normkiln_dtype dtype, int64_t rows, int64_t width,
                           normkiln_dtype parameter_dtype = {}, Placement placement = Placement::kEndsAtGuard) {
   return {dtype, rows, width, parameter_dtype, placement, variant};
-}
-
-// The calls of a problem in which each output starts as a copy of an input, and is written over it. With a residual,
-// `swapped` says whether y takes its place, and dx that of dsum.
-inline std::pair<normkiln_forward_args, normkiln_backward_args> calls_in_place(const Problem &p, bool swapped = false) {
-  normkiln_forward_args f = p.forward_args();
-  normkiln_backward_args b = p.backward_args();
-  const auto move = [](normkiln_input &input, const Array &output) {
-    if (!output) return;
-    std::copy_n(static_cast<const std::byte *>(input.data), output.bytes().size(), output.data());
-    input.data = output.data();
-  };
-  swapped = swapped && p.variant.residual;
-  move(swapped ? f.residual : f.x, p.y);
-  move(swapped ? f.x : f.residual, p.sum);
-  move(swapped ? b.dsum : b.dy, p.dx);
-  return {f, b};
 }
 
 inline std::string describe(const Problem &problem) {
@@ -92,10 +76,7 @@ class OnEveryTarget : public testing::TestWithParam<Target> {
   static void both(const Problem &problem, const normkiln_context *context = nullptr) {
     run_both(problem, dispatch(), context);
   }
-  template <typename Args>
-  static void call(const Args &args, const normkiln_context *context = nullptr) {
-    run(args, dispatch(), context);
-  }
+  static void call(const Arguments &args, const normkiln_context *context = nullptr) { run(args, dispatch(), context); }
 
   static bool on_cuda() { return GetParam() == Target::kCuda; }
   // On CUDA, a layout may change the order in which dweight and dbias are summed.

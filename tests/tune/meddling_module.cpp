@@ -60,7 +60,8 @@ int run(const KernelArguments *arguments) {
   if (kMode == "slow") usleep(200 * arguments->rows);
   real->kernels->run(arguments);
   // One last bit, which is within the promised accuracy, and only past the rows that the check of a kernel has.
-  if (kMode == "wrong" && arguments->rows >= 64) *static_cast<uint8_t *>(arguments->out) ^= 1;
+  if (kMode == "wrong" && arguments->rows >= 64)
+    *static_cast<uint8_t *>(arguments->data[signature_of(real->kernels->conditions).main_output()]) ^= 1;
   return 0;
 }
 

@@ -16,9 +16,9 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-// A peer need not keep our promises, but one that is this far off is not computing the op. Separate steps round in
-// between, which shows where their results cancel.
-constexpr double kMostOnednnError = 100, kMostPeerError = 1e4;
+// A peer need not keep our promises, and separate steps round in between. One that is this far off is not computing the
+// op.
+constexpr double kMostPeerError = 1000;
 
 std::vector<Shape> suite_of(normkiln_device device) {
   std::vector<Shape> shapes;
@@ -33,42 +33,35 @@ void empty_out(std::vector<Kernel> &kernels) {
   for (Kernel &kernel : kernels) kernel.run = [](const KernelArguments *) { return 0; };
 }
 
-template <typename Args>
-Contender calling(normkiln_status (*function)(const Args *, const normkiln_context *), Args args,
-                  const normkiln_context &context) {
-  return [=] { expect_ok(function(&args, &context)); };
-}
-
-template <typename Args>
-Contender calling(const Dispatch &dispatch, Args args, const normkiln_context &context) {
-  return [=] { expect_ok(execute(&args, &context, dispatch)); };
-}
-
-Worst worst_of(Problem &problem, Pass pass, const Contender &contender) {
-  for (Array *output : {&problem.y, &problem.dx, &problem.dweight, &problem.dbias}) {
-    std::ranges::fill(output->bytes(), std::byte{0xff});
-  }
-  if (pass == Pass::kForward) std::ranges::fill(problem.sum.bytes(), std::byte{0xff});
+double verified_error(const Problem &problem, Pass pass, const Contender &contender, const std::string &name) {
+  problem.erase_outputs(pass);
   contender();
-  return compare(problem, pass);
-}
-
-double verified_error(Problem &problem, Pass pass, const Contender &contender, const std::string &name) {
-  const Worst worst = worst_of(problem, pass, contender);
+  const Worst worst = compare(problem, pass);
   if (!worst.within_promise()) throw std::runtime_error(name + " is wrong, so nothing is timed: " + worst.where);
   return worst.error;
 }
 
-// Judged on a few centred rows, since hard ones are timed to show how far off it is there.
-bool onednn_computes(const Problem &like, Pass pass) {
-  Problem easy(like.x.dtype(), 8, like.width(), like.weight.dtype(), Placement::kStartsAtGuard, like.variant);
-  set_statistics(easy);  // oneDNN keeps its own
-  const std::optional<Peer> peer = onednn_peer(easy, pass);
-  return peer && worst_of(easy, pass, peer->run).error <= kMostOnednnError;
+// A peer keeps its own statistics, so ours stand in for them.
+double peer_error(Problem &problem, Pass pass, const Peer &peer) {
+  problem.erase_outputs(pass);
+  set_statistics(problem);
+  peer.run();
+  return compare(problem, pass).error;
 }
 
-int64_t bytes_moved(const Problem &problem, Pass pass) {
-  return std::ssize(problem.x.bytes()) * tensors_of(pass, problem.variant.form());
+// Judged on a few centred rows, since hard ones are timed to show how far off it is there. The gradients that arrive
+// are not centred, so that a missing or a surplus average of them shows.
+bool computes_the_op(const std::function<std::optional<Peer>(const Problem &)> &peer_for, const Problem &like,
+                     Pass pass) {
+  Problem easy(like.dtype(), like.variant.pixels == 0 ? 8 : like.variant.pixels, like.width(), {},
+               Placement::kStartsAtGuard, like.variant);
+  const Signature &backward = easy.signature(Pass::kBackward);
+  for (const int i : backward.inputs) {
+    Array &array = easy[backward.tensors[i].name];
+    for (int64_t at = 0; at < array.size() && backward.in_forward[i] < 0; at++) array.set(at, array[at] + 1);
+  }
+  const std::optional<Peer> peer = peer_for(easy);
+  return peer && peer_error(easy, pass, *peer) <= kMostPeerError;
 }
 
 // oneDNN has no residual, and no fast kernel for channels-first, so those run against separate steps.
@@ -80,15 +73,11 @@ std::string peer_of(const BenchOptions &options) {
 Json name_line(const Problem &problem, Pass pass, normkiln_device device) {
   const Variant &variant = problem.variant;
   const Case call = {
-      {problem.rows(), problem.width(), variant.pixels}, problem.x.dtype(), pass, variant.op, variant.residual, device};
-  return {{"op", name_of(variant.op)},
-          {"residual", variant.residual},
-          {"pixels", variant.pixels},
-          {"pass", name_of(pass)},
-          {"dtype", name_of(problem.x.dtype())},
-          {"rows", problem.rows()},
-          {"width", problem.width()},
-          {"kernel", shares_of(call)[0].kernel->name}};
+      {problem.rows(), problem.width(), variant.pixels}, problem.dtype(), pass, variant.op, variant.residual, device};
+  return {{"op", name_of(variant.op)},         {"residual", variant.residual},
+          {"pixels", variant.pixels},          {"pass", name_of(pass)},
+          {"dtype", name_of(problem.dtype())}, {"rows", problem.rows()},
+          {"width", problem.width()},          {"kernel", shares_of(call)[0].kernel->name}};
 }
 
 void add_times(Json &result, int64_t bytes, double ours, double copy) {
@@ -98,26 +87,15 @@ void add_times(Json &result, int64_t bytes, double ours, double copy) {
   result["time_over_copy"] = ours / copy;
 }
 
-template <typename Args>
-Json measure_on_gpu(Problem &problem, Pass pass, const Args &args, double seconds) {
+Json measure_on_gpu(const Problem &problem, Pass pass, double seconds) {
   const Gpu gpu;
-  const OnGpu call(gpu, args, library_dispatch());
+  const OnGpu call(gpu, problem.arguments(pass), library_dispatch());
   Json result = name_line(problem, pass, NORMKILN_CUDA);
   result["error"] = verified_error(problem, pass, [&] { call.launch(), call.download(); }, result["kernel"]);
-  const int64_t bytes = bytes_moved(problem, pass);
+  const int64_t bytes = problem.bytes_moved(pass);
   const std::vector<double> times = race(gpu, {[&] { call.launch(); }, copy_on(gpu, bytes)}, seconds);
   add_times(result, bytes, times[0], times[1]);
   return result;
-}
-
-std::vector<Json> measure_on_gpu(std::deque<Problem> &problems, Pass pass, double seconds) {
-  std::vector<Json> results;
-  for (Problem &problem : problems) {
-    if (pass == Pass::kBackward) set_statistics(problem);
-    results.push_back(pass == Pass::kForward ? measure_on_gpu(problem, pass, problem.forward_args(), seconds)
-                                             : measure_on_gpu(problem, pass, problem.backward_args(), seconds));
-  }
-  return results;
 }
 
 // One line of the table on the CPU. Making it verifies normkiln and the peer, and adds them and the copies to the
@@ -126,7 +104,7 @@ class Line {
  public:
   Line(Problem &problem, Pass pass, const BenchOptions &options, std::vector<Contender> &contenders)
       : peer_name_(peer_of(options)),
-        bytes_(bytes_moved(problem, pass)),
+        bytes_(problem.bytes_moved(pass)),
         // A copy reads half of the bytes and writes half.
         from_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard),
         to_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard) {
@@ -135,40 +113,31 @@ class Line {
       contenders.push_back(contender);
       return contenders.size() - 1;
     };
-    const bool forward = pass == Pass::kForward;
     normkiln_context context{};
     normkiln_use_openmp(&context, options.threads);
-    if (!forward) set_statistics(problem);
-    ours_ = enter(forward ? calling(normkiln_forward, problem.forward_args(), context)
-                          : calling(normkiln_backward, problem.backward_args(), context));
+    const Arguments args = problem.arguments(pass);
+    ours_ = enter([=] { expect_ok(args.call(&context)); });
     result_["error"] = verified_error(problem, pass, contenders[ours_], result_["kernel"]);
-    std::optional<Peer> peer;
-    if (options.read_after) {
+    if (options.read_after) contenders[ours_] = then_reading(contenders[ours_], problem.outputs(pass).back()->bytes());
+    const auto peer_for = [&](const Problem &p) -> std::optional<Peer> {
+      if (!options.read_after) return peer_name_ == "onednn" ? onednn_peer(p, pass) : separate_steps(p, pass, context);
       const Dispatch never_streams = {&normkiln_kernel_table, {library_dispatch().machine.best_target, INT64_MAX}};
-      const Contender plain = forward ? calling(never_streams, problem.forward_args(), context)
-                                      : calling(never_streams, problem.backward_args(), context);
-      const std::span output = (forward ? problem.y : problem.dx).bytes();
-      contenders[ours_] = then_reading(contenders[ours_], output);
-      peer = Peer{then_reading(plain, output), "normkiln"};
-    } else {
-      peer = peer_name_ == "onednn" ? onednn_peer(problem, pass) : separate_steps(problem, pass, context);
-    }
-    if (peer) {
-      const Worst worst = worst_of(problem, pass, peer->run);
-      result_[peer_name_ + "_error"] = worst.error;
+      return Peer{then_reading(calling(never_streams, p.arguments(pass), context), p.outputs(pass).back()->bytes()),
+                  "normkiln"};
+    };
+    if (const std::optional<Peer> peer = peer_for(problem)) {
+      result_[peer_name_ + "_error"] = peer_error(problem, pass, *peer);
       result_[peer_name_ + "_implementation"] = peer->implementation;
-      const bool is_right =
-          peer_name_ == "onednn" ? onednn_computes(problem, pass) : options.mean != 0 || worst.error <= kMostPeerError;
-      if (is_right) {
+      if (computes_the_op(peer_for, problem, pass)) {
         peer_ = enter(peer->run);
       } else {
-        std::fprintf(stderr, "the peer is wrong, and is not timed: %s\n", worst.where.c_str());
+        std::fprintf(stderr, "the peer of %s is wrong, and is not timed\n",
+                     result_["kernel"].get<std::string>().c_str());
       }
     }
     if (problem.rows() == 1) {
       static const EditedLibrary idle(empty_out);
-      overhead_ = enter(forward ? calling(idle.dispatch(), problem.forward_args(), context)
-                                : calling(idle.dispatch(), problem.backward_args(), context));
+      overhead_ = enter(calling(idle.dispatch(), args, context));
     }
     for (const Contender &copy : copies(from_.data(), to_.data(), bytes_ / 2, options.threads))
       copies_.push_back(enter(copy));
@@ -198,12 +167,16 @@ class Line {
 
 // The ops and dtypes run in one race, so that they can be compared with each other too.
 std::vector<Json> measure(std::deque<Problem> &problems, Pass pass, const BenchOptions &options) {
-  if (options.device == NORMKILN_CUDA) return measure_on_gpu(problems, pass, options.seconds);
+  std::vector<Json> results;
+  for (Problem &problem : problems) {
+    if (pass == Pass::kBackward) set_statistics(problem);
+    if (options.device == NORMKILN_CUDA) results.push_back(measure_on_gpu(problem, pass, options.seconds));
+  }
+  if (options.device == NORMKILN_CUDA) return results;
   std::vector<Contender> contenders;
   std::deque<Line> lines;
   for (Problem &problem : problems) lines.emplace_back(problem, pass, options, contenders);
   const std::vector<double> times = race(contenders, options.seconds * static_cast<double>(lines.size()));
-  std::vector<Json> results;
   std::ranges::transform(lines, std::back_inserter(results), [&](const Line &line) { return line.result(times); });
   return results;
 }

@@ -58,32 +58,27 @@ Contender transposing(const Problem &images, const Array &from, const Array &to,
 }  // namespace
 
 std::optional<Peer> separate_steps(const Problem &problem, Pass pass, const normkiln_context &context) {
-  if ((problem.variant.residual && problem.variant.pixels != 0) || problem.x.dtype() == NORMKILN_F64)
-    return std::nullopt;
-  normkiln_forward_args forward = problem.forward_args();
-  normkiln_backward_args backward = problem.backward_args();
-  std::vector<Contender> before, after;
+  if ((problem.variant.residual && problem.variant.pixels != 0) || problem.dtype() == NORMKILN_F64) return std::nullopt;
+  const Signature &signature = problem.signature(pass);
+  const int main = signature.main_output();
+  Arguments args = problem.arguments(pass);
+  std::vector<Contender> steps, after;
   std::shared_ptr<Problem> dense;
   if (problem.variant.residual) {
-    forward.x = backward.x;
-    forward.residual = backward.dsum = {};
-    forward.sum = {};
-    if (pass == Pass::kForward) before = {adding(problem.x, problem.residual, problem.sum)};
-    if (pass == Pass::kBackward) after = {adding(problem.dx, problem.dsum, problem.dx)};
+    for (const int i : signature.extras) args.set(i, {});
+    args.move(0, problem["sum"].data());
+    if (pass == Pass::kForward) steps = {adding(problem["x"], problem["residual"], problem["sum"])};
+    if (pass == Pass::kBackward) after = {adding(problem["dx"], problem["dsum"], problem["dx"])};
   } else {
-    dense = std::make_shared<Problem>(problem.x.dtype(), problem.rows(), problem.width(), normkiln_dtype{},
-                                      Placement::kStartsAtGuard);
-    forward.x = backward.x = dense->forward_args().x;
-    forward.y = backward.dx = dense->forward_args().y;
-    backward.dy = dense->backward_args().dy;
-    before = {transposing(problem, problem.x, dense->x, true)};
-    if (pass == Pass::kBackward) before.push_back(transposing(problem, problem.dy, dense->dy, true));
-    after = {transposing(problem, dense->y, pass == Pass::kForward ? problem.y : problem.dx, false)};
+    dense = std::make_shared<Problem>(problem.dtype(), problem.rows(), problem.width(), normkiln_dtype{},
+                                      Placement::kStartsAtGuard, Variant{problem.variant.op});
+    for (const int i : signature.elements - signature.extras) {
+      args.set(i, dense->arguments(pass)[i]);
+      if (i != main) steps.push_back(transposing(problem, problem.tensor(pass, i), dense->tensor(pass, i), true));
+    }
+    after = {transposing(problem, dense->tensor(pass, main), problem.tensor(pass, main), false)};
   }
-  std::vector<Contender> steps = before;
-  steps.emplace_back([=, keep = dense] {
-    expect_ok(pass == Pass::kForward ? normkiln_forward(&forward, &context) : normkiln_backward(&backward, &context));
-  });
+  steps.emplace_back([=, keep = dense] { expect_ok(args.call(&context)); });
   steps.insert(steps.end(), after.begin(), after.end());
   if (std::ranges::any_of(steps, std::logical_not())) return std::nullopt;
   return Peer{[=] { std::ranges::for_each(steps, &Contender::operator()); },
@@ -100,30 +95,31 @@ std::string start_onednn(Target target, int threads) {
 
 std::optional<Peer> onednn_peer(const Problem &problem, Pass pass) {
   const dnnl::engine &engine = cpu_engine();
-  const Type type = type_of(problem.x);
+  const Type type = type_of(problem["x"]);
   if (type == Type::f64) return std::nullopt;
   const memory::desc data({problem.rows(), problem.width()}, type, memory::format_tag::ab);
   const memory::desc per_row({problem.rows()}, Type::f32, memory::format_tag::a);
   const memory::desc per_column({problem.width()}, Type::f32, memory::format_tag::a);
   using Flags = dnnl::normalization_flags;
-  const Flags flags = Flags::use_scale | (centres(problem.variant.op) ? Flags::use_shift : Flags::rms_norm);
+  const Flags flags =
+      Flags::use_scale | (problem.variant.op == NORMKILN_LAYER_NORM ? Flags::use_shift : Flags::rms_norm);
   const auto eps = static_cast<float>(problem.eps);
 
   std::unordered_map<int, memory> arguments;
   const auto pass_in = [&](int role, const memory::desc &layout, const Array &array) {
     if (array) arguments[role] = memory(layout, engine, array.data());
   };
-  pass_in(DNNL_ARG_SRC, data, problem.x);
-  pass_in(DNNL_ARG_SCALE, per_column, problem.weight);
-  pass_in(DNNL_ARG_SHIFT, per_column, problem.bias);
-  pass_in(DNNL_ARG_DST, data, problem.y);
+  pass_in(DNNL_ARG_SRC, data, problem["x"]);
+  pass_in(DNNL_ARG_SCALE, per_column, problem["weight"]);
+  pass_in(DNNL_ARG_SHIFT, per_column, problem["bias"]);
+  pass_in(DNNL_ARG_DST, data, problem["y"]);
 
   const dnnl::layer_normalization_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training, data, data,
                                                                   per_row, eps, flags, {}, /*allow_empty=*/true);
   if (!forward) return std::nullopt;
   dnnl::primitive_desc chosen = forward;
   // oneDNN saves the variance where normkiln saves rstd, so it has statistics of its own.
-  if (problem.mean) arguments[DNNL_ARG_MEAN] = memory(per_row, engine);
+  if (problem["mean"]) arguments[DNNL_ARG_MEAN] = memory(per_row, engine);
   arguments[DNNL_ARG_VARIANCE] = memory(per_row, engine);
 
   if (pass == Pass::kBackward) {
@@ -133,10 +129,10 @@ std::optional<Peer> onednn_peer(const Problem &problem, Pass pass) {
 
     arguments.erase(DNNL_ARG_DST);
     arguments.erase(DNNL_ARG_SHIFT);
-    pass_in(DNNL_ARG_DIFF_DST, data, problem.dy);
-    pass_in(DNNL_ARG_DIFF_SRC, data, problem.dx);
-    pass_in(DNNL_ARG_DIFF_SCALE, per_column, problem.dweight);
-    pass_in(DNNL_ARG_DIFF_SHIFT, per_column, problem.dbias);
+    pass_in(DNNL_ARG_DIFF_DST, data, problem["dy"]);
+    pass_in(DNNL_ARG_DIFF_SRC, data, problem["dx"]);
+    pass_in(DNNL_ARG_DIFF_SCALE, per_column, problem["dweight"]);
+    pass_in(DNNL_ARG_DIFF_SHIFT, per_column, problem["dbias"]);
   }
   if (!is_vectorised(chosen)) return std::nullopt;
   return Peer{executing(dnnl::primitive(chosen), arguments), chosen.impl_info_str()};

@@ -27,7 +27,7 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
       return std::string("streams, which needs output ") + (kernel.form.channels_first != 0 ? "channels" : "rows") +
              " aligned to " + std::to_string(kernel.streams) + " bytes";
     case Obstacle::kStep:
-      return "needs " + std::to_string(kernel.rows_per_step) + " rows for a step";
+      return "needs " + std::to_string(kernel.step) + " rows for a step";
     case Obstacle::kVectors:
       return "needs a width that is a multiple of " + std::to_string(columns_per_access(kernel));
     case Obstacle::kNone:
@@ -35,22 +35,6 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
   }
   return "is the first whose conditions hold";
 }
-
-struct Selection {
-  explicit Selection(const Case &call) : dispatch(library_dispatch()), form(call.variant().form()) {
-    const Shape &shape = call.shape;
-    expect_ok(dispatch.choose_target(call.pass, call.dtype, {form.op, form.extras}, target));
-    dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
-    family = shape.width > 1 ? dispatch.family(target, call.pass, call.dtype, form) : dense;
-    request = plain_request(dispatch.machine, call.pass, call.dtype, form, shape.rows, shape.width, shape.pixels);
-  }
-
-  Dispatch dispatch;
-  Form form;
-  Target target{};
-  std::span<const Kernel> family, dense;
-  Request request{};
-};
 
 void print_headline(const Case &call, const Kernel &kernel) {
   std::printf("%s %s %s runs %s\n", name_of(call.pass), name_of(call.dtype), call.shape.text().c_str(), kernel.name);
@@ -60,7 +44,8 @@ void explain_pass(const Case &call) {
   const Selection selection(call);
   const Shape &shape = call.shape;
   const std::vector<Share> shares = shares_of(call);
-  const auto elements = static_cast<double>(shape.rows * shape.width * tensors_of(call.pass, selection.form));
+  const auto elements =
+      static_cast<double>(shape.rows * shape.width * tensors_of(signature_of(call.op, call.pass), selection.form));
   print_headline(call, *shares[0].kernel);
   std::printf("  target: %s, the best in this library that the CPU and NORMKILN_MAX_ISA allow\n",
               name_of(selection.target));
@@ -81,14 +66,6 @@ void explain_pass(const Case &call) {
   }
 }
 
-std::span<const Kernel> cuda_family(const Case &call) {
-  const bool across = call.shape.pixels >= kLeastPixelsPerStep && call.shape.width > 1;
-  const std::span family = library_dispatch().family(Target::kCuda, call.pass, call.dtype, {call.op, 0, across});
-  if (!family.empty()) return call.shape.pixels > 1 && call.shape.width > 1 ? family.last(1) : family;
-  throw std::runtime_error(std::string("this library was built without CUDA ") + name_of(call.pass) + " kernels for " +
-                           name_of(call.dtype) + " " + name_of(call.op));
-}
-
 void explain_cuda_pass(const Case &call) {
   const std::span family = cuda_family(call);
   const Kernel &chosen = select_cuda(family, call.shape.width);
@@ -99,9 +76,8 @@ void explain_cuda_pass(const Case &call) {
   }
   std::printf("  from:   %s\n", chosen.origin);
   if (chosen.conditions.access == Access::kGeneral) return;
-  std::printf("  block:  %d x %d threads, with a row in the registers of each %d\n",
-              chosen.cuda->launch.threads_per_row, chosen.cuda->launch.rows_per_block,
-              chosen.cuda->launch.threads_per_row);
+  std::printf("  block:  %d x %d threads, with a row in the registers of each %d\n", chosen.cuda->launch.row_threads,
+              chosen.cuda->launch.rows, chosen.cuda->launch.row_threads);
   std::printf("  layout: unless the columns are adjacent%s, %s runs instead\n",
               chosen.conditions.access == Access::kVector ? " and the rows aligned to 16 bytes" : "",
               family.back().name);
@@ -113,20 +89,6 @@ bool has_gpu() {
 }
 
 }  // namespace
-
-std::vector<Share> shares_of(const Case &call) {
-  if (call.device == NORMKILN_CUDA) return {{&select_cuda(cuda_family(call), call.shape.width), call.shape.rows}};
-  const Selection selection(call);
-  Request for_copy = selection.request;
-  for_copy.address_bits = kCannotStream;
-  std::vector<Share> shares;
-  for (int64_t left = call.shape.rows_at_once(); left > 0; left -= shares.back().rows) {
-    const Kernel *kernel = select(selection.family, selection.request, left);
-    if (kernel == nullptr) kernel = select(selection.dense, for_copy, left);
-    shares.push_back({kernel, whole_steps(*kernel, left)});
-  }
-  return shares;
-}
 
 int list() {
   const Dispatch library = library_dispatch();

@@ -35,7 +35,7 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
   // On CUDA nothing that depends on the number of rows may choose a kernel, since a schedule changes the bits there.
   if (conditions.target == Target::kCuda) return call;
   call["exceeds_cache"] =
-      exceeds_cache(machine, conditions.pass, conditions.form, rows * width * size_of(conditions.dtype));
+      exceeds_cache(machine, signature_of(conditions), conditions.form, rows * width * size_of(conditions.dtype));
   return call;
 }
 

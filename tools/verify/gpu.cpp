@@ -6,8 +6,7 @@
 #include <bit>
 #include <stdexcept>
 
-#include "runtime/cuda/passes.h"
-#include "tools/verify/problem.h"
+#include "runtime/call/call.h"
 
 namespace normkiln::verify {
 namespace {
@@ -17,20 +16,6 @@ void find(void *library, const char *name, Function &function) {
   function = reinterpret_cast<Function>(dlsym(library, name));
   if (function == nullptr) throw std::runtime_error(std::string("the CUDA driver lacks ") + name);
 }
-
-template <typename Visit>
-void for_each_tensor(normkiln_forward_args &a, const Call &c, Visit visit) {
-  visit(a.x, c.x), visit(a.weight, c.weight), visit(a.bias, c.bias);
-  visit(a.y, c.out), visit(a.mean, c.mean), visit(a.rstd, c.rstd), visit(a.residual, c.addend), visit(a.sum, c.sum);
-}
-
-template <typename Visit>
-void for_each_tensor(normkiln_backward_args &a, const Call &c, Visit visit) {
-  visit(a.dy, c.dy), visit(a.x, c.x), visit(a.weight, c.weight), visit(a.mean, c.mean), visit(a.rstd, c.rstd);
-  visit(a.dx, c.out), visit(a.dweight, c.dweight), visit(a.dbias, c.dbias), visit(a.dsum, c.addend);
-}
-
-bool has_elements(const Matrix &m) { return m.present() && m.last != 0; }
 
 }  // namespace
 
@@ -64,22 +49,21 @@ DeviceMemory::~DeviceMemory() {
 
 void *DeviceMemory::pointer(size_t offset) const { return std::bit_cast<void *>(address_ + offset); }
 
-template <typename Args>
-OnGpu<Args>::OnGpu(const Gpu &gpu, const Args &on_host, const Dispatch &dispatch)
+OnGpu::OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch)
     : args(on_host), gpu_(gpu), dispatch_(dispatch) {
   context.struct_size = sizeof(context);
   context.device = NORMKILN_CUDA;
   context.device_index = gpu.index;
   Call call;
-  expect_ok(describe(&args, &context, call));
-  expect_ok(cuda_workspace_size(call, dispatch, context.workspace_size));
+  expect_ok(describe(args.signature(), args.data(), &context, call));
+  expect_ok(execute(args.signature(), args.data(), &context, dispatch, &context.workspace_size));
   context.workspace = memory_.emplace_back(gpu, context.workspace_size).pointer();
 
   std::vector<Region> spans;
-  for_each_tensor(args, call, [&]<typename Tensor>(const Tensor &, const Matrix &m) {
-    if (has_elements(m))
-      spans.push_back({m.data + m.first, m.data + m.last, std::is_same_v<Tensor, normkiln_output>, 0});
-  });
+  for (const int i : call.present) {
+    const Matrix &m = call.tensors[i];
+    if (m.last != 0) spans.push_back({m.data + m.first, m.data + m.last, args.signature().outputs().has(i), 0});
+  }
   std::ranges::sort(spans, {}, &Region::begin);
   for (const Region &span : spans) {
     if (regions_.empty() || span.begin >= regions_.back().end) regions_.push_back(span);
@@ -91,29 +75,21 @@ OnGpu<Args>::OnGpu(const Gpu &gpu, const Args &on_host, const Dispatch &dispatch
     region.on_device = memory_.emplace_back(gpu, lead + bytes).address() + lead;
     gpu.check(gpu.cuMemcpyHtoD_v2(region.on_device, region.begin, bytes), "copying to the device");
   }
-  for_each_tensor(args, call, [&](auto &tensor, const Matrix &m) {
-    tensor.data = nullptr;
-    if (!has_elements(m)) return;
-    const Region &region = *std::ranges::upper_bound(regions_, m.data, {}, &Region::end);
-    tensor.data = std::bit_cast<void *>(region.on_device + (m.data - region.begin));
-  });
+  for (const int i : call.present) {
+    const Matrix &m = call.tensors[i];
+    const auto region = std::ranges::upper_bound(regions_, m.data, {}, &Region::end);
+    args.move(i, m.last == 0 ? nullptr : std::bit_cast<void *>(region->on_device + (m.data - region->begin)));
+  }
 }
 
-template <typename Args>
-void OnGpu<Args>::launch() const {
-  expect_ok(execute(&args, &context, dispatch_));
-}
+void OnGpu::launch() const { expect_ok(execute(args.signature(), args.data(), &context, dispatch_)); }
 
-template <typename Args>
-void OnGpu<Args>::download() const {
+void OnGpu::download() const {
   for (const Region &region : regions_) {
     if (!region.is_output) continue;
     gpu_.check(gpu_.cuMemcpyDtoH_v2(region.begin, region.on_device, region.end - region.begin),
                "running on the device");
   }
 }
-
-template class OnGpu<normkiln_forward_args>;
-template class OnGpu<normkiln_backward_args>;
 
 }  // namespace normkiln::verify

@@ -7,6 +7,7 @@
 
 #include "runtime/cuda/driver.h"
 #include "runtime/execute.h"
+#include "tools/verify/arguments.h"
 
 struct CUevent_st;
 
@@ -62,16 +63,15 @@ class DeviceMemory {
 
 // A valid call on host memory, copied to a device with its workspace. Tensors keep their strides, their overlaps and
 // their alignment, and end where their allocation does.
-template <typename Args>
 class OnGpu {
  public:
-  OnGpu(const Gpu &gpu, const Args &on_host, const Dispatch &dispatch);
+  OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch);
 
   void launch() const;
   // Waits, and copies the outputs back to the host.
   void download() const;
 
-  Args args;
+  Arguments args;
   normkiln_context context{};
 
  private:

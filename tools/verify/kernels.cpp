@@ -12,7 +12,9 @@ namespace {
 std::set<int64_t> widths_to_check(const Conditions &kernel) {
   const bool streams_rows = kernel.streams != 0 && kernel.form.channels_first == 0;
   const int64_t multiple = streams_rows ? kernel.streams / size_of(kernel.dtype) : columns_per_access(kernel);
-  const int64_t least = (kernel.width.min + multiple - 1) / multiple * multiple;
+  const int64_t narrowest = std::max<int64_t>(kernel.width.min, kernel.form.channels_first + 1);  // one column is dense
+  if (narrowest > kernel.width.max) return {};
+  const int64_t least = (narrowest + multiple - 1) / multiple * multiple;
   std::set<int64_t> widths;
   const std::vector<int64_t> few = {0, (kernel.width.max - least) / 3, kernel.width.max - least};
   for (const int64_t more :
@@ -40,13 +42,15 @@ struct Trial {
   Placement placement;
   Variant variant;
   int most_backward_blocks;
+  int turn_in_place = -1;
+  bool has_to_run = true;
 };
 
 // Enough rows for two steps, or for a block and a ragged one, and for each kind of awkward row.
 int64_t rows_to_check(const Kernel &kernel, int64_t width) {
-  const int64_t step = kernel.conditions.rows_per_step;
+  const int64_t step = kernel.conditions.step;
   if (kernel.cuda != nullptr)
-    return (kernel.conditions.form.channels_first != 0 ? kWarp : kernel.cuda->launch.rows_per_block) + 10;
+    return (kernel.conditions.form.channels_first != 0 ? kWarp : kernel.cuda->launch.rows) + 10;
   return width > 65536 ? step : std::max<int64_t>(2 * step, 16);
 }
 
@@ -72,27 +76,64 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
   return trials;
 }
 
-Problem run_on_awkward_rows(const Kernel &kernel, const Trial &trial) {
+// Counts the rows that a CPU kernel takes.
+struct Watch {
+  static int run(const KernelArguments *arguments) {
+    rows += arguments->rows;
+    return real(arguments);
+  }
+  static inline KernelFunction real;
+  static inline int64_t rows;
+};
+
+struct Failure : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+Problem run_on_awkward_rows(Kernel kernel, const Trial &trial) {
+  const Pass pass = kernel.conditions.pass;
   Problem problem(kernel.conditions.dtype, trial.rows, trial.width, trial.parameter_dtype, trial.placement,
                   trial.variant);
   problem.make_rows_awkward();
-  if (kernel.conditions.pass == Pass::kBackward) set_statistics(problem);
+  if (pass == Pass::kBackward) set_statistics(problem);
+  Watch::rows = 0;
+  if (kernel.run != nullptr) Watch::real = std::exchange(kernel.run, Watch::run);
   const EditedLibrary library = preferring(kernel);
+  const CudaKernel *launched = nullptr;
   Dispatch dispatch = library.dispatch();
   dispatch.most_backward_blocks = trial.most_backward_blocks;
-  run(problem, kernel.conditions.pass, dispatch);
+  dispatch.launched = &launched;
+  run(trial.turn_in_place < 0 ? problem.arguments(pass) : problem.arguments_in_place(pass, trial.turn_in_place),
+      dispatch);
+  if (trial.has_to_run && (kernel.cuda != nullptr ? launched != kernel.cuda : Watch::rows != trial.rows))
+    throw Failure("another kernel ran in its place");
   return problem;
 }
 
-// What gives other bits than the problem has, if anything does.
-std::string find_other_bits(const Kernel &kernel, const Problem &problem, Trial trial) {
+void expect_same_bits(const Kernel &kernel, const Problem &problem, Trial trial) {
   const bool across = std::exchange(trial.variant.pixels, 0) != 0;
   if (kernel.cuda != nullptr) {
+    trial.has_to_run = false;
     if (!across) trial.placement = Placement::kOneElementIn;
-    return problem.same_rows(run_on_awkward_rows(kernel, trial)) ? "" : across ? "a dense call" : "a misaligned call";
+    if (problem.same_rows(run_on_awkward_rows(kernel, trial))) return;
+    throw Failure(std::string("the bits differ from those of a ") + (across ? "dense" : "misaligned") + " call");
   }
   const Kernel &plain = plainest_kernel(kernel.conditions, trial.width);
-  return problem.same_outputs(run_on_awkward_rows(plain, trial)) ? "" : plain.name;
+  if (!problem.same_outputs(run_on_awkward_rows(plain, trial)))
+    throw Failure(std::string("the bits differ from those of ") + plain.name);
+}
+
+Worst check_trial(const Kernel &kernel, Trial trial, bool also_in_place) try {
+  const Problem problem = run_on_awkward_rows(kernel, trial);
+  Worst worst = compare(problem, kernel.conditions.pass);
+  if (!worst.within_promise()) return worst;
+  expect_same_bits(kernel, problem, trial);
+  while (also_in_place && ++trial.turn_in_place < problem.turns_in_place(kernel.conditions.pass)) {
+    if (!problem.same_outputs(run_on_awkward_rows(kernel, trial))) throw Failure("the bits differ in place");
+  }
+  return worst;
+} catch (const Failure &failure) {
+  return {INFINITY, failure.what()};
 }
 
 }  // namespace
@@ -104,9 +145,17 @@ Dispatch library_dispatch(normkiln_device device) {
   return dispatch;
 }
 
+void run(const Arguments &args, const Dispatch &dispatch, const normkiln_context *context) {
+  if (dispatch.machine.best_target != Target::kCuda)
+    return expect_ok(execute(args.signature(), args.data(), context, dispatch));
+  const Gpu gpu;
+  const OnGpu call(gpu, args, dispatch);
+  call.launch();
+  call.download();
+}
+
 void run(const Problem &problem, Pass pass, const Dispatch &dispatch, const normkiln_context *context) {
-  pass == Pass::kForward ? run(problem.forward_args(), dispatch, context)
-                         : run(problem.backward_args(), dispatch, context);
+  run(problem.arguments(pass), dispatch, context);
 }
 
 EditedLibrary::EditedLibrary(const std::function<void(std::vector<Kernel> &)> &edit, const Machine &machine)
@@ -129,15 +178,12 @@ EditedLibrary preferring(Kernel kernel) {
 }
 
 Worst check_kernel(const Kernel &kernel, Placement placement) {
-  const Conditions &conditions = kernel.conditions;
+  const std::vector<Trial> trials = trials_for(kernel, placement);
+  // In place, a ragged row is what can go wrong on a CPU, and on CUDA the extras, which the odd trials have.
+  const size_t in_place = (trials.size() / 2) | (kernel.cuda != nullptr ? 1 : 0);
   Worst worst;
-  for (const Trial &trial : trials_for(kernel, placement)) {
-    const Problem problem = run_on_awkward_rows(kernel, trial);
-    Worst result = compare(problem, conditions.pass);
-    if (const std::string other = result.within_promise() ? find_other_bits(kernel, problem, trial) : "";
-        !other.empty()) {
-      result = {INFINITY, "the bits differ from those of " + other};
-    }
+  for (const Trial &trial : trials) {
+    Worst result = check_trial(kernel, trial, &trial == &trials[in_place]);
     result.where = std::to_string(trial.rows) + "x" + std::to_string(trial.width) + ": " + result.where;
     if (result.error >= worst.error) worst = result;
   }

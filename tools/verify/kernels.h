@@ -17,16 +17,13 @@ inline std::span<const Kernel> all_kernels(const KernelTable &table) {
 }
 
 // A call on host memory. If the dispatch is for CUDA, it goes to the first GPU and back, in a context of its own.
-template <typename Args>
-void run(const Args &args, const Dispatch &dispatch, const normkiln_context *context = nullptr) {
-  if (dispatch.machine.best_target != Target::kCuda) return expect_ok(execute(&args, context, dispatch));
-  const Gpu gpu;
-  const OnGpu call(gpu, args, dispatch);
-  call.launch();
-  call.download();
-}
-
+void run(const Arguments &args, const Dispatch &dispatch, const normkiln_context *context = nullptr);
 void run(const Problem &problem, Pass pass, const Dispatch &dispatch, const normkiln_context *context = nullptr);
+
+// The same on the CPU, to be called again and again.
+inline std::function<void()> calling(const Dispatch &dispatch, const Arguments &args, const normkiln_context &context) {
+  return [=] { expect_ok(execute(args.signature(), args.data(), &context, dispatch)); };
+}
 
 // The library with its list of kernels edited. Within a family, the order of the list is the order of selection.
 class EditedLibrary {
@@ -47,8 +44,9 @@ class EditedLibrary {
 // The library with one kernel in front of its family, whatever rows and footprint that kernel was meant for.
 EditedLibrary preferring(Kernel kernel);
 
-// Runs a kernel on awkward rows at several widths. It has to keep the promises against the reference, and to give the
-// bits of the plainest kernel that this machine runs: on CUDA, those of a call in another layout.
+// Runs a kernel on awkward rows at several widths. It has to take those rows itself, and to keep the promises against
+// the reference. It has to give the same bits in place, and those of the plainest kernel that this machine runs: on
+// CUDA, those of a call in another layout.
 Worst check_kernel(const Kernel &kernel, Placement placement);
 
 }  // namespace normkiln::verify

@@ -1,44 +1,40 @@
 #include "tools/verify/problem.h"
 
 #include <cstring>
-#include <stdexcept>
 
 namespace normkiln::verify {
 namespace {
 
-template <typename Tensor>
-Tensor tensor(const Array &array, int32_t rank, const int64_t *shape) {
-  return array ? Tensor{array.data(), array.dtype(), rank, shape, nullptr} : Tensor{};
+// FNV-1a.
+uint64_t seed_of(std::string_view name) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char letter : name) hash = (hash ^ letter) * 0x100000001b3;
+  return hash;
 }
 
-template <typename Tensor>
-Tensor like_x(const Array &array, const Problem &p) {
-  if (!array || p.variant.pixels == 0) return tensor<Tensor>(array, 2, p.shape.data());
-  return {array.data(), array.dtype(), 3, p.image_shape.data(), p.image_strides.data()};
-}
-
-void fill_randomly(Array &array, uint64_t seed, double centre, double deviation) {
-  Random random(seed);
-  for (int64_t i = 0; i < array.size(); i++) array.set(i, centre + (deviation * random.bell()));
-}
-
-// With the same values in every layout.
-void fill_like_x(Array &array, uint64_t seed, const Problem &p) {
-  Random random(seed);
-  for (int64_t row = 0; row < p.rows() && array; row++) {
+// An element has the same values in every layout.
+void fill_randomly(Array &array, const Operand &operand, const Problem &p) {
+  Random random(seed_of(operand.name));
+  if (operand.kind != Kind::kElement) {
+    for (int64_t i = 0; i < array.size(); i++) array.set(i, operand.if_absent + (0.3 * random.bell()));
+    return;
+  }
+  for (int64_t row = 0; row < p.rows(); row++) {
     for (int64_t column = 0; column < p.width(); column++) array.set(p.index(row, column), random.bell());
   }
 }
 
-bool same_elements(Array Problem::*tensor, const Problem &a, const Problem &b) {
-  if (a.variant.pixels == b.variant.pixels || !(a.*tensor) || !(b.*tensor)) return (a.*tensor).same_bits(b.*tensor);
-  Array moved((b.*tensor).dtype(), (b.*tensor).size());
+bool same_values(const Operand &operand, const Problem &a, const Problem &b) {
+  const Array &ours = a[operand.name], &theirs = b[operand.name];
+  if (operand.kind != Kind::kElement || a.variant.pixels == b.variant.pixels || !ours || !theirs)
+    return ours.same_bits(theirs);
+  Array moved(theirs.dtype(), theirs.size());
   for (int64_t row = 0; row < a.rows(); row++) {
     for (int64_t column = 0; column < a.width(); column++) {
-      std::memcpy(moved.data(a.index(row, column)), (b.*tensor).data(b.index(row, column)), size_of(moved.dtype()));
+      std::memcpy(moved.data(a.index(row, column)), theirs.data(b.index(row, column)), size_of(moved.dtype()));
     }
   }
-  return (a.*tensor).same_bits(moved);
+  return ours.same_bits(moved);
 }
 
 }  // namespace
@@ -67,30 +63,60 @@ Problem::Problem(normkiln_dtype dtype, int64_t rows, int64_t width, normkiln_dty
     image_shape = {rows / variant.pixels, variant.pixels, width};
     image_strides = {variant.pixels * width, 1, variant.pixels};
   }
-  for (Array *array : {&x, &dy, &y, &dx}) *array = Array(dtype, rows * width, placement);
-  for (Array *array : {&residual, &sum, &dsum})
-    *array = variant.residual ? Array(dtype, rows * width, placement) : Array();
-  for (Array *array : {&weight, &bias, &dweight, &dbias}) *array = Array(parameter_dtype, width, placement);
-  for (Array *array : {&mean, &rstd}) *array = Array(compute_dtype(dtype), rows, placement);
-  if (!centres(variant.op)) {
-    for (Array *array : {&bias, &dbias, &mean}) *array = Array();
+  for (const Pass pass : kPasses) {
+    for (const int i : tensors_in_kernel(signature(pass), variant.form())) {
+      const Operand &operand = signature(pass).tensors[i];
+      Array &array = tensors[operand.name];
+      if (array) continue;
+      const int64_t size = (operand.kind == Kind::kColumn ? 1 : rows) * (operand.kind == Kind::kRow ? 1 : width);
+      array = Array(operand.dtype == DtypeRule::kEither ? parameter_dtype : operand.dtype_in_kernel(dtype), size,
+                    placement);
+      if (!operand.is_output()) fill_randomly(array, operand, *this);
+    }
   }
-  fill_like_x(x, 1, *this);
-  fill_like_x(dy, 2, *this);
-  fill_like_x(residual, uint64_t{1} << 60, *this);
-  fill_like_x(dsum, uint64_t{1} << 61, *this);
-  fill_randomly(weight, 3, 1, 0.3);
-  fill_randomly(bias, 4, 0, 0.3);
 }
 
+const Array &Problem::operator[](const std::string &name) const {
+  static const Array kAbsent;
+  const auto found = tensors.find(name);
+  return found == tensors.end() ? kAbsent : found->second;
+}
+
+// A norm's backward takes what its forward normalised, which after a residual is the sum.
+const Array &Problem::tensor(Pass pass, int index) const {
+  const Array &sum = (*this)["sum"];
+  return pass == Pass::kBackward && index == 0 && sum ? sum : (*this)[signature(pass).tensors[index].name];
+}
+
+std::vector<const Array *> Problem::outputs(Pass pass) const {
+  std::vector<const Array *> arrays;
+  for (const int i : signature(pass).outputs()) arrays.push_back(&tensor(pass, i));
+  return arrays;
+}
+
+void Problem::erase_outputs(Pass pass) const {
+  for (const Array *output : outputs(pass)) std::ranges::fill(output->bytes(), std::byte{0xff});
+}
+
+int64_t Problem::bytes_moved(Pass pass) const {
+  int64_t bytes = 0;
+  for (const int i : signature(pass).elements) bytes += std::ssize(tensor(pass, i).bytes());
+  return bytes;
+}
+
+// The forward's other elements are a tenth as large, and leave the first what is hard about it.
 void Problem::fill_row(int64_t row, double centre, double deviation) {
   Random random(row + 5);
-  for (int64_t column = 0; column < width(); column++) x.set(index(row, column), centre + (deviation * random.bell()));
-  for (int64_t column = 0; column < width() && residual; column++)
-    residual.set(index(row, column), deviation / 10 * random.bell());
+  const Signature &forward = signature(Pass::kForward);
+  for (const int i : forward.elements & forward.inputs) {
+    Array &array = tensors[forward.tensors[i].name];
+    for (int64_t column = 0; column < width() && array; column++)
+      array.set(index(row, column), i == 0 ? centre + (deviation * random.bell()) : deviation / 10 * random.bell());
+  }
 }
 
 void Problem::make_rows_awkward() {
+  Array &x = tensors[signature(Pass::kForward).tensors[0].name];
   const bool f16 = x.dtype() == NORMKILN_F16;
   const double far = size_of(x.dtype()) == 2 ? 50 : 1e6;
   const std::array<std::array<double, 2>, 9> kinds = {
@@ -102,50 +128,54 @@ void Problem::make_rows_awkward() {
   }
 }
 
-normkiln_forward_args Problem::forward_args() const {
-  normkiln_forward_args args{};
-  args.struct_size = sizeof(args);
-  args.op = variant.op;
-  args.eps = eps;
-  args.x = like_x<normkiln_input>(x, *this);
-  args.residual = like_x<normkiln_input>(residual, *this);
-  args.sum = like_x<normkiln_output>(sum, *this);
-  args.weight = tensor<normkiln_input>(weight, 1, &shape[1]);
-  args.bias = tensor<normkiln_input>(bias, 1, &shape[1]);
-  args.y = like_x<normkiln_output>(y, *this);
-  args.mean = tensor<normkiln_output>(mean, 1, shape.data());
-  args.rstd = tensor<normkiln_output>(rstd, 1, shape.data());
+Arguments Problem::arguments(Pass pass) const {
+  Arguments args(signature(pass));
+  for (const Operand &scalar : signature(pass).scalars) write_field(args.data(), scalar.offset, eps);
+  for (const int i : signature(pass).all()) {
+    const Array &array = tensor(pass, i);
+    const Kind kind = signature(pass).tensors[i].kind;
+    if (!array) continue;
+    if (kind == Kind::kElement && variant.pixels != 0) {
+      args.set(i, {array.data(), array.dtype(), 3, image_shape.data(), image_strides.data()});
+    } else {
+      args.set(i, {array.data(), array.dtype(), kind == Kind::kElement ? 2 : 1, &shape[kind == Kind::kColumn ? 1 : 0],
+                   nullptr});
+    }
+  }
   return args;
 }
 
-normkiln_backward_args Problem::backward_args() const {
-  normkiln_backward_args args{};
-  args.struct_size = sizeof(args);
-  args.op = variant.op;
-  args.eps = eps;
-  args.dy = like_x<normkiln_input>(dy, *this);
-  args.x = like_x<normkiln_input>(sum ? sum : x, *this);
-  args.dsum = like_x<normkiln_input>(dsum, *this);
-  args.weight = tensor<normkiln_input>(weight, 1, &shape[1]);
-  args.mean = tensor<normkiln_input>(mean, 1, shape.data());
-  args.rstd = tensor<normkiln_input>(rstd, 1, shape.data());
-  args.dx = like_x<normkiln_output>(dx, *this);
-  args.dweight = tensor<normkiln_output>(dweight, 1, &shape[1]);
-  args.dbias = tensor<normkiln_output>(dbias, 1, &shape[1]);
+TensorSet Problem::overwritable(Pass pass) const {
+  TensorSet inputs;
+  for (const int i : signature(pass).inputs) inputs.add(i, signature(pass).tensors[i].overwritable && tensor(pass, i));
+  return inputs;
+}
+
+Arguments Problem::arguments_in_place(Pass pass, int turn) const {
+  Arguments args = arguments(pass);
+  std::vector<int> inputs;
+  for (const int i : overwritable(pass)) inputs.push_back(i);
+  std::ranges::rotate(inputs, inputs.begin() + (turn % std::ssize(inputs)));
+  for (int i = signature(pass).main_output(); i >= 0; i--) {
+    const Array &output = tensor(pass, i);
+    const auto input = std::ranges::find(inputs, output.dtype(), [&](int in) { return tensor(pass, in).dtype(); });
+    if (!(signature(pass).written & signature(pass).elements).has(i) || input == inputs.end()) continue;
+    std::ranges::copy(tensor(pass, *input).bytes(), output.data());
+    args.move(*input, output.data());
+    inputs.erase(input);
+  }
   return args;
 }
 
-bool Problem::same_rows(const Problem &other) const {
-  return same_elements(&Problem::y, *this, other) && same_elements(&Problem::sum, *this, other) &&
-         same_elements(&Problem::dx, *this, other) && mean.same_bits(other.mean) && rstd.same_bits(other.rstd);
+bool Problem::same_in(const Problem &other, Role role) const {
+  return std::ranges::all_of(kPasses, [&](Pass pass) {
+    return std::ranges::all_of(signature(pass).tensors, [&](const Operand &operand) {
+      return operand.role != role || same_values(operand, *this, other);
+    });
+  });
 }
 
-bool Problem::same_outputs(const Problem &other) const {
-  return same_rows(other) && dweight.same_bits(other.dweight) && dbias.same_bits(other.dbias);
-}
-
-void expect_ok(normkiln_status status) {
-  if (status != NORMKILN_OK) throw std::runtime_error(normkiln_last_error());
-}
+bool Problem::same_rows(const Problem &other) const { return same_in(other, Role::kWritten); }
+bool Problem::same_outputs(const Problem &other) const { return same_rows(other) && same_in(other, Role::kSummed); }
 
 }  // namespace normkiln::verify

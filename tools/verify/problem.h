@@ -1,6 +1,11 @@
 // The tensors of one forward and backward call.
 #pragma once
 
+#include <map>
+#include <string>
+#include <vector>
+
+#include "tools/verify/arguments.h"
 #include "tools/verify/array.h"
 
 namespace normkiln::verify {
@@ -26,11 +31,20 @@ struct Variant {
 };
 
 struct Problem {
-  // Parameters and their gradients have the compute dtype unless `parameter_dtype` is given. Inputs are seeded and
-  // centred; outputs start as NaN. Assign Array() to a tensor to leave it out.
+  // It has each tensor of both passes. Columns have the compute dtype unless `parameter_dtype` is given. Inputs are
+  // seeded and centred; outputs start as NaN. Assign Array() to a tensor to leave it out.
   Problem(normkiln_dtype dtype, int64_t rows, int64_t width, normkiln_dtype parameter_dtype = {},
           Placement placement = Placement::kEndsAtGuard, const Variant &variant = {});
 
+  const Signature &signature(Pass pass) const { return signature_of(variant.op, pass); }
+  Array &operator[](const std::string &name) { return tensors[name]; }
+  const Array &operator[](const std::string &name) const;  // absent if the op has none
+  const Array &tensor(Pass pass, int index) const;
+  std::vector<const Array *> outputs(Pass pass) const;  // the main one last
+  void erase_outputs(Pass pass) const;                  // back to NaN
+  int64_t bytes_moved(Pass pass) const;
+
+  normkiln_dtype dtype() const { return tensor(Pass::kForward, 0).dtype(); }
   int64_t rows() const { return shape[0]; }
   int64_t width() const { return shape[1]; }
 
@@ -43,19 +57,24 @@ struct Problem {
   // Makes rows differ in what is hard about them: a far mean, an outlier, a large or a small scale, no variance.
   void make_rows_awkward();
 
-  normkiln_forward_args forward_args() const;
-  normkiln_backward_args backward_args() const;
+  Arguments arguments(Pass pass) const;
+  // Each element output starts as a copy of an input that it may overwrite, and takes its place. Each turn pairs them
+  // differently.
+  Arguments arguments_in_place(Pass pass, int turn = 0) const;
+  int turns_in_place(Pass pass) const { return overwritable(pass).size(); }
+
   bool same_rows(const Problem &other) const;  // every output but the sums over the rows, in any layout
   bool same_outputs(const Problem &other) const;
 
   std::array<int64_t, 2> shape;
   Variant variant;
   std::array<int64_t, 3> image_shape{}, image_strides{};  // of the channels-first view
-  double eps = 1e-5;
-  Array x, dy, weight, bias, y, mean, rstd, dx, dweight, dbias, residual, sum, dsum;
-};
+  double eps = 1e-5;                                      // the value of every scalar
+  std::map<std::string, Array> tensors;
 
-// Throws normkiln_last_error() unless the status is NORMKILN_OK.
-void expect_ok(normkiln_status status);
+ private:
+  TensorSet overwritable(Pass pass) const;
+  bool same_in(const Problem &other, Role role) const;
+};
 
 }  // namespace normkiln::verify

@@ -10,11 +10,24 @@ namespace {
 
 constexpr double kForwardTolerance = 4e-6, kBackwardTolerance = 1e-5;
 
+// A problem with its tensors at hand, by the names that the formulas use.
+struct Norm {
+  explicit Norm(const Problem &problem) : p(problem) {}
+  int64_t rows() const { return p.rows(); }
+  int64_t width() const { return p.width(); }
+
+  const Problem &p;
+  const bool centres = p.variant.op == NORMKILN_LAYER_NORM;
+  const Array &x = p["x"], &residual = p["residual"], &weight = p["weight"], &bias = p["bias"];
+  const Array &y = p["y"], &sum = p["sum"], &mean = p["mean"], &rstd = p["rstd"];
+  const Array &dy = p["dy"], &dsum = p["dsum"], &dx = p["dx"], &dweight = p["dweight"], &dbias = p["dbias"];
+};
+
 // f64 is held to the same number of its own roundings as f32 is.
-double tolerance_scale(const Problem &problem) { return problem.x.dtype() == NORMKILN_F64 ? 0x1p-29 : 1; }
+double tolerance_scale(const Norm &problem) { return problem.x.dtype() == NORMKILN_F64 ? 0x1p-29 : 1; }
 
 // What is normalised. A double holds enough bits that rounding twice is the same as once.
-double input_at(const Problem &p, int64_t index) {
+double input_at(const Norm &p, int64_t index) {
   if (!p.residual) return p.x[index];
   const double sum = p.x[index] + p.residual[index];
   const normkiln_dtype dtype = p.x.dtype();
@@ -25,17 +38,16 @@ double input_at(const Problem &p, int64_t index) {
 
 template <typename Real>
 struct Row {
-  Row(const Problem &problem, int64_t row)
-      : start(problem.index(row, 0)), stride(problem.index(0, 1)), xhat(problem.width()) {
+  Row(const Norm &problem, int64_t row)
+      : start(problem.p.index(row, 0)), stride(problem.p.index(0, 1)), xhat(problem.width()) {
     for (size_t i = 0; i < xhat.size(); i++) xhat[i] = input_at(problem, at(i));
-    for (int pass = 0; pass < 2 && centres(problem.variant.op);
-         pass++) {  // the second takes off what rounding left of the mean
+    for (int pass = 0; pass < 2 && problem.centres; pass++) {  // the second takes off what rounding left of the mean
       const Real shift = average([&](size_t i) { return xhat[i]; });
       for (Real &value : xhat) value -= shift;
       mean += shift;
     }
     variance = average([&](size_t i) { return xhat[i] * xhat[i]; });
-    rstd = 1 / std::sqrt(variance + problem.eps);
+    rstd = 1 / std::sqrt(variance + problem.p.eps);
     for (Real &value : xhat) value *= rstd;
   }
 
@@ -80,7 +92,7 @@ double or_else(const Array &array, size_t index, double absent) {
 }
 
 template <typename Real>
-Worst compare_forward(const Problem &p) {
+Worst compare_forward(const Norm &p) {
   const Real tolerance = kForwardTolerance * tolerance_scale(p);
   Judge judge;
   for (int64_t r = 0; r < p.rows(); r++) {
@@ -100,7 +112,7 @@ Worst compare_forward(const Problem &p) {
 }
 
 template <typename Real>
-Worst compare_backward(const Problem &p) {
+Worst compare_backward(const Norm &p) {
   const Real tolerance = kBackwardTolerance * tolerance_scale(p);
   Judge judge;
   std::vector<Real> g(p.width()), dweight(p.width()), dbias(p.width()), column_size(p.width());
@@ -115,7 +127,7 @@ Worst compare_backward(const Problem &p) {
       dbias[i] += dy;
       column_size[i] += std::abs(dy) * (1 + std::abs(row.xhat[i]));
     }
-    const Real offset = centres(p.variant.op) ? row.average([&](size_t i) { return g[i]; }) : 0;
+    const Real offset = p.centres ? row.average([&](size_t i) { return g[i]; }) : 0;
     const Real slope = row.average([&](size_t i) { return g[i] * row.xhat[i]; });
     for (size_t i = 0; i < g.size(); i++) {
       const Real dx = (row.rstd * (g[i] - offset - (row.xhat[i] * slope))) + or_else(p.dsum, row.at(i), 0);
@@ -133,27 +145,29 @@ Worst compare_backward(const Problem &p) {
 
 template <typename Real>
 Worst compare_in(const Problem &problem, Pass pass) {
-  return pass == Pass::kForward ? compare_forward<Real>(problem) : compare_backward<Real>(problem);
+  return pass == Pass::kForward ? compare_forward<Real>(Norm(problem)) : compare_backward<Real>(Norm(problem));
 }
 
 template <typename Real>
 void set_statistics_in(Problem &problem) {
+  const Norm norm(problem);
+  Array &sum = problem["sum"], &mean = problem["mean"], &rstd = problem["rstd"];
+  for (int64_t i = 0; i < sum.size(); i++) sum.set(i, input_at(norm, i));
   for (int64_t r = 0; r < problem.rows(); r++) {
-    const Row<Real> row(problem, r);
-    if (problem.mean) problem.mean.set(r, static_cast<double>(row.mean));
-    problem.rstd.set(r, static_cast<double>(row.rstd));
+    const Row<Real> row(norm, r);
+    if (mean) mean.set(r, static_cast<double>(row.mean));
+    rstd.set(r, static_cast<double>(row.rstd));
   }
 }
 
 }  // namespace
 
 Worst compare(const Problem &problem, Pass pass) {
-  return problem.x.dtype() == NORMKILN_F64 ? compare_in<long double>(problem, pass) : compare_in<double>(problem, pass);
+  return problem.dtype() == NORMKILN_F64 ? compare_in<long double>(problem, pass) : compare_in<double>(problem, pass);
 }
 
 void set_statistics(Problem &problem) {
-  for (int64_t i = 0; i < problem.sum.size(); i++) problem.sum.set(i, input_at(problem, i));
-  problem.x.dtype() == NORMKILN_F64 ? set_statistics_in<long double>(problem) : set_statistics_in<double>(problem);
+  problem.dtype() == NORMKILN_F64 ? set_statistics_in<long double>(problem) : set_statistics_in<double>(problem);
 }
 
 }  // namespace normkiln::verify

@@ -34,4 +34,34 @@ Shape parse_shape(const std::string &text, bool channels_first) {
   return shape;
 }
 
+Selection::Selection(const Case &call) : dispatch(library_dispatch()), form(call.variant().form()) {
+  const Shape &shape = call.shape;
+  expect_ok(dispatch.choose_target(call.pass, call.dtype, {form.op, form.extras}, target));
+  dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
+  family = shape.width > 1 ? dispatch.family(target, call.pass, call.dtype, form) : dense;
+  request = plain_request(dispatch.machine, call.pass, call.dtype, form, shape.rows, shape.width, shape.pixels);
+}
+
+std::span<const Kernel> cuda_family(const Case &call) {
+  const bool across = call.shape.pixels >= kLeastPixelsPerStep && call.shape.width > 1;
+  const std::span family = library_dispatch().family(Target::kCuda, call.pass, call.dtype, {call.op, 0, across});
+  if (!family.empty()) return call.shape.pixels > 1 && call.shape.width > 1 ? family.last(1) : family;
+  throw std::runtime_error(std::string("this library was built without CUDA ") + name_of(call.pass) + " kernels for " +
+                           name_of(call.dtype) + " " + name_of(call.op));
+}
+
+std::vector<Share> shares_of(const Case &call) {
+  if (call.device == NORMKILN_CUDA) return {{&select_cuda(cuda_family(call), call.shape.width), call.shape.rows}};
+  const Selection selection(call);
+  Request for_copy = selection.request;
+  for_copy.address_bits = kCannotStream;
+  std::vector<Share> shares;
+  for (int64_t left = call.shape.rows_at_once(); left > 0; left -= shares.back().rows) {
+    const Kernel *kernel = select(selection.family, selection.request, left);
+    if (kernel == nullptr) kernel = select(selection.dense, for_copy, left);
+    shares.push_back({kernel, whole_steps(*kernel, left)});
+  }
+  return shares;
+}
+
 }  // namespace normkiln::tools

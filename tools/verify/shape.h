@@ -38,6 +38,19 @@ struct Case {
   Variant variant() const { return {op, residual, shape.pixels}; }
 };
 
+// What the runtime would choose among, on the CPU and on CUDA.
+struct Selection {
+  explicit Selection(const Case &call);
+
+  Dispatch dispatch;
+  Form form;
+  Target target{};
+  std::span<const Kernel> family, dense;
+  Request request{};
+};
+
+std::span<const Kernel> cuda_family(const Case &call);
+
 // The kernels that an aligned call runs, with the rows that each takes: of each image, if it is channels-first.
 struct Share {
   const Kernel *kernel;

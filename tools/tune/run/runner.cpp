@@ -29,9 +29,8 @@ Kernel load(const std::string &module, const Conditions &conditions) {
 
 // Hashes of what a call writes. Copies would double the memory.
 std::vector<size_t> outputs_of(const Contender &contender, Problem &problem, Pass pass) {
-  const auto outputs = pass == Pass::kForward ? std::vector{&problem.y, &problem.mean, &problem.rstd, &problem.sum}
-                                              : std::vector{&problem.dx, &problem.dweight, &problem.dbias};
-  for (const Array *output : outputs) std::ranges::fill(output->bytes(), std::byte{0xff});
+  const std::vector<const Array *> outputs = problem.outputs(pass);
+  problem.erase_outputs(pass);
   contender();
   std::vector<size_t> hashes;
   hashes.reserve(outputs.size());
@@ -45,8 +44,7 @@ std::vector<size_t> outputs_of(const Contender &contender, Problem &problem, Pas
 Contender calling(const Dispatch &dispatch, const Problem &problem, Pass pass, int threads) {
   normkiln_context context{};
   normkiln_use_openmp(&context, threads);
-  const auto with = [&](auto args) -> Contender { return [=] { expect_ok(execute(&args, &context, dispatch)); }; };
-  return pass == Pass::kForward ? with(problem.forward_args()) : with(problem.backward_args());
+  return verify::calling(dispatch, problem.arguments(pass), context);
 }
 
 }  // namespace
@@ -97,8 +95,7 @@ std::vector<double> Runner::time_on_cpu(const Measurement &measurement, const st
                              tools::Shape{problem.rows(), problem.width()}.text());
   }
   // A copy reads half of the bytes and writes half.
-  const int64_t bytes =
-      measurement.with_copy ? std::ssize(problem.x.bytes()) * tensors_of(pass_, problem.variant.form()) / 2 : 0;
+  const int64_t bytes = measurement.with_copy ? problem.bytes_moved(pass_) / 2 : 0;
   const Array from(NORMKILN_F16, (bytes + 1) / 2, Placement::kStartsAtGuard);
   const Array to(NORMKILN_F16, (bytes + 1) / 2, Placement::kStartsAtGuard);
   if (measurement.with_copy)

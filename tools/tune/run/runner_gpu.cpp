@@ -15,12 +15,12 @@ constexpr int64_t kMostCheckedElements = 4 << 20;
 // A schedule decides the order of the sums here, so the shipped kernel's bits are no guide. The call's first rows have
 // to keep the promises, and to get the same bits in calls of their own.
 void check_rows(const Problem &whole, Pass pass, const Dispatch &dispatch) {
-  const auto output = [&](const Problem &problem) { return (pass == Pass::kForward ? problem.y : problem.dx).bytes(); };
+  const auto output = [&](const Problem &problem) { return problem.outputs(pass).back()->bytes(); };
   const std::string shape = tools::Shape{whole.rows(), whole.width()}.text();
-  std::ranges::fill(output(whole), std::byte{0xff});
+  whole.erase_outputs(pass);
   run(whole, pass, dispatch);
   for (const int64_t rows : {std::clamp<int64_t>(kMostCheckedElements / whole.width(), 1, whole.rows()), int64_t{1}}) {
-    Problem first(whole.x.dtype(), rows, whole.width(), {}, Placement::kStartsAtGuard, whole.variant);
+    Problem first(whole.dtype(), rows, whole.width(), {}, Placement::kStartsAtGuard, whole.variant);
     if (pass == Pass::kBackward) set_statistics(first);
     run(first, pass, dispatch);
     if (const Worst worst = compare(first, pass); !worst.within_promise()) {
@@ -37,18 +37,14 @@ void check_rows(const Problem &whole, Pass pass, const Dispatch &dispatch) {
 std::vector<double> Runner::time_on_gpu(const Measurement &measurement, const std::deque<EditedLibrary> &libraries,
                                         const Problem &problem) const {
   const Gpu gpu;
-  const auto launching = [&]<typename Args>(const Args &args, const Dispatch &dispatch) -> tools::Contender {
-    return [call = std::make_shared<OnGpu<Args>>(gpu, args, dispatch)] { call->launch(); };
-  };
   std::vector<tools::Contender> contenders;
   for (size_t i = 0; i < libraries.size(); i++) {
     const Dispatch &dispatch = libraries[i].dispatch();
     if (measurement.checks_kernels && !measurement.sets[i].empty()) check_rows(problem, pass_, dispatch);
-    contenders.push_back(pass_ == Pass::kForward ? launching(problem.forward_args(), dispatch)
-                                                 : launching(problem.backward_args(), dispatch));
+    contenders.emplace_back(
+        [call = std::make_shared<OnGpu>(gpu, problem.arguments(pass_), dispatch)] { call->launch(); });
   }
-  if (measurement.with_copy)
-    contenders.push_back(tools::copy_on(gpu, problem.x.bytes().size() * tensors_of(pass_, problem.variant.form())));
+  if (measurement.with_copy) contenders.push_back(tools::copy_on(gpu, problem.bytes_moved(pass_)));
   return tools::race(gpu, contenders, measurement.seconds / static_cast<double>(problems_.size()), measurement.turns);
 }
 

@@ -1,0 +1,61 @@
+#include "generators/algorithm/rows.h"
+
+#include "generators/algorithm/conversions.h"
+
+namespace normkiln::compiler {
+
+using Halide::Internal::Call;
+
+Expr fused(const Expr &a, const Expr &b, const Expr &c) {
+  return Call::make(a.type(), kFusedCall, {a, b, c}, Call::PureExtern);
+}
+
+Expr plus(const Expr &a, const Expr &b) {
+  const std::optional<double> number = Halide::Internal::as_const_float(b);
+  return number && *number == 0 && std::signbit(*number) ? a : a + b;
+}
+
+Rows::Rows(const Conditions &kernel) : conditions_(kernel) {
+  for (const int i : signature().all()) {
+    const Operand &operand = signature().tensors[i];
+    const std::string prefix = !operand.is_output() ? "in" : operand.kind == Kind::kElement ? kOutputBuffer : "per";
+    tensors_.push_back({operand, i, i == signature().main_output() ? prefix : prefix + "_" + operand.name});
+  }
+}
+
+Halide::Type Rows::storage_type() const { return storage_type_of(conditions_.dtype); }
+Halide::Type Rows::compute_type() const { return storage_type_of(compute_dtype(conditions_.dtype)); }
+
+// A test in a CPU's loop would cost every call, so the extras have kernels of their own there.
+bool Rows::is_left_out(const Tensor &tensor) const {
+  return conditions_.target != Target::kCuda && !tensors_in_kernel(signature(), conditions_.form).has(tensor.index);
+}
+
+bool Rows::is_stored(const Expr &value) const {
+  return std::ranges::any_of(stored_, [&](const Expr &other) { return other.same_as(value); });
+}
+
+Expr Rows::load(const std::string &name) {
+  Expr &value = loaded_[name];
+  if (value.defined()) return value;
+  const std::span scalars = signature().scalars;
+  if (const auto found = std::ranges::find(scalars, name, &Operand::name); found != scalars.end())
+    return value = read_scalar(static_cast<int>(found - scalars.begin()));
+  const Tensor &input = *tensor(name);
+  if (is_left_out(input)) return value = Halide::Internal::make_const(compute_type(), input.if_absent);
+  if (input.kind != Kind::kRow) inputs_.push_back(&input);
+  value = read(input);
+  if (input.kind == Kind::kElement) stored_.push_back(value);
+  return value;
+}
+
+Expr Rows::stored(const Expr &value) { return is_stored(value) ? value : stored_.emplace_back(rounded(value)); }
+
+void Rows::store(const std::string &name, const Expr &value) {
+  const Tensor &output = *tensor(name);
+  if (is_left_out(output)) return;
+  if (output.kind == Kind::kRow) return store_for_row(output, value);
+  outputs_.insert(output.index == signature().main_output() ? outputs_.begin() : outputs_.end(), {&output, value});
+}
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,176 @@
+#include "runtime/cpu/dense.h"
+
+#include <cstring>
+
+#include "runtime/cpu/passes.h"
+#include "runtime/cpu/tasks.h"
+
+namespace normkiln::internal {
+namespace {
+
+// A normkiln_input or a normkiln_output, read where it lies.
+struct [[gnu::may_alias]] Field : normkiln_input {};
+
+bool is_plain(const normkiln_context *context, int64_t elements) {
+  if (context == nullptr) return true;
+  return context->struct_size == sizeof(*context) && context->device == NORMKILN_CPU &&
+         (context->workspace != nullptr || context->workspace_size == 0) && context->threads >= 0 &&
+         (context->threads <= 1 || (context->parallel_for != nullptr && elements < 2 * kLeastElementsPerTask));
+}
+
+[[gnu::noinline]] bool is_contiguous(const Field &t) {
+  int64_t stride = 1;
+  for (int d = t.rank - 1; d >= 0; stride *= t.shape[d--]) {
+    if (t.strides[d] != stride && t.shape[d] != 1) return false;
+  }
+  return true;
+}
+
+constexpr normkiln_op kAny = NORMKILN_OP_MAX_ENUM;
+
+// Knowing the signature while compiling saves a fifth of a small call's time and costs 6 KB, which the norms' forwards
+// earn.
+template <normkiln_op kForwardOf>
+class DenseCall {
+ public:
+  DenseCall(const Signature &signature, const void *args)
+      : signature_(signature), args_(static_cast<const char *>(args)) {}
+
+  bool read() {
+    const Field &x = field(0);
+    const auto normalized_rank = read_field<int32_t>(args_, signature().rank_offset);
+    if (x.dtype < NORMKILN_F32 || x.dtype > NORMKILN_F64 || x.shape == nullptr || normalized_rank < 0) return false;
+    if (x.rank < std::max(normalized_rank, 1) || x.rank > NORMKILN_MAX_RANK) return false;
+    const int row_rank = x.rank - std::max(normalized_rank, 1);
+    int64_t rows = 1, width = 1;
+    for (int d = 0; d < x.rank; d++) {
+      if (x.shape[d] < 1 || x.shape[d] > kLongestStride) return false;
+      if (d < row_rank ? (rows *= x.shape[d]) > kMostRows : (width *= x.shape[d]) > kLongestStride) return false;
+    }
+    row_rank_ = row_rank, rows_ = rows, width_ = width;
+    return read_all<Kind::kElement>(signature().elements, rows * width) &&
+           read_all<Kind::kColumn>(signature().columns, width) && read_all<Kind::kRow>(signature().rows, rows) &&
+           outputs_lie_apart();
+  }
+
+  bool run(const normkiln_context *context, const Dispatch &dispatch, std::span<std::byte> scratch) {
+    const normkiln_dtype dtype = field(0).dtype;
+    if (!is_plain(context, rows_ * width_) || !present_.has(signature().main_output())) return false;
+    if (!signature().summed.empty() && rows_ > rows_per_chunk(rows_, width_)) return false;
+    const Form form = {signature().op, !(present_ & signature().extras).empty()};
+    Target target{};
+    if (!dispatch.find_target(signature().pass, dtype, form, target)) return false;
+    const Columns columns(dtype, width_, dispatch.table->support[static_cast<int>(target)].data());
+    TensorSet in_scratch = signature().columns - in_compute_dtype_;
+    if (!columns.usable_in_place(compute_dtype(dtype))) in_scratch = signature().columns;
+    if (!columns.can_sum_in_place(compute_dtype(dtype))) in_scratch = in_scratch | signature().summed;
+    if (!in_scratch.empty() && context != nullptr && context->workspace != nullptr) return false;
+    ScratchLayout layout;
+    for (const int i : in_scratch) {
+      if (layout.size() + columns.bytes() > scratch.size()) return false;
+      arguments_.data[i] = &scratch[layout.add(columns.bytes())];
+      if (signature().inputs.has(i))
+        columns.convert(given(i), field(i).dtype, signature().tensors[i].if_absent, own(i));
+    }
+
+    for (const int i : signature().summed) std::memset(own(i), 0, in_scratch.has(i) ? columns.bytes() : bytes_[i]);
+    for (size_t i = 0; i < signature().scalars.size(); i++)
+      arguments_.scalar[i] = read_field<double>(args_, signature().scalars[i].offset);
+    arguments_.width = static_cast<int32_t>(width_);
+    const Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), form, bytes_[0]), 0};
+    run_kernels(dispatch.family(target, signature().pass, dtype, form), signature(), request, arguments_, rows_);
+    for (const int i : in_scratch &signature().summed &present_) columns.round(own(i), given(i), field(i).dtype);
+    return true;
+  }
+
+ private:
+  const Signature &signature() const {
+    if constexpr (kForwardOf != kAny) return signature_of(kForwardOf, Pass::kForward);
+    return signature_;
+  }
+
+  template <typename Test>
+  bool all_of(TensorSet tensors, Test test) const {
+    if constexpr (kForwardOf != kAny) {
+      constexpr int kCount = signature_of(kForwardOf, Pass::kForward).tensors.size();
+#pragma GCC unroll 32
+      for (int i = 0; i < kCount; i++) {
+        if (tensors.has(i) && !test(i)) return false;
+      }
+    } else {
+      for (const int i : tensors) {
+        if (!test(i)) return false;
+      }
+    }
+    return true;
+  }
+
+  const Field &field(int i) const { return *reinterpret_cast<const Field *>(args_ + signature().tensors[i].offset); }
+  std::byte *given(int i) const { return static_cast<std::byte *>(const_cast<void *>(field(i).data)); }
+  std::byte *own(int i) const { return static_cast<std::byte *>(arguments_.data[i]); }
+
+  template <Kind kKind>
+  bool read_all(TensorSet tensors, int64_t count) {
+    const Field &x = field(0);
+    return all_of(tensors, [&](int i) {
+      const Operand &operand = signature().tensors[i];
+      const Field &t = field(i);
+      arguments_.data[i] = const_cast<void *>(t.data);
+      if (kKind == Kind::kElement) arguments_.stride[i] = static_cast<int32_t>(width_);
+      if (t.data == nullptr) return t.dtype == 0 && operand.optional && (kKind != Kind::kRow || operand.is_output());
+      if (!operand.allows(t.dtype, x.dtype) || t.shape == nullptr || (i > 0 && !fits(kKind, t, x, row_rank_, rows_)))
+        return false;
+      if ((t.strides != nullptr && !is_contiguous(t)) ||
+          (reinterpret_cast<uintptr_t>(t.data) & (size_of(t.dtype) - 1)) != 0)
+        return false;
+      if (operand.needs >= 0 && field(operand.needs).dtype == 0) return false;
+      if (operand.dtype_like >= 0 && present_.has(operand.dtype_like) && field(operand.dtype_like).dtype != t.dtype)
+        return false;
+      if (kKind == Kind::kColumn) in_compute_dtype_.add(i, t.dtype == compute_dtype(x.dtype));
+      bytes_[i] = count * size_of(t.dtype);
+      present_.add(i);
+      return true;
+    });
+  }
+
+  bool outputs_lie_apart() const {
+    return all_of(signature().outputs(), [&](int i) {
+      return !present_.has(i) || all_of(present_.before(i), [&](int other) {
+        const auto distance = reinterpret_cast<uintptr_t>(own(i)) - reinterpret_cast<uintptr_t>(own(other));
+        if (distance >= bytes_[other] && -distance >= bytes_[i]) [[likely]]
+          return true;
+        const bool may_be_in_place = signature().elements.has(i) && signature().tensors[other].overwritable;
+        return may_be_in_place && distance == 0 && field(i).dtype == field(other).dtype;
+      });
+    });
+  }
+
+  const Signature &signature_;
+  const char *args_;
+  int row_rank_;
+  int64_t rows_, width_;
+  TensorSet present_, in_compute_dtype_;
+  std::array<uint64_t, kMostTensors> bytes_;
+  KernelArguments arguments_;
+};
+
+template <normkiln_op kForwardOf>
+[[gnu::flatten, gnu::noinline]] bool run_as(const Signature &signature, const void *args,
+                                            const normkiln_context *context, const Dispatch &dispatch,
+                                            std::span<std::byte> scratch) {
+  DenseCall<kForwardOf> call(signature, args);
+  return call.read() && call.run(context, dispatch, scratch);
+}
+
+}  // namespace
+
+bool run_if_dense(const Signature &signature, const void *args, const normkiln_context *context,
+                  const Dispatch &dispatch, std::span<std::byte> scratch) {
+  using namespace norms;
+  const auto run = &signature == &kLayerForward ? run_as<NORMKILN_LAYER_NORM>
+                   : &signature == &kRmsForward ? run_as<NORMKILN_RMS_NORM>
+                                                : run_as<kAny>;
+  return run(signature, args, context, dispatch, scratch);
+}
+
+}  // namespace normkiln::internal
