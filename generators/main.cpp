@@ -71,7 +71,7 @@ void mention_unused(const LibraryContents &contents, const std::vector<KernelSpe
 int run(int argc, char **argv) {
   const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
   LibraryContents contents;
-  contents.ops.assign(kOps.begin(), kOps.end());
+  contents.ops.assign(kNorms.begin(), kNorms.end());
   contents.passes.assign(kPasses.begin(), kPasses.end());
   contents.dtypes.assign(kDtypes.begin(), kDtypes.end());
   LibraryOptions options;
@@ -100,7 +100,7 @@ int run(int argc, char **argv) {
                                     "Only these targets; by default, all that suit the runtime");
   add_subset(
       app, "--dtypes", contents.dtypes, kDtypes, [](normkiln_dtype d) { return name_of(d); }, "Only these dtypes");
-  add_subset(app, "--ops", contents.ops, kOps, [](normkiln_op op) { return name_of(op); }, "Only these ops");
+  add_subset(app, "--ops", contents.ops, kNorms, [](normkiln_op op) { return name_of(op); }, "Only these ops");
   add_subset(app, "--passes", contents.passes, kPasses, [](Pass p) { return name_of(p); }, "Only these passes");
   app.add_option("--listings", options.listings, "Write each kernel's Halide statement and assembly into this folder");
   app.add_option("--cache", options.cache, "Keep this library's kernels in this folder, and compile only changed ones");

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string>
 
+#include "generators/spec/op.h"
 #include "runtime/abi/cuda_kernel.h"
 
 namespace normkiln::compiler {

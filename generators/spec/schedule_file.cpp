@@ -108,7 +108,8 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
   Entry entry{Entry::Reach::kConditional, {}};
   const JsonPlace op = place["op"];
   const std::vector<normkiln_dtype> dtypes = some_of(place["dtypes"].elements(1, kDtypes.size()), kDtypes, "dtype");
-  for (const normkiln_op each : some_of(op.is_array() ? op.elements(1, kOps.size()) : std::vector{op}, kOps, "op")) {
+  for (const normkiln_op each :
+       some_of(op.is_array() ? op.elements(1, kNorms.size()) : std::vector{op}, kNorms, "op")) {
     for (const normkiln_dtype dtype : dtypes) {
       conditions.form.op = each;
       conditions.dtype = dtype;

@@ -60,7 +60,7 @@ inline constexpr Struct kBlankArgs = [] {
 
 template <normkiln_op kOp, Pass kPass, typename Struct, auto kRun, auto kWorkspaceSize>
 inline constexpr Entry kEntry = {
-    internal::signature_of(kOp, kPass),
+    internal::norm_signature(kOp, kPass),
     [](const void *args, const normkiln_context *context) { return kRun(static_cast<const Struct *>(args), context); },
     [](const void *args, const normkiln_context *context, size_t *size) {
       return kWorkspaceSize(static_cast<const Struct *>(args), context, size);

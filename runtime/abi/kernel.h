@@ -47,8 +47,8 @@ struct Form {
 };
 
 // The tensors that a CPU kernel of this form reads or writes.
-constexpr TensorSet tensors_in_kernel(const Signature &signature, const Form &form) {
-  return form.extras != 0 ? signature.all() : signature.all() - signature.extras;
+constexpr TensorSet tensors_in_kernel(const Signature &signature, normkiln_dtype dtype, const Form &form) {
+  return signature.used_in[dtype - 1] - (form.extras != 0 ? TensorSet() : signature.extras);
 }
 
 // In the signature's order. A column is in the compute dtype and in whole groups, and a summed one is added to. Of the
@@ -87,8 +87,6 @@ struct Conditions {
   Access access = Access::kGeneral;
 };
 
-constexpr const Signature &signature_of(const Conditions &c) { return signature_of(c.form.op, c.pass); }
-
 struct CudaKernel;
 
 struct Kernel {
@@ -113,18 +111,26 @@ enum class Support : int32_t {
   kCount
 };
 
-// Kernels of one target, pass, dtype and form are a family, which the table lists together, in the order of selection.
-constexpr int kFamilies = kTargets.size() * kOps.size() * kPasses.size() * kDtypes.size() * 4;
-constexpr int family_of(Target target, Pass pass, normkiln_dtype dtype, const Form &form) {
-  size_t index = (static_cast<size_t>(target) * kOps.size()) + form.op;
+// Kernels of one target, pass, dtype and form are a family, which a table lists together, in the order of selection.
+constexpr int kFamilies = kTargets.size() * kNorms.size() * kPasses.size() * kDtypes.size() * 4;
+constexpr int family_in_table(Target target, Pass pass, normkiln_dtype dtype, const Form &form) {
+  size_t index = (static_cast<size_t>(target) * kNorms.size()) + (form.op == NORMKILN_RMS_NORM ? 1 : 0);
   index = (index * kPasses.size()) + static_cast<size_t>(pass);
   index = (index * kDtypes.size()) + dtype - 1;
   return (static_cast<int>(index) * 4) + (2 * form.channels_first) + form.extras;
 }
-constexpr int family_of(const Conditions &c) { return family_of(c.target, c.pass, c.dtype, c.form); }
+constexpr int family_in_table(const Conditions &c) { return family_in_table(c.target, c.pass, c.dtype, c.form); }
 
+// Tells the families of all tables apart, and sorts them table by table, with that of the norms first.
+constexpr int64_t family_of(const Conditions &c) {
+  return (is_norm(c.form.op) ? 0 : int64_t{c.form.op} * kFamilies) + family_in_table(c);
+}
+
+// The two norms share one. Each op file has its own, so that a program links only the ops that it calls.
 struct KernelTable {
   const Kernel *kernels;
+  std::array<const Signature *, 2> signatures;  // by pass; null for the norms, and for a backward that does not exist
+  const char *description;                      // of an op file, as JSON; null for the norms
   std::array<std::array<KernelFunction, static_cast<int>(Support::kCount)>, kTargets.size()> support;
   std::array<const CudaKernel *, 2> cuda_totals;    // they add up a backward's partial sums, of f32 and of f64
   void *(*open_library)(const char *, int);         // dlopen, which a library without CUDA kernels should not link to
@@ -133,4 +139,23 @@ struct KernelTable {
 
 }  // namespace normkiln::internal
 
+// The compiler writes these two, each in an object of its own: the norms' table, and all tables with a null behind
+// them.
 extern "C" NORMKILN_API const normkiln::internal::KernelTable normkiln_kernel_table __asm__(NORMKILN_TABLE_SYMBOL);
+#define NORMKILN_TABLES_SYMBOL NORMKILN_TABLE_SYMBOL "_list"
+extern "C" NORMKILN_API const normkiln::internal::KernelTable *const normkiln_kernel_tables[] __asm__(
+    NORMKILN_TABLES_SYMBOL);
+
+// It also writes each public function, as a call of one of these in the runtime, which so depends on no table.
+#define NORMKILN_RUN_SYMBOL NORMKILN_TABLE_SYMBOL "_run"
+#define NORMKILN_MEASURE_SYMBOL NORMKILN_TABLE_SYMBOL "_measure"
+#define NORMKILN_ERROR_SYMBOL NORMKILN_TABLE_SYMBOL "_error"
+extern "C" {
+NORMKILN_API normkiln_status normkiln_run(const void *args, const normkiln_context *context,
+                                          const normkiln::internal::KernelTable *table,
+                                          normkiln::internal::Pass pass) __asm__(NORMKILN_RUN_SYMBOL);
+NORMKILN_API normkiln_status normkiln_measure(const void *args, const normkiln_context *context, size_t *workspace_size,
+                                              const normkiln::internal::KernelTable *table,
+                                              normkiln::internal::Pass pass) __asm__(NORMKILN_MEASURE_SYMBOL);
+NORMKILN_API const char *normkiln_error() __asm__(NORMKILN_ERROR_SYMBOL);
+}

@@ -18,10 +18,16 @@ constexpr bool kOptional = true, kRequired = false, kOverwritable = true;
 
 // Adding -0 changes no bit.
 constexpr Operand addend(const char *name, uint16_t offset) {
-  return {.name = name, .offset = offset, .kind = kElement, .optional = true, .overwritable = true, .if_absent = -0.0F};
+  return {.name = name,
+          .offset = offset,
+          .kind = kElement,
+          .optional = true,
+          .overwritable = true,
+          .if_absent = -0.0,
+          .is_extra = true};
 }
-constexpr Operand parameter(const char *name, uint16_t offset, float if_absent, int8_t dtype_like = -1) {
-  return {name, offset, kColumn, kRead, kEither, kOptional, false, -1, dtype_like, if_absent};
+constexpr Operand parameter(const char *name, uint16_t offset, double if_absent, int8_t dtype_like = -1) {
+  return {name, offset, kColumn, kRead, kEither, kOptional, false, -1, if_absent, dtype_like};
 }
 
 #define NORMKILN_FIELD(Args, field) #field, offsetof(Args, field)
@@ -32,7 +38,7 @@ constexpr Operand kWeight = parameter(NORMKILN_FIELD(Forward, weight), 1);
 constexpr Operand kBias = parameter(NORMKILN_FIELD(Forward, bias), 0, /*dtype_like=*/2);
 constexpr Operand kMean = {NORMKILN_FIELD(Forward, mean), kRow, kWritten, kArithmetic, kOptional};
 constexpr Operand kRstd = {NORMKILN_FIELD(Forward, rstd), kRow, kWritten, kArithmetic, kOptional};
-constexpr Operand kSum = {NORMKILN_FIELD(Forward, sum), kElement, kWritten, kOp, kOptional, false, /*needs=*/1};
+constexpr Operand kSum = {.name = "sum", .offset = offsetof(Forward, sum), .kind = kElement, .role = kWritten, .optional = true, .needs = 1, .is_extra = true};
 constexpr Operand kY = {NORMKILN_FIELD(Forward, y), kElement, kWritten};
 
 constexpr Operand kSavedX = {NORMKILN_FIELD(Backward, x), kElement};
@@ -54,21 +60,25 @@ inline constexpr std::array kRmsForwardTensors = {kX, kResidual, kWeight, kRstd,
 inline constexpr std::array kLayerBackwardTensors = {kSavedX, kSavedWeight, kSavedMean, kSavedRstd, kDy, kDsum, kDweight, kDbias, kDx};
 inline constexpr std::array kRmsBackwardTensors = {kSavedX, kSavedWeight, kSavedRstd, kDy, kDsum, kDweight, kDx};
 
-constexpr size_t kRankOffset = offsetof(Forward, normalized_rank);
-inline constexpr Signature kLayerForward = {"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, kRankOffset, kLayerForwardTensors, kForwardScalars};
-inline constexpr Signature kRmsForward = {"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, kRankOffset, kRmsForwardTensors, kForwardScalars};
-inline constexpr Signature kLayerBackward = {"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, kRankOffset, kLayerBackwardTensors, kBackwardScalars, &kLayerForward};
-inline constexpr Signature kRmsBackward = {"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, kRankOffset, kRmsBackwardTensors, kBackwardScalars, &kRmsForward};
+constexpr StructLayout kForwardLayout = {sizeof(Forward), offsetof(Forward, normalized_rank)};
+constexpr StructLayout kBackwardLayout = {sizeof(Backward), offsetof(Backward, normalized_rank), offsetof(Backward, accumulate)};
+
+inline constexpr std::array kForwards = {
+    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, kForwardLayout, kLayerForward, kForwardScalars},
+    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, kForwardLayout, kRmsForward, kForwardScalars}};
+inline constexpr std::array kBackwards = {
+    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, kBackwardLayout, kLayerBackward, kBackwardScalars, kForwards.data()},
+    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, kBackwardLayout, kRmsBackward, kBackwardScalars, &kForwards[1]}};
 // clang-format on
 
 }  // namespace norms
 
-inline constexpr std::array kOps = {NORMKILN_LAYER_NORM, NORMKILN_RMS_NORM};
+// Inside the project, an op file's normkiln_op is a larger number, made from its name.
+inline constexpr std::array kNorms = {NORMKILN_LAYER_NORM, NORMKILN_RMS_NORM};
+constexpr bool is_norm(normkiln_op op) { return op == NORMKILN_LAYER_NORM || op == NORMKILN_RMS_NORM; }
 
-constexpr const Signature &signature_of(normkiln_op op, Pass pass) {
-  if (op == NORMKILN_RMS_NORM) return pass == Pass::kForward ? norms::kRmsForward : norms::kRmsBackward;
-  return pass == Pass::kForward ? norms::kLayerForward : norms::kLayerBackward;
+constexpr const Signature &norm_signature(normkiln_op op, Pass pass) {
+  return (pass == Pass::kForward ? norms::kForwards : norms::kBackwards)[op];
 }
-constexpr const char *name_of(normkiln_op op) { return signature_of(op, Pass::kForward).name; }
 
 }  // namespace normkiln::internal

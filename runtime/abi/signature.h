@@ -15,11 +15,14 @@ namespace normkiln::internal {
 enum class Pass : int32_t { kForward, kBackward };
 
 inline constexpr std::array kPasses = {Pass::kForward, Pass::kBackward};
+// Those that an op can have.
 inline constexpr std::array kDtypes = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_F64};
 
 constexpr const char *name_of(Pass pass) { return pass == Pass::kForward ? "forward" : "backward"; }
-constexpr const char *name_of(normkiln_dtype dtype) { return std::array{"f32", "f16", "bf16", "f64"}[dtype - 1]; }
-constexpr int size_of(normkiln_dtype dtype) { return 0x82240 >> (4 * dtype) & 0xf; }
+constexpr const char *name_of(normkiln_dtype dtype) {
+  return std::array{"f32", "f16", "bf16", "f64", "i8", "f8e4m3"}[dtype - 1];
+}
+constexpr int size_of(normkiln_dtype dtype) { return 0x01182240 >> (4 * dtype) & 0xf; }
 
 // The dtype of the arithmetic, of a row's values, and of columns as a CPU kernel reads them.
 constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }
@@ -32,27 +35,38 @@ enum class Kind : uint8_t { kElement, kColumn, kRow, kScalar };
 // A summed operand is an output with a value for each column, to which every row adds.
 enum class Role : uint8_t { kRead, kWritten, kSummed };
 
-// The op's dtype is that of the first tensor.
-enum class DtypeRule : uint8_t { kOp, kArithmetic, kEither };
+// The op's dtype is that of the forward's first input.
+enum class DtypeRule : uint8_t { kOp, kArithmetic, kEither, kFixed };
 
+constexpr uint8_t bit_of(normkiln_dtype dtype) { return 1 << (dtype - 1); }
+constexpr uint8_t kEveryDtype = 0xf;
+
+// The compiler copies its bytes into the table, so it has no padding.
 struct Operand {
   const char *name;
-  uint16_t offset;  // of its field in the caller's struct: a normkiln_input, a normkiln_output or a double
+  uint16_t
+      offset;  // of its field in the caller's struct: a normkiln_input, a normkiln_output or a double. 0: it has none
   Kind kind;
   Role role = Role::kRead;
   DtypeRule dtype = DtypeRule::kOp;
   bool optional = false;
   bool overwritable = false;  // an element output may lie on the very same elements
   int8_t needs = -1;          // the index of a tensor without which this one has to be absent
-  int8_t dtype_like = -1;     // the index of a tensor whose dtype this one has, if that is present
-  float if_absent = 0;        // what an element or a column reads as. A row input is computed again, by the forward
+  double if_absent = 0;       // what an element or a column reads as. A row input is computed again, by the forward
+  int8_t dtype_like = -1;     // the index of an earlier tensor whose dtype this one has, if that is present
+  int8_t shape_like = -1;     // likewise
+  bool is_extra = false;      // most calls go without, so the CPU has separate kernels for those with it
+  bool broadcasts = false;    // a column may differ along leading dimensions, and a row's value be shared along them
+  uint8_t used_in = kEveryDtype;  // bit_of() the op's dtypes in which kernels use it. In the others it may be absent
+  uint8_t fixed_dtype = 0;
+  uint16_t unused = 0;
 
   constexpr bool is_output() const { return role != Role::kRead; }
   constexpr normkiln_dtype dtype_in_kernel(normkiln_dtype op) const {
-    return dtype == DtypeRule::kOp ? op : compute_dtype(op);
+    return dtype == DtypeRule::kOp ? op : dtype == DtypeRule::kFixed ? normkiln_dtype(fixed_dtype) : compute_dtype(op);
   }
   constexpr bool allows(normkiln_dtype own, normkiln_dtype op) const {
-    return (dtype != DtypeRule::kArithmetic && own == op) || (dtype != DtypeRule::kOp && own == compute_dtype(op));
+    return own == dtype_in_kernel(op) || (dtype == DtypeRule::kEither && own == op);
   }
 };
 
@@ -79,19 +93,44 @@ struct TensorSet {
   constexpr void operator++() { bits &= bits - 1; }
 };
 
-// The first tensor is an element input, and gives a call its shape and dtype. The outputs come after the inputs, the
-// summed ones side by side. The last is the main output, an element. A backward's tensor that has the name of one of
-// the forward's is that tensor.
+// A std::span whose layout is known.
+template <typename T>
+struct List {
+  constexpr List(std::span<const T> all) : first(all.data()), count(all.size()) {}
+  constexpr const T *begin() const { return first; }
+  constexpr const T *end() const { return first + count; }
+  constexpr size_t size() const { return count; }
+  constexpr const T &operator[](size_t index) const { return first[index]; }
+
+  const T *first;
+  size_t count;
+};
+
+// Where a caller's struct has what is no operand.
+struct StructLayout {
+  uint16_t size, normalized_rank;
+  uint16_t accumulate = 0;  // 0: it has none
+  uint16_t unused = 0;
+};
+
+// The first tensor is the forward's first input: an element, which gives a call its shape and dtype. A backward that
+// does not use it takes those from the others. The outputs come after the inputs, the summed ones side by side. The
+// last is the main output, an element. A backward's tensor that has the name of one of the forward's is that tensor.
+//
+// It points only at its name, its operands and its forward, and has no padding, for the sake of the table.
 struct Signature {
-  constexpr Signature(const char *name, normkiln_op op, Pass pass, size_t rank_offset, std::span<const Operand> tensors,
-                      std::span<const Operand> scalars, const Signature *forward = nullptr)
-      : name(name), op(op), pass(pass), rank_offset(rank_offset), tensors(tensors), scalars(scalars), forward(forward) {
+  constexpr Signature(const char *name, normkiln_op op, Pass pass, StructLayout layout,
+                      std::span<const Operand> tensors, std::span<const Operand> scalars,
+                      const Signature *forward = nullptr)
+      : name(name), forward(forward), tensors(tensors), scalars(scalars), op(op), pass(pass), layout(layout) {
     for (int i = 0; i <= main_output(); i++) {
       const Operand &t = tensors[i];
       (t.kind == Kind::kElement ? elements : t.kind == Kind::kColumn ? columns : rows).add(i);
       (t.role == Role::kRead ? inputs : t.role == Role::kWritten ? written : summed).add(i);
       in_forward[i] = static_cast<int8_t>(pass == Pass::kBackward ? forward->index_of(t.name) : -1);
-      extras.add(i, t.kind == Kind::kElement && t.optional && (!t.is_output() || t.needs >= 0));
+      extras.add(i, t.is_extra);
+      broadcasting.add(i, t.broadcasts);
+      for (const normkiln_dtype dtype : kDtypes) used_in[dtype - 1].add(i, (t.used_in & bit_of(dtype)) != 0);
     }
   }
 
@@ -105,14 +144,14 @@ struct Signature {
     return found == tensors.end() ? -1 : static_cast<int>(found - tensors.begin());
   }
 
-  const char *name;  // of the op
+  const char *name;          // of the op
+  const Signature *forward;  // of a backward
+  List<Operand> tensors, scalars;
   normkiln_op op;
   Pass pass;
-  size_t rank_offset;  // of normalized_rank in the caller's struct
-  std::span<const Operand> tensors, scalars;
-  const Signature *forward;  // of a backward
-  TensorSet elements, columns, rows, inputs, written, summed;
-  TensorSet extras;  // optional element inputs, and the outputs that need them. Most calls go without
+  StructLayout layout;
+  TensorSet elements, columns, rows, inputs, written, summed, extras, broadcasting;
+  std::array<TensorSet, kDtypes.size()> used_in;  // by the op's dtype, less one
   std::array<int8_t, kMostTensors> in_forward{};  // the index that each tensor has there, or -1
 };
 

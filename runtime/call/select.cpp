@@ -4,16 +4,24 @@
 
 namespace normkiln::internal {
 
-normkiln_status Dispatch::choose_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
-  if (find_target(pass, dtype, form, target)) return NORMKILN_OK;
+normkiln_status Dispatch::choose_target(const Signature &signature, normkiln_dtype dtype, const Form &form,
+                                        Target &target) const {
+  for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
+    target = static_cast<Target>(i);
+    if (machine.runs(target) && !family(target, signature.pass, dtype, form).empty()) return NORMKILN_OK;
+  }
+  return refuse(signature, dtype, form);
+}
+
+normkiln_status Dispatch::refuse(const Signature &signature, normkiln_dtype dtype, const Form &form) const {
   for (const Target other : kTargets) {
-    if (other == Target::kCuda || family(other, pass, dtype, form).empty()) continue;
+    if (other == Target::kCuda || family(other, signature.pass, dtype, form).empty()) continue;
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,
                          "this library's kernels need %s, but the CPU or NORMKILN_MAX_ISA allows only %s",
                          name_of(other), name_of(machine.best_target));
   }
-  return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this library was built without %s kernels for %s %s", name_of(pass),
-                       name_of(dtype), name_of(form.op));
+  return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this library was built without %s kernels for %s %s",
+                       name_of(signature.pass), name_of(dtype), signature.name);
 }
 
 }  // namespace normkiln::internal

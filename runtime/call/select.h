@@ -15,29 +15,29 @@ struct Dispatch {
   int most_backward_blocks = INT32_MAX;   // on CUDA
   const CudaKernel **launched = nullptr;  // likewise; is told which kernel took the rows
 
-  // The best target that the machine runs and the table has this family for. The second says why there is none.
-  bool find_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
-    for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
-      target = static_cast<Target>(i);
-      if (machine.runs(target) && !family(target, pass, dtype, form).empty()) return true;
-    }
-    return false;
-  }
-  normkiln_status choose_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const;
+  [[gnu::cold, gnu::noinline]] normkiln_status refuse(const Signature &signature, normkiln_dtype dtype,
+                                                      const Form &form) const;
+
+  // The best target that the machine runs and the table has this family for.
+  normkiln_status choose_target(const Signature &signature, normkiln_dtype dtype, const Form &form,
+                                Target &target) const;
 
   std::span<const Kernel> family(Target target, Pass pass, normkiln_dtype dtype, const Form &form = {}) const {
-    const int index = family_of(target, pass, dtype, form);
+    const int index = family_in_table(target, pass, dtype, form);
     return {table->kernels + table->family_start[index], table->kernels + table->family_start[index + 1]};
   }
 };
 
-// How many element tensors a call moves, whose bytes count against the size of the cache.
-constexpr int64_t tensors_of(const Signature &signature, const Form &form) {
-  return (tensors_in_kernel(signature, form) & signature.elements).size();
+// The bytes that a call moves for each element, which count against the size of the cache.
+constexpr int64_t bytes_per_element(const Signature &signature, normkiln_dtype dtype, const Form &form) {
+  int64_t bytes = 0;
+  for (const int i : tensors_in_kernel(signature, dtype, form) & signature.elements)
+    bytes += size_of(signature.tensors[i].dtype_in_kernel(dtype));
+  return bytes;
 }
-constexpr bool exceeds_cache(const Machine &machine, const Signature &signature, const Form &form,
-                             int64_t tensor_bytes) {
-  return tensor_bytes * tensors_of(signature, form) > machine.cache_bytes;
+constexpr bool exceeds_cache(const Machine &machine, const Signature &signature, normkiln_dtype dtype, const Form &form,
+                             int64_t elements) {
+  return elements * bytes_per_element(signature, dtype, form) > machine.cache_bytes;
 }
 
 constexpr int64_t kCannotStream = 1;
@@ -50,9 +50,9 @@ struct Request {
 };
 
 // The request of a dense, aligned call. `pixels` is that of an image, if it is channels-first.
-constexpr Request plain_request(const Machine &machine, Pass pass, normkiln_dtype dtype, const Form &form, int64_t rows,
-                                int64_t width, int64_t pixels) {
-  return {width, rows, exceeds_cache(machine, signature_of(form.op, pass), form, rows * width * size_of(dtype)),
+constexpr Request plain_request(const Machine &machine, const Signature &signature, normkiln_dtype dtype,
+                                const Form &form, int64_t rows, int64_t width, int64_t pixels) {
+  return {width, rows, exceeds_cache(machine, signature, dtype, form, rows * width),
           (form.channels_first != 0 ? pixels : width) * size_of(dtype)};
 }
 

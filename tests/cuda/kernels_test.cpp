@@ -89,7 +89,7 @@ TEST_P(EveryCudaKernel, IsChosenKeepsThePromisesAndMovesARowInRegistersOnce) {
 TEST(CudaSelection, EveryMultipleOf8UpTo16384StaysInRegistersWithVectors) {
   for (const Pass pass : kPasses) {
     for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16}) {
-      for (const normkiln_op op : kOps) {
+      for (const normkiln_op op : kNorms) {
         const std::span family = library_dispatch().family(Target::kCuda, pass, dtype, {op});
         for (int64_t width = 8; width <= 16384; width += 8)
           ASSERT_EQ(select_cuda(family, width).conditions.access, Access::kVector) << width;

@@ -348,7 +348,7 @@ TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
   const auto name = [](auto value) { return name_of(value); };
   const json &keys = schema["definitions"]["entry"]["properties"];
   EXPECT_EQ(schema["properties"]["target"]["enum"], names_of(kTargets, file_name_of));
-  EXPECT_EQ(schema["definitions"]["op"]["enum"], names_of(kOps, name));
+  EXPECT_EQ(schema["definitions"]["op"]["enum"], names_of(kNorms, name));
   EXPECT_EQ(keys["pass"]["enum"], names_of(kPasses, name));
   EXPECT_EQ(keys["dtypes"]["items"]["enum"], names_of(kDtypes, name));
 }

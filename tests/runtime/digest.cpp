@@ -52,7 +52,7 @@ int main(int argc, char **argv) {
   for (const normkiln_dtype dtype : kDtypes) {
     print_digest(dispatch, dtype, 37, narrow);
     print_digest(dispatch, dtype, 13, {255, 256, 511, 768, 1001, 1024, 2048, 2049, 2079, 2080, 4096, 9001});
-    for (const normkiln_op op : kOps) {
+    for (const normkiln_op op : kNorms) {
       for (const Variant &variant : {Variant{op}, Variant{op, true}, Variant{op, false, 83}})
         print_digest(dispatch, dtype, 83, {3, 20, 32, 45, 96, 250, cuda ? 1288 : 2115}, variant);
     }

@@ -56,7 +56,7 @@ TEST_P(Forms, RMSNormIsRightWhereItsSquaresOverflow) {
 }
 
 TEST_P(Forms, GradientsMatchFiniteDifferences) {
-  for (const normkiln_op op : kOps) {
+  for (const normkiln_op op : kNorms) {
     Problem p = problem_of({op, true}, NORMKILN_F64, 2, 13);
     both(p);
     const auto loss_with = [&](Array &input, int64_t index, double value) {
@@ -78,7 +78,7 @@ TEST_P(Forms, GradientsMatchFiniteDifferences) {
 }
 
 TEST_P(Forms, AResidualGivesTheBitsOfAddingFirstWithOrWithoutTheSum) {
-  for (const normkiln_op op : kOps) {
+  for (const normkiln_op op : kNorms) {
     for (const normkiln_dtype dtype : kDtypes) {
       for (const int64_t width : {1, 7, 19, 96, 1001, 2304}) {
         Problem fused = problem_of({op, true}, dtype, 11, width), no_sum = problem_of({op, true}, dtype, 11, width);
@@ -106,7 +106,7 @@ TEST_P(Forms, ChannelsFirstGivesTheBitsOfTheDenseCall) {
     const int64_t pixels = std::array{4, 16, 49, 64, 83, 196}.at(random.below(6)),
                   rows = pixels * (1 + random.below(2));
     const int64_t width = 1 + random.below(int64_t{8} << random.below(pixels < 64 ? 10 : 6));
-    const Variant variant = {kOps.at(trial / 4 % 2), random.below(4) == 0, pixels};
+    const Variant variant = {kNorms.at(trial / 4 % 2), random.below(4) == 0, pixels};
     const normkiln_dtype dtype = kDtypes.at(trial % 4), parameter_dtype = trial % 3 == 0 ? dtype : compute_dtype(dtype);
     Problem dense = problem_of({variant.op, variant.residual}, dtype, rows, width, parameter_dtype);
     Problem images = problem_of(variant, dtype, rows, width, parameter_dtype);
@@ -142,7 +142,7 @@ TEST(ChannelsFirst, WholeStepsOfPixelsReachTheirKernelsUncopied) {
     }
   };
   if (library_dispatch().machine.best_target == Target::kBaseline) GTEST_SKIP() << "baseline x86 copies";
-  for (const normkiln_op op : kOps) {
+  for (const normkiln_op op : kNorms) {
     const Problem images = problem_of({op, false, 3136}, NORMKILN_F32, 6272, 96);
     run_both(images, EditedLibrary(watch).dispatch());
     const auto is_in_x = testing::AllOf(testing::Ge<const void *>(images.x.data()),

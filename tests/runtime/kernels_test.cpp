@@ -96,7 +96,7 @@ TEST(Properties, RandomCallsKeepThePromisesWithTheSameBitsOnEveryTarget) {
     const int64_t width = 1 + random.below(int64_t{8} << random.below(11)),
                   rows = 1 + random.below((30000 / width) + 4);
     const double eps = std::array{1e-5, 1e-12, 0.5}[random.below(3)];
-    const Variant variant = {kOps[random.below(2)], random.below(3) == 0, random.below(3) == 0 ? rows : 0};
+    const Variant variant = {kNorms[random.below(2)], random.below(3) == 0, random.below(3) == 0 ? rows : 0};
     const auto solve = [&](const Dispatch &dispatch) {
       Problem problem = problem_of(variant, dtype, rows, width, trial % 2 == 0 ? dtype : compute_dtype(dtype));
       if (trial % 3 == 0) problem.make_rows_awkward();

@@ -113,7 +113,7 @@ TEST_P(Layout, AResidualItsSumAndItsGradientTakeAnyStrides) {
   Random random(5);
   for (int trial = 0; trial < 60; trial++) {
     const Sizes shape = {1 + random.below(3), 1 + random.below(40), 1 + random.below(70)};
-    const Variant variant = {kOps[trial / 4 % 2], true};
+    const Variant variant = {kNorms[trial / 4 % 2], true};
     const Problem dense = problem_of(variant, kDtypes[trial % 4], shape[0] * shape[1], shape[2]);
     const Problem p = problem_of(variant, dense.x.dtype(), dense.rows(), dense.width());
     both(dense);

@@ -41,7 +41,8 @@ int run(int argc, char **argv) {
   options.dtypes = in_library<normkiln_dtype>({NORMKILN_F32, NORMKILN_BF16, NORMKILN_F16}, &Conditions::dtype);
   options.passes = in_library<Pass>({Pass::kForward, Pass::kBackward}, &Conditions::pass);
   std::vector<normkiln_dtype> one_dtype = {options.dtypes[0]};
-  options.ops = {in_library<normkiln_op>({kOps.begin(), kOps.end()}, [](const Conditions &c) { return c.form.op; })[0]};
+  options.ops = {
+      in_library<normkiln_op>({kNorms.begin(), kNorms.end()}, [](const Conditions &c) { return c.form.op; })[0]};
   std::vector<std::string> shapes;
   bool channels_first = false;
 
@@ -56,13 +57,13 @@ int run(int argc, char **argv) {
   add_names(explainer, "--dtype", one_dtype, kDtypes, "By default f32")->expected(1);
   add_names(explainer, "--pass", options.passes, kPasses, "By default both");
 
-  add_names(explainer, "--op", options.ops, kOps, "By default layer_norm")->expected(1);
+  add_names(explainer, "--op", options.ops, kNorms, "By default layer_norm")->expected(1);
 
   CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy and oneDNN");
   bencher.add_option("--shape", shapes, "Such as 8192x768; by default the device's suite")->delimiter(',');
   add_names(bencher, "--dtype", options.dtypes, kDtypes, "By default f32, bf16 and f16");
   add_names(bencher, "--pass", options.passes, kPasses, "By default both");
-  add_names(bencher, "--op", options.ops, kOps, "By default layer_norm");
+  add_names(bencher, "--op", options.ops, kNorms, "By default layer_norm");
   for (CLI::App *command : {&explainer, &bencher}) {
     command->add_flag("--residual", options.residual, "With a residual and its sum, or with dsum");
     command

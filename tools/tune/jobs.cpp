@@ -42,7 +42,7 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
 }  // namespace
 
 std::vector<CallKey> call_keys() {
-  return {{"op", names_of(kOps), {name_of(kOps[0])}},
+  return {{"op", names_of(kNorms), {name_of(kNorms[0])}},
           {"pass", names_of(kPasses), names_of(kPasses)},
           {"dtype", names_of(kDtypes), {name_of(kDtypes[0])}}};
 }

@@ -36,6 +36,8 @@ typedef enum {
   NORMKILN_F16,
   NORMKILN_BF16,
   NORMKILN_F64,
+  NORMKILN_I8,     /* these two are for the operands of op files that name them */
+  NORMKILN_F8E4M3, /* has no infinity, and is at most 448 */
   NORMKILN_DTYPE_MAX_ENUM = 0x7fffffff
 } normkiln_dtype;
 
@@ -82,6 +84,7 @@ typedef struct {
   normkiln_input dy, x, weight, mean, rstd;
   normkiln_output dx, dweight, dbias; /* each optional */
   normkiln_input dsum; /* optional: the gradient that arrives through the forward's sum, to add into dx */
+  int32_t accumulate;  /* if not 0, dweight and dbias are added to what they hold */
 } normkiln_backward_args;
 
 /* Calls task(closure, i) once for each i from 0 to tasks - 1, in any order and on any threads, and returns when all

@@ -1,0 +1,66 @@
+// An op file, as docs/ops.md describes it, and the ops that this process knows.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "generators/spec/formula.h"
+#include "runtime/abi/kernel.h"
+
+namespace normkiln::compiler {
+
+// A member of a pass's struct in the generated header, after struct_size and normalized_rank.
+struct Field {
+  std::string name;
+  const Operand *operand;  // null for `accumulate`, an int32_t at the end of a backward's
+};
+
+// It never moves, and lasts as long as the process.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  virtual const std::string &name() const = 0;
+  virtual const std::string &about() const = 0;
+  virtual const std::string &file() const = 0;  // as the user named it
+  virtual normkiln_op id() const = 0;           // the same for a name in every process
+
+  // Why there is no backward, or "".
+  virtual const std::string &lacks_backward() const = 0;
+
+  // A forward has the inputs and then the outputs, in the file's order. A backward has those, then a gradient for each
+  // element output, and then one for each floating-point tensor input.
+  virtual const std::vector<Field> &fields(Pass pass) const = 0;
+  virtual const Signature &signature(Pass pass) const = 0;
+
+  // A backward depends on the dtype, since an output can stand in for its inputs only where storing it rounds nothing.
+  virtual const Formula &formula(Pass pass, normkiln_dtype dtype) const = 0;
+
+  // For the table, as JSON: {"file": the op file, "nodes": [[function, arguments...]...], "results": {output: node}}.
+  // The nodes are the forward's, such as ["input", "x"], ["number", 1.5], ["add", 0, 1] and ["rms_norm", 2, 3].
+  virtual std::string description() const = 0;
+};
+
+// Whether a document is an op file, and not a schedule file.
+bool is_op_file(const nlohmann::json &document);
+
+// Each makes the op known, in the place of any other of its name, or throws a std::runtime_error that names the place.
+const Op &read_op(const nlohmann::json &document, const std::string &path);
+const Op &read_op_description(const std::string &description);
+
+// Null for the norms, and for what is unknown.
+const Op *find_op(normkiln_op id);
+
+// The norms, and then the op files in the order of their names.
+std::vector<normkiln_op> known_ops();
+
+}  // namespace normkiln::compiler
+
+namespace normkiln::internal {
+
+// Of any known op.
+const Signature &signature_of(normkiln_op op, Pass pass);
+inline const Signature &signature_of(const Conditions &c) { return signature_of(c.form.op, c.pass); }
+inline const char *name_of(normkiln_op op) { return signature_of(op, Pass::kForward).name; }
+bool has_pass(normkiln_op op, Pass pass);
+
+}  // namespace normkiln::internal
