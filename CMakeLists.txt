@@ -20,6 +20,7 @@ option(NORMKILN_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEV
 option(NORMKILN_CUDA "Give CUDA kernels to libraries that name no targets; this needs no CUDA toolkit" ON)
 set(NORMKILN_TARGETS "" CACHE STRING "Only these of ${all_targets}")
 set(NORMKILN_DTYPES "" CACHE STRING "Only these of f32, f16, bf16 and f64")
+set(NORMKILN_OPS "" CACHE STRING "Only these of layer_norm, rms_norm and the op files in ops/")
 set(NORMKILN_PASSES "" CACHE STRING "Only these of forward and backward")
 set(NORMKILN_SCHEDULES "" CACHE STRING "Your own schedule files, whose kernels come before the shipped ones")
 set(NORMKILN_GEN "" CACHE FILEPATH "An existing normkiln-gen of this version, so that none is built")
@@ -59,7 +60,7 @@ set_property(GLOBAL PROPERTY NORMKILN_GEN "${normkiln_gen}")
 if(NOT NORMKILN_GEN)
   set_property(GLOBAL PROPERTY NORMKILN_GEN_TARGET normkiln-gen)
 endif()
-normkiln_add_library(normkiln SCHEDULES ${NORMKILN_SCHEDULES} WITH_DEFAULTS
+normkiln_add_library(normkiln SCHEDULES ${NORMKILN_SCHEDULES} WITH_DEFAULTS OPS ${NORMKILN_OPS}
                      TARGETS ${NORMKILN_TARGETS} DTYPES ${NORMKILN_DTYPES} PASSES ${NORMKILN_PASSES})
 add_library(normkiln::normkiln ALIAS normkiln)
 
@@ -75,6 +76,7 @@ if(PROJECT_IS_TOP_LEVEL OR NORMKILN_INSTALL)
   set(normkiln_runtime_object "${PROJECT_BINARY_DIR}/lib/normkiln/runtime.o")
   file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/normkiln" "${PROJECT_BINARY_DIR}/lib/normkiln")
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/schedules" "${PROJECT_BINARY_DIR}/share/normkiln/schedules" SYMBOLIC)
+  file(CREATE_LINK "${PROJECT_SOURCE_DIR}/ops" "${PROJECT_BINARY_DIR}/share/normkiln/ops" SYMBOLIC)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/runtime/include" "${PROJECT_BINARY_DIR}/include" SYMBOLIC)
   add_custom_command(TARGET normkiln POST_BUILD
     COMMAND "${CMAKE_COMMAND}" -E copy "$<TARGET_OBJECTS:normkiln_runtime>" "${normkiln_runtime_object}" VERBATIM)

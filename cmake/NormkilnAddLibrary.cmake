@@ -1,10 +1,10 @@
-# normkiln_add_library(<name> [SCHEDULES <file>...] [WITH_DEFAULTS] [TARGETS <target>...] [DTYPES <dtype>...]
-#                      [OPS <op>...] [PASSES <pass>...] [LISTINGS <folder>])
+# normkiln_add_library(<name> [OP_FILES <file>...] [SCHEDULES <file>...] [WITH_DEFAULTS] [TARGETS <target>...]
+#                      [DTYPES <dtype>...] [OPS <op>...] [PASSES <pass>...] [LISTINGS <folder>])
 #
 # docs/building.md describes it. It serves the source tree and the installed package, which say where things are in
 # these global properties:
 #   NORMKILN_GEN, NORMKILN_GEN_TARGET   the compiler, and the target that builds it, if any
-#   NORMKILN_SCHEDULES_DIR              the shipped schedules
+#   NORMKILN_SCHEDULES_DIR              the shipped schedules, with the folder ops beside it
 #   NORMKILN_SOURCES_DIR                the folder above runtime/
 #   NORMKILN_INCLUDE_DIR                the public headers
 
@@ -94,7 +94,7 @@ function(_normkiln_check_compiler target)
 endfunction()
 
 function(_normkiln_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg WITH_DEFAULTS LISTINGS "SCHEDULES;TARGETS;DTYPES;OPS;PASSES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg WITH_DEFAULTS LISTINGS "OP_FILES;SCHEDULES;TARGETS;DTYPES;OPS;PASSES")
   if(DEFINED arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "normkiln_add_library(${name}): unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
   endif()
@@ -123,13 +123,15 @@ function(_normkiln_add_library name)
     cmake_path(ABSOLUTE_PATH arg_LISTINGS BASE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
     list(APPEND flags --listings "${arg_LISTINGS}")
   endif()
-  set(schedules "")
-  foreach(file IN LISTS arg_SCHEDULES)
+  set(files "")
+  foreach(file IN LISTS arg_OP_FILES arg_SCHEDULES)
     cmake_path(ABSOLUTE_PATH file NORMALIZE)
-    list(APPEND schedules "${file}")
+    list(APPEND files "${file}")
   endforeach()
   list(TRANSFORM arg_TARGETS REPLACE "(.+)" "\\1.json" OUTPUT_VARIABLE shipped)
   list(TRANSFORM shipped PREPEND "${SCHEDULES_DIR}/")
+  cmake_path(REPLACE_FILENAME SCHEDULES_DIR ops OUTPUT_VARIABLE ops_folder)
+  file(GLOB shipped_ops CONFIGURE_DEPENDS "${ops_folder}/*.json")
 
   if(NOT TARGET normkiln_runtime)
     _normkiln_check_compiler(${arg_TARGETS})
@@ -139,24 +141,38 @@ function(_normkiln_add_library name)
   set(kernels "${folder}/lib${name}.a")
   set(object "${folder}/${name}$<$<BOOL:${CMAKE_CONFIGURATION_TYPES}>:-$<CONFIG>>.o")
   file(MAKE_DIRECTORY "${folder}")
-  add_custom_command(OUTPUT "${kernels}"
-    COMMAND "${GEN}" ${flags} --kernels-only --cache "${folder}/cache" --output "${kernels}" ${schedules}
-    DEPENDS "${GEN}" ${schedules} ${shipped}
+  set(header "")
+  if(arg_OP_FILES)
+    set(header "${folder}/include/${name}.h")
+    list(APPEND flags --header "${header}")
+    file(MAKE_DIRECTORY "${folder}/include")
+  endif()
+  add_custom_command(OUTPUT "${kernels}" ${header}
+    COMMAND "${GEN}" ${flags} --kernels-only --cache "${folder}/cache" --output "${kernels}" ${files}
+    DEPENDS "${GEN}" ${files} ${shipped} ${shipped_ops}
     COMMENT "Compiling the kernels of ${name}" VERBATIM)
-  # One object of no language, so that a C project needs no C++ to link it.
+  # The runtime as an object of no language, so that a C project needs no C++ to link it. New kernels renew it, and so
+  # the library.
   add_custom_command(OUTPUT "${object}"
-    COMMAND "${CMAKE_LINKER}" -r -o "${object}" "$<TARGET_OBJECTS:normkiln_runtime>" --whole-archive "${kernels}"
+    COMMAND "${CMAKE_LINKER}" -r -o "${object}" "$<TARGET_OBJECTS:normkiln_runtime>"
     DEPENDS "${kernels}" normkiln_runtime "$<TARGET_OBJECTS:normkiln_runtime>"
-    COMMENT "Joining the kernels of ${name} to the runtime" VERBATIM)
+    COMMENT "Taking the runtime for ${name}" VERBATIM)
 
-  add_library(${name} STATIC "${object}")
+  # CMake cannot list the kernels' objects, which have to stay apart so that a program links only those that it needs.
+  add_library(${name} STATIC "${object}" ${header})
+  add_custom_command(TARGET ${name} POST_BUILD
+    COMMAND "${CMAKE_COMMAND}" -E copy "${kernels}" "$<TARGET_FILE:${name}>"
+    COMMAND "${CMAKE_AR}" qsD "$<TARGET_FILE:${name}>" "${object}" VERBATIM)
+  if(header)
+    target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${folder}/include>")
+  endif()
   if(GEN_TARGET)
     add_dependencies(${name} ${GEN_TARGET})
   endif()
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX NORMKILN_KERNELS "${kernels}")
   target_include_directories(${name} SYSTEM INTERFACE "$<BUILD_INTERFACE:${INCLUDE_DIR}>" $<INSTALL_INTERFACE:include>)
   target_link_libraries(${name} INTERFACE m ${CMAKE_DL_LIBS})
-  # This draws the library into every link, so that a second one clashes with it; see generators/output/table.h.
+  # This makes a second library with the norms clash with this one; see generators/output/table.h.
   string(REGEX REPLACE "[^A-Za-z0-9]" "_" identifier "${name}")
   target_link_options(${name} INTERFACE "LINKER:-u,normkiln_library_${identifier}")
 endfunction()

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS normkiln EXPORT normkiln-targets ARCHIVE DESTINATION lib)
 install(DIRECTORY runtime/include/ DESTINATION include)
-install(DIRECTORY schedules DESTINATION share/normkiln)
+install(DIRECTORY schedules ops DESTINATION share/normkiln)
 install(DIRECTORY runtime DESTINATION share/normkiln PATTERN include EXCLUDE)
 install(FILES "${normkiln_runtime_object}" DESTINATION lib/normkiln)
 install(FILES LICENSE README.md DESTINATION share/doc/normkiln)

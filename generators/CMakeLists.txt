@@ -17,6 +17,7 @@ normkiln_internal_target(normkiln_schedules)
 target_link_libraries(normkiln_schedules PUBLIC nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP main)
 add_executable(normkiln-gen ${sources})
 normkiln_add_folders(normkiln-gen algorithm ir cpu cuda output)
 normkiln_internal_target(normkiln-gen)

@@ -1,9 +1,10 @@
-// normkiln-gen: compiles schedule files into a static library.
+// normkiln-gen: compiles op files and schedule files into a library.
 #include <llvm/Support/Threading.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "generators/contents.h"
 #include "generators/output/library.h"
 #include "generators/spec/kernel_list.h"
 
@@ -68,70 +69,90 @@ void mention_unused(const LibraryContents &contents, const std::vector<KernelSpe
   }
 }
 
+// Without a runtime or a library, a header does not stand in for normkiln.h.
+void choose_outputs(LibraryOptions &options, bool kernels_only) {
+  const fs::path extension = options.output.extension();
+  if (options.output.empty() && options.header.empty())
+    throw std::runtime_error("--output is required; expected a name such as libmine.a or libmine.so");
+  if (!options.output.empty() && extension != ".a" && (extension != ".so" || kernels_only)) {
+    throw std::runtime_error("--output is " + options.output.string() + "; expected a name that ends in .a" +
+                             (kernels_only ? "" : " or .so"));
+  }
+  if (!options.header.empty() && options.header.extension() != ".h")
+    throw std::runtime_error("--header is " + options.header.string() + "; expected a name that ends in .h");
+  if (options.runtime.empty()) throw std::runtime_error("--runtime is empty; expected the path of a runtime.o");
+  if (kernels_only || options.output.empty()) {
+    options.runtime.clear();
+    options.interface_header.clear();
+  } else if (options.header.empty()) {
+    options.header = options.output.parent_path() / (library_name(options.output) + ".h");
+  }
+}
+
 int run(int argc, char **argv) {
   const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
   LibraryContents contents;
-  contents.ops.assign(kNorms.begin(), kNorms.end());
   contents.passes.assign(kPasses.begin(), kPasses.end());
-  contents.dtypes.assign(kDtypes.begin(), kDtypes.end());
   LibraryOptions options;
   options.runtime = prefix / "lib/normkiln/runtime.o";
   options.interface_header = prefix / "include/normkiln/normkiln.h";
   options.jobs = llvm::hardware_concurrency().compute_thread_count();
+  fs::path defaults = prefix / "share/normkiln/schedules";
   // What `normkiln tune` asks for, which is no part of the interface.
   if (argc > 2 && argv[1] == std::string_view("--modules")) {
-    write_modules({argv + 3, argv + argc}, argv[2] == std::string_view("arm") ? Target::kNeon : Target::kBaseline,
-                  options.jobs);
+    write_modules(read_op_files({argv + 3, argv + argc}, defaults).schedules,
+                  argv[2] == std::string_view("arm") ? Target::kNeon : Target::kBaseline, options.jobs);
     return 0;
   }
-  std::vector<std::string> schedules;
-  fs::path defaults = prefix / "share/normkiln/schedules";
+  std::vector<std::string> files, ops;
   bool kernels_only = false, list = false;
 
-  CLI::App app("Compiles schedule files into a static library of LayerNorm and RMSNorm kernels, and writes its header.",
+  CLI::App app("Compiles op files and schedule files into a library of kernels, and writes its header.",
                "normkiln-gen");
   app.set_version_flag("--version", NORMKILN_VERSION);
-  app.add_option("schedules", schedules, "Your schedule files; the shipped general kernels stand behind them");
-  app.add_option("-o,--output", options.output, "The library to write, such as libmy_norms.a")->required();
-  CLI::Option *header =
-      app.add_option("--header", options.header, "The header to write; by default my_norms.h beside the library");
-  app.add_flag("--with-defaults", contents.all_shipped, "Add all shipped kernels, not only the general ones");
+  app.add_option("files", files, "Your op files, and your schedule files; shipped kernels stand behind those");
+  app.add_option("-o,--output", options.output, "The library to write, such as libmine.a or libmine.so");
+  app.add_option("--header", options.header, "The header to write; by default mine.h beside the library");
+  app.add_flag("--with-defaults", contents.all_shipped,
+               "Add all shipped kernels of the norms and, without op files and --ops, the shipped ops");
   CLI::Option *targets = add_subset(app, "--targets", contents.targets, kTargets, file_name_of,
                                     "Only these targets; by default, all that suit the runtime");
   add_subset(
       app, "--dtypes", contents.dtypes, kDtypes, [](normkiln_dtype d) { return name_of(d); }, "Only these dtypes");
-  add_subset(app, "--ops", contents.ops, kNorms, [](normkiln_op op) { return name_of(op); }, "Only these ops");
+  app.add_option("--ops", ops, "Only these norms and shipped ops, beside those of your op files")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   add_subset(app, "--passes", contents.passes, kPasses, [](Pass p) { return name_of(p); }, "Only these passes");
   app.add_option("--listings", options.listings, "Write each kernel's Halide statement and assembly into this folder");
   app.add_option("--cache", options.cache, "Keep this library's kernels in this folder, and compile only changed ones");
   CLI::Option *runtime =
       app.add_option("--runtime", options.runtime, "The runtime.o of another build, such as one for ARM");
-  app.add_flag("--kernels-only", kernels_only, "Write neither runtime nor header")
+  app.add_flag("--kernels-only", kernels_only, "Write no runtime, and a header only with --header")
       ->needs(targets)
-      ->excludes(runtime, header);
+      ->excludes(runtime);
   app.add_flag("--list", list, "Print the library's kernels, in the order of selection");
-  app.add_option("--defaults", defaults, "Another folder of shipped schedules");
+  app.add_option("--defaults", defaults, "Another folder of shipped schedules, with the folder ops beside it");
   app.add_option("-j,--jobs", options.jobs, "Kernels to compile at once")->check(CLI::Range(1, 1024));
   CLI11_PARSE(app, argc, argv);
 
-  if (options.output.extension() != ".a")
-    throw std::runtime_error("--output is " + options.output.string() + "; expected a name that ends in .a");
-  if (options.runtime.empty()) throw std::runtime_error("--runtime is empty; expected the path of a runtime.o");
-  if (kernels_only) {
-    options.runtime.clear();
-  } else if (options.header.empty()) {
-    options.header = options.output.parent_path() / (library_name(options.output) + ".h");
-  } else if (options.header.extension() != ".h") {
-    throw std::runtime_error("--header is " + options.header.string() + "; expected a name that ends in .h");
+  choose_outputs(options, kernels_only);
+  const GivenFiles given = read_op_files(files, defaults);
+  for (const std::string &path : given.schedules) contents.own.push_back(read_schedule_file(path));
+  contents.ops = choose_ops(given, ops, contents.all_shipped);
+  if (options.output.empty()) {
+    write_library(empty_tables(contents.ops), options);
+    return 0;
   }
-  for (const std::string &path : schedules) contents.own.push_back(read_schedule_file(path));
   choose_targets(contents.targets, options.runtime);
   for (const Target target : contents.targets) {
     contents.shipped.push_back(read_schedule_file(defaults / (std::string(file_name_of(target)) + ".json")));
   }
-  const std::vector<KernelSpec> kernels = list_kernels(contents);
+  options.cpu = contents.targets[0];
+  const std::vector<Table> tables = list_tables(contents, given);
+  std::vector<KernelSpec> kernels;
+  for (const Table &table : tables) kernels.insert(kernels.end(), table.kernels.begin(), table.kernels.end());
   mention_unused(contents, kernels);
-  write_library(kernels, options);
+  write_library(tables, options);
   if (!list) return 0;
   for (const KernelSpec &kernel : kernels)
     std::cout << kernel.name << "  " << kernel.file << ": " << kernel.entry << "\n";

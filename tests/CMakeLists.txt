@@ -1,4 +1,4 @@
-if(NORMKILN_TARGETS OR NORMKILN_DTYPES OR NORMKILN_PASSES)
+if(NORMKILN_TARGETS OR NORMKILN_DTYPES OR NORMKILN_OPS OR NORMKILN_PASSES)
   add_test(NAME check COMMAND normkiln_command check)
   message(STATUS "The library is narrowed, so its only test is `normkiln check`")
   return()

@@ -55,7 +55,9 @@ KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
 fs::path KernelCache::path_of(const KernelSpec &kernel) const {
   static_assert(std::has_unique_object_representations_v<Conditions>);
   const std::string conditions(reinterpret_cast<const char *>(&kernel.conditions), sizeof(Conditions));
-  return folder_ / (kernel.name + "-" + hash_of(compiler_ + conditions + knob_text(kernel)) + kExtension);
+  const Op *op = find_op(kernel.conditions.form.op);
+  const std::string key = compiler_ + conditions + knob_text(kernel) + (op != nullptr ? op->description() : "");
+  return folder_ / (kernel.name + "-" + hash_of(key) + kExtension);
 }
 
 bool KernelCache::fetch(const KernelSpec &kernel, const fs::path &file) {

@@ -14,7 +14,7 @@ class KernelCache {
   explicit KernelCache(std::filesystem::path folder);
 
   // Between the cache and `file`. A kernel is found only if it is whole, and this very compiler made it with the same
-  // libraries, environment, conditions and knobs.
+  // libraries, environment, op file, conditions and knobs.
   bool fetch(const KernelSpec &kernel, const std::filesystem::path &file);
   void keep(const KernelSpec &kernel, const std::filesystem::path &file) const;
 

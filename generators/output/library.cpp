@@ -7,14 +7,15 @@
 #include <llvm/Support/Path.h>
 #include <llvm/Support/xxhash.h>
 
-#include <set>
+#include <optional>
 
 #include "generators/cpu/cpu_kernel.h"
 #include "generators/cuda/cuda_kernel.h"
 #include "generators/ir/files.h"
+#include "generators/output/header.h"
 #include "generators/output/kernel_cache.h"
+#include "generators/output/linker.h"
 #include "generators/output/processes.h"
-#include "generators/output/table.h"
 #include "generators/spec/schedule_file.h"
 
 namespace normkiln::compiler {
@@ -44,32 +45,10 @@ class TemporaryFolder {
   fs::path path_;
 };
 
-std::vector<Support> support_for(normkiln_dtype dtype) {
-  using enum Support;
-  if (dtype == NORMKILN_F16) return {kAddToTotals, kF16ToF32, kF32ToF16};
-  if (dtype != NORMKILN_BF16) return {kAddToTotals};
-  return {kAddToTotals, kBf16ToF32, kF32ToBf16, kBf16ToPaired, kF32ToPaired, kPairedToBf16, kPairedToF32};
-}
-
-SupportList support_for(const std::vector<KernelSpec> &kernels) {
-  std::set<std::pair<Target, Support>> seen;
-  SupportList support;
-  for (const KernelSpec &kernel : kernels) {
-    const Conditions &c = kernel.conditions;
-    if (c.target == Target::kCuda) {
-      if (c.pass == Pass::kBackward) support.cuda_totals.insert(compute_dtype(c.dtype));
-      continue;
-    }
-    for (const Support kind : support_for(c.dtype)) {
-      if (seen.emplace(c.target, kind).second) support.cpu.push_back({c.target, kind});
-    }
-  }
-  return support;
-}
-
 // Gives the files: an object for each CPU kernel, and PTX for each CUDA kernel.
-std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, const SupportList &support,
-                                     const fs::path &folder, const LibraryOptions &options) {
+std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, const fs::path &folder,
+                                     const LibraryOptions &options) {
+  const SupportList support = support_for(kernels);
   const bool listings = !options.listings.empty();
   KernelCache cache(options.cache);
   std::vector<Job> jobs;
@@ -111,14 +90,47 @@ std::unique_ptr<llvm::MemoryBuffer> archive_of(const std::vector<std::string> &o
                                                    /*Thin=*/false));
 }
 
-constexpr llvm::StringLiteral kHeaderMark = "/* Written by normkiln-gen. */\n";
+bool is_shared(const LibraryOptions &options) { return options.output.extension() == ".so"; }
 
-std::string header_of(const std::string &name, const fs::path &interface_header) {
-  const std::string symbol = library_symbol(name), guard = llvm::StringRef(symbol).upper() + "_H";
-  return std::string(kHeaderMark) + read_file(interface_header)->getBuffer().str() +
-         "\n/* Draws this library into the link, so that a second normkiln library there is reported. */\n#ifndef " +
-         guard + "\n#define " + guard + "\nNORMKILN_API extern const char " + symbol + " __asm__(\"" + symbol +
-         "\");\n__attribute__((used)) static const char *const " + symbol + "_is_wanted = &" + symbol + ";\n#endif\n";
+std::string header_of(const std::vector<Table> &tables, const LibraryOptions &options) {
+  if (fs::exists(options.header) && !read_file(options.header)->getBuffer().starts_with(kHeaderMark)) {
+    throw std::runtime_error(options.header.string() +
+                             " exists, and normkiln-gen did not write it; choose another --header");
+  }
+  HeaderOptions header;
+  header.shared = is_shared(options);
+  header.with_cpp = options.header.filename() != "normkiln.h";  // which the C++ headers themselves include
+  if (!options.interface_header.empty()) {
+    header.interface = read_file(options.interface_header)->getBuffer();
+    if (!header.shared) header.library_symbol = library_symbol(library_name(options.output));
+  }
+  std::vector<const Op *> ops;
+  for (const Table &table : tables) {
+    if (table.op != nullptr) ops.push_back(table.op);
+  }
+  return header_text(ops, header);
+}
+
+void compile_library(const std::vector<Table> &tables, const fs::path &folder, const LibraryOptions &options) {
+  std::optional<SharedLinker> linker;
+  if (is_shared(options)) linker.emplace();
+  std::vector<KernelSpec> kernels;
+  for (const Table &table : tables) kernels.insert(kernels.end(), table.kernels.begin(), table.kernels.end());
+  std::vector<std::string> compiled = compile_all(kernels, folder, options);
+  const Identity identity = {library_name(options.output),
+                             static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(compiled)->getBuffer()))};
+  const ObjectPlace place = {folder, options.cpu};
+  std::vector<std::string> objects =
+      linker ? write_shared_objects(tables, place) : write_static_objects(tables, identity, place);
+  std::ranges::copy_if(compiled, std::back_inserter(objects), [](const auto &file) { return file.ends_with(".o"); });
+  if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
+  std::unique_ptr<llvm::MemoryBuffer> library = archive_of(objects);
+  if (linker) {
+    write_file(folder / "library.a", library->getBuffer());
+    linker->link(folder / "library.a", folder / "library.so");
+    library = read_file(folder / "library.so");
+  }
+  write_file(options.output, library->getBuffer());
 }
 
 }  // namespace
@@ -132,10 +144,10 @@ std::vector<Target> targets_of_runtime(const fs::path &runtime) {
   const auto bytes = read_file(runtime);
   auto object = llvm::object::ObjectFile::createObjectFile(*bytes);
   if (!object) throw std::runtime_error(runtime.string() + ": " + llvm::toString(object.takeError()));
-  const auto wants_table = [](const llvm::object::SymbolRef &symbol) {
-    return value_or_throw(symbol.getName()) == NORMKILN_TABLE_SYMBOL;
+  const auto is_entry = [](const llvm::object::SymbolRef &symbol) {
+    return value_or_throw(symbol.getName()) == NORMKILN_RUN_SYMBOL;
   };
-  if (!(*object)->isRelocatableObject() || llvm::none_of((*object)->symbols(), wants_table)) {
+  if (!(*object)->isRelocatableObject() || llvm::none_of((*object)->symbols(), is_entry)) {
     throw std::runtime_error(runtime.string() + ": expected the runtime.o of this version of normkiln");
   }
   if ((*object)->getArch() == llvm::Triple::aarch64) return {Target::kNeon, Target::kCuda};
@@ -144,28 +156,15 @@ std::vector<Target> targets_of_runtime(const fs::path &runtime) {
   throw std::runtime_error(runtime.string() + ": expected an object for x86-64 or AArch64");
 }
 
-void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions &options) {
-  const std::string name = library_name(options.output);
-  const std::string header = options.header.empty() ? "" : header_of(name, options.interface_header);
-  if (fs::exists(options.header) && !read_file(options.header)->getBuffer().starts_with(kHeaderMark)) {
-    throw std::runtime_error(options.header.string() +
-                             " exists, and normkiln-gen did not write it; choose another --header");
-  }
+void write_library(const std::vector<Table> &tables, const LibraryOptions &options) {
+  const std::string header = options.header.empty() ? "" : header_of(tables, options);
   for (const fs::path &output : {options.output, options.header}) {
     if (output.has_parent_path()) fs::create_directories(output.parent_path());
   }
   const TemporaryFolder temporary;
   const fs::path &folder = temporary.path();
   if (!options.listings.empty()) fs::create_directories(options.listings);
-  const SupportList support = support_for(kernels);
-
-  std::vector<std::string> objects = compile_all(kernels, support, folder, options);
-  const Identity identity = {name, static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(objects)->getBuffer()))};
-  std::erase_if(objects, [](const std::string &file) { return file.ends_with(".ptx"); });
-  objects.insert(objects.begin(), folder / "normkiln_kernel_table.o");
-  write_table(kernels, support, identity, kernels.front().conditions.target, objects.front());
-  if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
-  write_file(options.output, archive_of(objects)->getBuffer());
+  if (!options.output.empty()) compile_library(tables, folder, options);
   if (!header.empty()) write_file(options.header, header);
 
   if (options.listings.empty()) return;
@@ -185,8 +184,7 @@ void write_modules(const std::vector<std::string> &schedule_files, Target cpu, s
       fs::create_directory(folder);
       const bool cuda = kernel.conditions.target == Target::kCuda;
       (cuda ? compile_cuda_kernel : compile_kernel)(kernel, symbol_of(kernel), stem, false);
-      std::vector<std::string> objects = {folder / "table.o"};
-      write_table({kernel}, {}, std::nullopt, cpu, objects[0]);
+      std::vector<std::string> objects = {write_module_object(kernel, {folder, cpu})};
       if (!cuda) objects.push_back(stem.string() + ".o");
       write_file(folder.string() + ".a", archive_of(objects)->getBuffer());
     };

@@ -1,21 +1,22 @@
-// Compiles a list of kernels into a static library.
+// Compiles a list of kernels into a static or a shared library.
 #pragma once
 
 #include <filesystem>
 #include <vector>
 
-#include "generators/spec/kernel_spec.h"
+#include "generators/output/table.h"
 
 namespace normkiln::compiler {
 
 // What has an empty path is left out.
 struct LibraryOptions {
-  std::filesystem::path output;
+  std::filesystem::path output;            // shared if it ends in .so
   std::filesystem::path runtime;           // an object to put beside the kernels
   std::filesystem::path header;            // to write
-  std::filesystem::path interface_header;  // normkiln.h, which that one repeats
+  std::filesystem::path interface_header;  // normkiln.h, for that one to repeat
   std::filesystem::path listings;          // a folder for each kernel's Halide statement and assembly
   std::filesystem::path cache;             // a folder that keeps the kernels for the next build
+  Target cpu = Target::kBaseline;          // any of the architecture
   size_t jobs = 1;
 };
 
@@ -26,10 +27,10 @@ std::string library_name(const std::filesystem::path &library);
 std::vector<Target> targets_of_runtime(const std::filesystem::path &runtime);
 
 // Each output is replaced whole or not at all.
-void write_library(const std::vector<KernelSpec> &kernels, const LibraryOptions &options);
+void write_library(const std::vector<Table> &tables, const LibraryOptions &options);
 
-// For `normkiln tune`: beside each file, an archive of its one kernel and an exported table, to be linked into a shared
-// object. Those that were finished before a failure stay.
+// For `normkiln tune`: beside each schedule file, an archive of its one kernel and an exported table, to be linked into
+// a shared object. Those that were finished before a failure stay.
 void write_modules(const std::vector<std::string> &schedule_files, Target cpu, size_t jobs);
 
 }  // namespace normkiln::compiler

@@ -1,86 +1,183 @@
 #include "generators/output/table.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/IR/Constants.h>
-#include <llvm/IR/IRBuilder.h>
-
-#include <bit>
 
 #include "generators/ir/files.h"
-#include "generators/ir/machine_code.h"
+#include "generators/output/object_module.h"
 
 namespace normkiln::compiler {
 namespace {
 
 using llvm::Constant;
 
-// The compiler and every target are 64-bit and little-endian, so plain data is copied byte for byte.
-static_assert(sizeof(void *) == 8 && std::endian::native == std::endian::little);
 static_assert(std::has_unique_object_representations_v<Conditions>);
+static_assert(std::has_unique_object_representations_v<Signature>);
 
-class TableModule {
- public:
-  llvm::Module &module() { return module_; }
+constexpr const char *kClashSymbol = "normkiln_link_only_one_library";
 
-  template <typename T>
-  Constant *bytes(const T &value) {
-    return llvm::ConstantDataArray::get(context_, llvm::ArrayRef(std::bit_cast<std::array<uint8_t, sizeof(T)>>(value)));
+void export_if(bool wanted, llvm::GlobalValue *symbol) {
+  if (wanted) symbol->setVisibility(llvm::GlobalValue::DefaultVisibility);
+}
+
+std::string table_symbol(const Table &table) {
+  return NORMKILN_TABLE_SYMBOL + (table.op != nullptr ? "_of_" + table.op->name() : "");
+}
+
+Constant *add_operands(ObjectModule &out, List<Operand> operands) {
+  std::vector<Constant *> records;
+  for (const Operand &operand : operands)
+    records.push_back(out.bytes(operand, {{offsetof(Operand, name), out.text(operand.name)}}));
+  return out.global(out.record(records));
+}
+
+Constant *add_signature(ObjectModule &out, const Signature &signature, Constant *forward) {
+  return out.global(out.bytes(signature, {{offsetof(Signature, name), out.text(signature.name)},
+                                          {offsetof(Signature, forward), forward},
+                                          {offsetof(Signature, tensors.first), add_operands(out, signature.tensors)},
+                                          {offsetof(Signature, scalars.first), add_operands(out, signature.scalars)}}));
+}
+
+// The table's signatures and description.
+Constant *add_op(ObjectModule &out, const Op *op) {
+  if (op == nullptr) return out.record({out.null(), out.null(), out.null()});
+  Constant *forward = add_signature(out, op->signature(Pass::kForward), out.null());
+  Constant *backward =
+      op->lacks_backward().empty() ? add_signature(out, op->signature(Pass::kBackward), forward) : out.null();
+  return out.record({forward, backward, out.text(op->description())});
+}
+
+Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const std::filesystem::path &stem,
+                          const CudaLaunch &launch) {
+  llvm::GlobalVariable *loaded = out.global(out.null());
+  loaded->setConstant(false);
+  Constant *ptx = out.text(read_file(stem.string() + ".ptx")->getBuffer().str());
+  return out.global(out.record({out.text(symbol), ptx, loaded, out.bytes(launch)}));
+}
+
+// Gives the value of the KernelTable.
+Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &support,
+                      const std::filesystem::path &folder) {
+  std::vector<Constant *> records;
+  decltype(KernelTable::family_start) family_start = {};
+  Constant *open_library = out.null();
+  for (const KernelSpec &kernel : table.kernels) {
+    const Conditions &c = kernel.conditions;
+    const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
+    const bool cuda = c.target == Target::kCuda;
+    records.push_back(out.record(
+        {cuda ? out.null() : out.external(symbol_of(kernel)),
+         cuda ? add_cuda_kernel(out, symbol_of(kernel), folder / kernel.name, launch_of(kernel)) : out.null(),
+         out.text(kernel.name), out.text(origin), out.bytes(c)}));
+    for (int later = family_in_table(c) + 1; later <= kFamilies; later++) family_start[later]++;
+    if (!cuda) continue;
+    llvm::GlobalValue *function = out.external("dlopen");
+    function->setVisibility(llvm::GlobalValue::DefaultVisibility);
+    function->setDSOLocal(false);
+    open_library = function;
   }
 
-  Constant *record(llvm::ArrayRef<Constant *> fields) { return llvm::ConstantStruct::getAnon(context_, fields); }
-  Constant *null() { return llvm::ConstantPointerNull::get(llvm::PointerType::get(context_, 0)); }
-  Constant *text(const std::string &value) { return global(llvm::ConstantDataArray::getString(context_, value)); }
-
-  llvm::Function *function(const std::string &symbol) {
-    auto *type = llvm::FunctionType::get(llvm::Type::getInt32Ty(context_), {null()->getType()}, false);
-    auto *function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, symbol, module_);
-    function->setVisibility(llvm::GlobalValue::HiddenVisibility);
-    return function;
+  constexpr size_t kKinds = static_cast<size_t>(Support::kCount);
+  std::vector<Constant *> functions(kTargets.size() * kKinds, out.null()), totals(2, out.null());
+  for (const SupportSpec &spec : support.cpu) {
+    functions[(static_cast<size_t>(spec.target) * kKinds) + static_cast<size_t>(spec.kind)] =
+        out.external(symbol_of(spec));
   }
-
-  // Private unless it has a symbol.
-  llvm::GlobalVariable *global(Constant *value, const std::string &symbol = "") {
-    const auto linkage = symbol.empty() ? llvm::GlobalValue::PrivateLinkage : llvm::GlobalValue::ExternalLinkage;
-    auto *variable = new llvm::GlobalVariable(module_, value->getType(), true, linkage, value, symbol);
-    if (!symbol.empty()) variable->setVisibility(llvm::GlobalValue::HiddenVisibility);
-    variable->setAlignment(llvm::Align(alignof(KernelTable)));
-    return variable;
+  for (const normkiln_dtype sums : support.cuda_totals) {
+    const std::string symbol = cuda_totals_symbol(sums);
+    totals[sums == NORMKILN_F64 ? 1 : 0] = add_cuda_kernel(out, symbol, folder / symbol, {kWarp, kTotalsSlices, 0, 0});
   }
+  return out.record({out.global(out.record(records)), add_op(out, table.op), out.record(functions), out.record(totals),
+                     open_library, out.bytes(family_start)});
+}
 
-  Constant *cuda_kernel(const std::string &symbol, const std::filesystem::path &stem, const CudaLaunch &launch) {
-    llvm::GlobalVariable *loaded = global(null());
-    loaded->setConstant(false);
-    return global(
-        record({text(symbol), text(read_file(stem.string() + ".ptx")->getBuffer().str()), loaded, bytes(launch)}));
+// A pass without kernels has its functions too, so that the runtime can say what is missing.
+void add_functions(ObjectModule &out, const Op *op, Constant *table, bool shared) {
+  for (const Pass pass : kPasses) {
+    if (op != nullptr && !has_pass(op->id(), pass)) continue;
+    const std::string name = function_name(op, pass);
+    const std::array<Constant *, 2> more = {table, out.integer(static_cast<int32_t>(pass))};
+    export_if(shared, out.relay(name, 2, NORMKILN_RUN_SYMBOL, more));
+    export_if(shared, out.relay(name + "_workspace_size", 3, NORMKILN_MEASURE_SYMBOL, more));
   }
-
- private:
-  llvm::LLVMContext context_;
-  llvm::Module module_{"normkiln_kernel_table", context_};
-};
+}
 
 // GNU ld loads the member of a later archive that defines what is so far a common symbol.
-void add_identity(TableModule &out, const Identity &identity) {
+void add_fingerprint(ObjectModule &out, uint32_t fingerprint) {
   Constant *zero = out.bytes(uint8_t{0});
-  out.global(zero, library_symbol(identity.name));
-  out.global(zero, "normkiln_link_only_one_library");
+  out.global(zero, kClashSymbol);
   for (int bit = 0; bit < 32; bit++) {
     const auto symbol = [&](uint32_t bits) {
       return "normkiln_bit" + std::to_string(bit) + (((bits >> bit) & 1) != 0 ? "_1" : "_0");
     };
-    out.global(zero, symbol(identity.fingerprint));
-    llvm::GlobalVariable *wanted = out.global(zero, symbol(~identity.fingerprint));
+    out.global(zero, symbol(fingerprint));
+    llvm::GlobalVariable *wanted = out.global(zero, symbol(~fingerprint));
     wanted->setConstant(false);
     wanted->setLinkage(llvm::GlobalValue::CommonLinkage);
   }
 }
 
+std::string write_object(const ObjectPlace &place, const std::string &name,
+                         llvm::function_ref<void(ObjectModule &)> fill) {
+  const std::string path = place.folder / ("normkiln_" + name + ".o");
+  ObjectModule out;
+  fill(out);
+  out.write(place.cpu, path);
+  return path;
+}
+
+std::vector<std::string> write_objects(const std::vector<Table> &tables, bool shared, const ObjectPlace &place) {
+  std::vector<std::string> files;
+  files.reserve(tables.size());
+  for (const Table &table : tables) {
+    files.push_back(write_object(place, table.op != nullptr ? "op_" + table.op->name() : "norms", [&](auto &out) {
+      Constant *value = add_kernels(out, table, support_for(table.kernels), place.folder);
+      add_functions(out, table.op, out.global(value, table_symbol(table)), shared);
+      if (table.op == nullptr && !shared) out.global(out.external(kClashSymbol));  // draws the fingerprint in
+    }));
+  }
+  files.push_back(write_object(place, "last_error", [&](ObjectModule &out) {
+    export_if(shared, out.relay("normkiln_last_error", 0, NORMKILN_ERROR_SYMBOL, {}, /*returns_pointer=*/true));
+  }));
+  files.push_back(write_object(place, "tables", [&](ObjectModule &out) {
+    std::vector<Constant *> list(tables.size() + 1, out.null());
+    std::ranges::transform(tables, list.begin(), [&](const Table &table) { return out.external(table_symbol(table)); });
+    export_if(shared, out.global(out.record(list), NORMKILN_TABLES_SYMBOL));
+    if (shared) export_if(shared, out.text(NORMKILN_VERSION, "normkiln_library_version"));
+  }));
+  return files;
+}
+
+std::vector<Support> support_for_dtype(normkiln_dtype dtype) {
+  using enum Support;
+  if (dtype == NORMKILN_F16) return {kAddToTotals, kF16ToF32, kF32ToF16};
+  if (dtype != NORMKILN_BF16) return {kAddToTotals};
+  return {kAddToTotals, kBf16ToF32, kF32ToBf16, kBf16ToPaired, kF32ToPaired, kPairedToBf16, kPairedToF32};
+}
+
 }  // namespace
+
+SupportList support_for(const std::vector<KernelSpec> &kernels) {
+  SupportList support;
+  for (const KernelSpec &kernel : kernels) {
+    const Conditions &c = kernel.conditions;
+    if (c.target != Target::kCuda) {
+      for (const Support kind : support_for_dtype(c.dtype)) support.cpu.insert({c.target, kind});
+    } else if (c.pass == Pass::kBackward) {
+      support.cuda_totals.insert(compute_dtype(c.dtype));
+    }
+  }
+  return support;
+}
 
 std::string library_symbol(const std::string &name) {
   std::string symbol = "normkiln_library_" + name;
   std::ranges::replace_if(symbol, [](char c) { return !llvm::isAlnum(c); }, '_');
   return symbol;
+}
+
+std::string function_name(const Op *op, Pass pass) {
+  if (op == nullptr) return std::string("normkiln_") + name_of(pass);
+  return "normkiln_" + op->name() + (pass == Pass::kBackward ? "_backward" : "");
 }
 
 std::string symbol_of(const KernelSpec &kernel) { return "normkiln_" + kernel.name; }
@@ -96,50 +193,25 @@ std::string cuda_totals_symbol(normkiln_dtype sums) {
   return std::string("normkiln_totals_") + name_of(sums) + "_cuda";
 }
 
-void write_table(const std::vector<KernelSpec> &kernels, const SupportList &support,
-                 const std::optional<Identity> &identity, Target cpu, const std::filesystem::path &object_path) {
-  const std::filesystem::path folder = object_path.parent_path();
-  TableModule out;
-  std::vector<Constant *> records;
-  decltype(KernelTable::family_start) family_start = {};
-  for (const KernelSpec &kernel : kernels) {
-    const Conditions &c = kernel.conditions;
-    const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
-    const bool cuda = c.target == Target::kCuda;
-    records.push_back(
-        out.record({cuda ? out.null() : out.function(symbol_of(kernel)),
-                    cuda ? out.cuda_kernel(symbol_of(kernel), folder / kernel.name, launch_of(kernel)) : out.null(),
-                    out.text(kernel.name), out.text(origin), out.bytes(c)}));
-    for (int later = family_of(c) + 1; later <= kFamilies; later++) family_start[later]++;
-  }
+std::vector<std::string> write_static_objects(const std::vector<Table> &tables, const Identity &identity,
+                                              const ObjectPlace &place) {
+  std::vector<std::string> files = write_objects(tables, /*shared=*/false, place);
+  files.push_back(write_object(place, "identity", [&](ObjectModule &out) {
+    out.global(out.bytes(uint8_t{0}), library_symbol(identity.name));
+    if (std::ranges::count(tables, nullptr, &Table::op) > 0) add_fingerprint(out, identity.fingerprint);
+  }));
+  return files;
+}
 
-  constexpr size_t kKinds = static_cast<size_t>(Support::kCount);
-  std::vector<Constant *> functions(kTargets.size() * kKinds, out.null()), totals(2, out.null());
-  for (const SupportSpec &spec : support.cpu) {
-    functions[(static_cast<size_t>(spec.target) * kKinds) + static_cast<size_t>(spec.kind)] =
-        out.function(symbol_of(spec));
-  }
-  for (const normkiln_dtype sums : support.cuda_totals) {
-    const std::string symbol = cuda_totals_symbol(sums);
-    totals[sums == NORMKILN_F64 ? 1 : 0] = out.cuda_kernel(symbol, folder / symbol, {kWarp, kTotalsSlices, 0, 0});
-  }
-  Constant *open_library = out.null();
-  if (kernels.back().conditions.target == Target::kCuda) {
-    llvm::Function *function = out.function("dlopen");
-    function->setVisibility(llvm::GlobalValue::DefaultVisibility);
-    function->setDSOLocal(false);
-    open_library = function;
-  }
+std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, const ObjectPlace &place) {
+  return write_objects(tables, /*shared=*/true, place);
+}
 
-  llvm::GlobalVariable *table = out.global(out.record({out.global(out.record(records)), out.record(functions),
-                                                       out.record(totals), open_library, out.bytes(family_start)}),
-                                           NORMKILN_TABLE_SYMBOL);
-  if (identity) {
-    add_identity(out, *identity);
-  } else {
-    table->setVisibility(llvm::GlobalValue::DefaultVisibility);
-  }
-  write_machine_code(out.module(), cpu, llvm::CodeGenFileType::ObjectFile, object_path);
+std::string write_module_object(const KernelSpec &kernel, const ObjectPlace &place) {
+  return write_object(place, "table", [&](ObjectModule &out) {
+    Constant *value = add_kernels(out, {find_op(kernel.conditions.form.op), {kernel}}, {}, place.folder);
+    export_if(true, out.global(value, NORMKILN_TABLE_SYMBOL));
+  });
 }
 
 }  // namespace normkiln::compiler

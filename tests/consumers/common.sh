@@ -11,7 +11,7 @@ refuses() { ! "${@:2}" >refusal.log 2>&1 || fail "'${*:2}' succeeded"; says "$1"
 # Copies the given checkout to ./source.
 copy_source() {
   mkdir source
-  cp -r "$1"/{CMakeLists.txt,LICENSE,README.md,cmake,docs,examples,generators,runtime,schedules,tests,tools} source
+  cp -r "$1"/{CMakeLists.txt,LICENSE,README.md,cmake,docs,examples,generators,ops,runtime,schedules,tests,tools} source
 }
 
 # Runs a function in a new folder, which stays if it fails.

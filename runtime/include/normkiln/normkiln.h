@@ -6,7 +6,9 @@
 #include <stdint.h>
 
 /* Hidden, so that each shared object that links a normkiln library keeps its own kernels. */
+#ifndef NORMKILN_API
 #define NORMKILN_API __attribute__((visibility("hidden")))
+#endif
 
 #define NORMKILN_VERSION_MAJOR 0
 #define NORMKILN_VERSION_MINOR 1

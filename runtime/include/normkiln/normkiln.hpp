@@ -74,6 +74,7 @@ class Module {
     if (normalized_shape_.empty()) refuse(Op, "normalized_shape is empty");
     const int64_t width = count_elements(normalized_shape_);
     if (!has_weight) return;
+    if (element_size(dtype) == 1) refuse(Op, "dtype is i8 or f8e4m3; expected f32, f16, bf16 or f64");
     weight_ = Tensor(normalized_shape_, dtype);
     if (dtype == NORMKILN_F32) std::fill_n(weight_.data<float>(), width, 1.0F);
     if (dtype == NORMKILN_F64) std::fill_n(weight_.data<double>(), width, 1.0);

@@ -1,0 +1,205 @@
+#include "generators/output/header.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/xxhash.h>
+
+#include <charconv>
+
+#include "generators/output/table.h"
+
+namespace normkiln::compiler {
+namespace {
+
+using llvm::formatv;
+
+// Nothing in the text can end the comment, start another, join lines, or hide what follows it from a reader.
+std::string comment_of(llvm::StringRef text) {
+  constexpr size_t kLineLength = 112;
+  std::string safe, lines;
+  while (!text.empty()) {
+    const bool turns_text = text.size() >= 3 && ((text >= "\xe2\x80\xaa" && text < "\xe2\x80\xaf") ||
+                                                 (text >= "\xe2\x81\xa6" && text < "\xe2\x81\xaa"));
+    const char next = turns_text || (llvm::isASCII(text[0]) && !llvm::isPrint(text[0])) ? ' ' : text[0];
+    const std::string pair = {safe.empty() ? ' ' : safe.back(), next};
+    if (pair == "*/" || pair == "/*" || pair == "??") safe += ' ';
+    safe += next;
+    text = text.drop_front(turns_text ? 3 : 1);
+  }
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::SplitString(safe, words, " ");
+  size_t length = 0;
+  for (const llvm::StringRef word : words) {
+    if (length > 0 && length + word.size() > kLineLength && lines.back() != '\\') {
+      lines += "\n *";
+      length = 0;
+    }
+    lines += " " + word.str();
+    length += word.size() + 1;
+  }
+  return "/*" + lines + " */";
+}
+
+std::string shortest_text(double value) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+}
+
+std::string describe_dtype(const Operand &operand) {
+  if (operand.dtype == DtypeRule::kFixed) return name_of(normkiln_dtype(operand.fixed_dtype));
+  if (operand.dtype == DtypeRule::kArithmetic) return "f32 (f64 for f64)";
+  return operand.dtype == DtypeRule::kEither ? "the op's dtype or f32" : "the op's dtype";
+}
+
+std::string describe_reading(const Operand &operand) {
+  if (operand.used_in == 0) return "not read, and may be absent";
+  if (operand.used_in == kEveryDtype) return "read";
+  std::vector<std::string> dtypes;
+  for (const normkiln_dtype dtype : kDtypes) {
+    if ((operand.used_in & bit_of(dtype)) != 0) dtypes.emplace_back(name_of(dtype));
+  }
+  return "read only in " + llvm::join(dtypes, ", ");
+}
+
+bool is_of_forward(const Op &op, const Field &field) {
+  return std::ranges::count(op.fields(Pass::kForward), field.name, &Field::name) > 0;
+}
+
+// Of a gradient of a column or a row.
+const char *input_of(const Op &op, const Operand &gradient) {
+  return op.signature(Pass::kBackward).tensors[gradient.shape_like].name;
+}
+
+std::string describe_field(const Op &op, Pass pass, const Field &field) {
+  if (field.operand == nullptr) return "if not 0, the gradients of columns are added to what they hold";
+  const Operand &operand = *field.operand;
+  std::string text = std::array{"element", "column", "row", "scalar"}.at(static_cast<size_t>(operand.kind));
+  if (operand.kind == Kind::kScalar) return text;
+  text += ", " + describe_dtype(operand);
+  const bool is_saved = pass == Pass::kBackward && is_of_forward(op, field);
+  if (is_saved) text += "; " + describe_reading(operand);
+  if (!operand.optional || (is_saved && operand.used_in == 0)) return text;
+  if (!operand.is_output()) return text + "; " + shortest_text(operand.if_absent) + " if absent";
+  return text + "; optional" + (operand.shape_like >= 0 ? std::string(", shaped as ") + input_of(op, operand) : "");
+}
+
+const char *c_type_of(const Field &field) {
+  if (field.operand == nullptr) return "int32_t";
+  if (field.operand->kind == Kind::kScalar) return "double";
+  return field.operand->is_output() ? "normkiln_output" : "normkiln_input";
+}
+
+std::string c_declarations(const Op &op, Pass pass) {
+  std::vector<std::pair<std::string, std::string>> members = {
+      {"int32_t normalized_rank;", "how many trailing dimensions are normalised; 0: one"}};
+  for (const Field &field : op.fields(pass))
+    members.emplace_back(formatv("{0} {1};", c_type_of(field), field.name), describe_field(op, pass, field));
+  size_t longest = 0;
+  for (const auto &member : members) longest = std::max(longest, member.first.size());
+  std::string text = "typedef struct {\n  size_t struct_size;\n";
+  for (const auto &[member, comment] : members)
+    text += formatv("  {0}{1} /* {2} */\n", member, std::string(longest - member.size(), ' '), comment);
+  return text + formatv(R"(} {0}_args;
+NORMKILN_API normkiln_status {0}(
+    const {0}_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status {0}_workspace_size(
+    const {0}_args *args, const normkiln_context *context, size_t *size);
+)",
+                        function_name(&op, pass))
+                    .str();
+}
+
+// See normkiln/op.hpp. No operand's name starts with an underscore.
+std::string cpp_function(const Op &op, Pass pass) {
+  std::string parameters, body;
+  std::vector<std::string> results;
+  for (const Field &field : op.fields(pass)) {
+    if (field.operand == nullptr) continue;
+    const Operand &operand = *field.operand;
+    const std::string member = "_call.args." + field.name;
+    std::string fixed;
+    if (operand.dtype == DtypeRule::kFixed)
+      fixed = ", NORMKILN_" + llvm::StringRef(name_of(normkiln_dtype(operand.fixed_dtype))).upper();
+    if (operand.kind == Kind::kScalar) {
+      parameters += "    double " + field.name + ",\n";
+      body += formatv("  {0} = {1};\n", member, field.name);
+    } else if (!operand.is_output()) {
+      parameters += "    const normkiln::View &" + field.name + ",\n";
+      body += operand.kind == Kind::kElement
+                  ? formatv("  _call.read_element({0}, {1}{2});\n", member, field.name, fixed).str()
+                  : formatv("  _call.read({0}, {1});\n", member, field.name).str();
+    } else {
+      results.push_back(field.name);
+      body += operand.kind == Kind::kElement ? formatv("  _call.write_element({0}{1});\n", member, fixed).str()
+              : pass == Pass::kForward
+                  ? formatv("  _call.write_row({0});\n", member).str()
+                  : formatv("  _call.write_like({0}, {1});\n", member, input_of(op, operand)).str();
+    }
+  }
+  const std::string function = function_name(&op, pass), name = function.substr(function.find('_') + 1);
+  return "// Gives " + llvm::join(results, ", ") + ".\nNORMKILN_API inline auto " + name + "(\n" + parameters +
+         "    int normalized_rank = 1, const normkiln_context *_context = nullptr) {\n" +
+         formatv("  normkiln::detail::OpCall<::{0}_args, {1}> _call(\"{2}\", normalized_rank, _context);\n", function,
+                 results.size(), op.name())
+             .str() +
+         body + "  return _call.run(::" + function + ");\n}\n";
+}
+
+// The guard follows the text, so two headers may hold one op, while two ops of one name are reported.
+std::string guarded(const std::string &text) {
+  const std::string guard = "NORMKILN_DECLARED_" + llvm::utohexstr(llvm::xxh3_64bits(text));
+  return formatv("#ifndef {0}\n#define {0}\n{1}#endif\n", guard, text);
+}
+
+std::string for_each_pass(const Op &op, std::string (*write)(const Op &, Pass)) {
+  const std::string forward = write(op, Pass::kForward);
+  return guarded(op.lacks_backward().empty() ? forward + "\n" + write(op, Pass::kBackward) : forward);
+}
+
+std::string c_part(const std::vector<const Op *> &ops) {
+  std::string text = "\n/* clang-format off */\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n";
+  for (const Op *op : ops) {
+    text += "\n" + comment_of(op->name() + (op->about().empty() ? "" : ": " + op->about())) + "\n";
+    if (!op->lacks_backward().empty()) text += comment_of("No backward: " + op->lacks_backward()) + "\n";
+    text += for_each_pass(*op, c_declarations);
+  }
+  return text + "\n#ifdef __cplusplus\n}\n#endif\n";
+}
+
+std::string cpp_part(const std::vector<const Op *> &ops) {
+  std::string text = R"(
+#if defined(__cplusplus) && __cplusplus >= 201703L && defined(__cpp_exceptions)
+#if __has_include(<normkiln/op.hpp>)
+extern "C++" {
+#include <normkiln/op.hpp>
+
+namespace normkiln::ops {
+)";
+  for (const Op *op : ops) text += "\n" + for_each_pass(*op, cpp_function);
+  return text + "\n}  // namespace normkiln::ops\n}\n#endif\n#endif\n";
+}
+
+std::string set_visibility(const std::string &visibility) {
+  return "#undef NORMKILN_API\n#define NORMKILN_API __attribute__((visibility(\"" + visibility + "\")))\n";
+}
+
+}  // namespace
+
+std::string header_text(const std::vector<const Op *> &ops, const HeaderOptions &options) {
+  std::string text = options.interface.empty() ? "#include <normkiln/normkiln.h>\n" : options.interface;
+  if (!ops.empty()) text += c_part(ops);
+  if (options.shared) {
+    text = "/* It is for a shared library, so include it before any other header of normkiln. */\n" +
+           set_visibility("default") + "\n" + text + "\n" + set_visibility("hidden");
+  }
+  if (!ops.empty() && options.with_cpp) text += cpp_part(ops);
+  if (!options.library_symbol.empty()) {
+    text += "\n/* Draws this library into the link, so that a second one with the norms is reported. */\n" +
+            guarded(formatv("NORMKILN_API extern const char {0} __asm__(\"{0}\");\n"
+                            "__attribute__((used)) static const char *const {0}_is_wanted = &{0};\n",
+                            options.library_symbol));
+  }
+  return std::string(kHeaderMark) + text;
+}
+
+}  // namespace normkiln::compiler
