@@ -52,16 +52,10 @@ size_t edit_distance(const std::string &a, const std::string &b) {
   return row.back();
 }
 
-std::string advice(const std::string &word, const std::vector<std::string> &known) {
-  const auto distance = [&](const std::string &other) { return edit_distance(word.substr(0, kLongestQuote), other); };
-  const std::string &nearest = *std::ranges::min_element(known, {}, distance);
-  return distance(nearest) <= 2 ? "did you mean " + as_json(nearest) + "?" : "expected one of " + listed(known);
-}
-
 // Sees the text before it becomes a tree, since a tree cannot show a repeated key.
 class StructureCheck : public json::json_sax_t {
  public:
-  explicit StructureCheck(std::string file) : file_(std::move(file)) {}
+  StructureCheck(std::string_view text, std::string file) : text_(text), file_(std::move(file)) {}
 
   bool null() override { return count_element(); }
   bool boolean(bool /*value*/) override { return count_element(); }
@@ -82,9 +76,13 @@ class StructureCheck : public json::json_sax_t {
     return true;
   }
 
-  bool parse_error(size_t /*byte*/, const std::string & /*token*/, const json::exception &error) override {
+  bool parse_error(size_t byte, const std::string & /*token*/, const json::exception &error) override {
     const std::string text = error.what();  // "[json.exception.parse_error.101] parse error at line 3, column 1: ..."
-    refuse_at(file_, innermost_place(), shortened(text.substr(text.find(' ') + 1), 2 * kLongestQuote));
+    std::string problem = shortened(text.substr(text.find(' ') + 1), 2 * kLongestQuote);
+    if (const char *cause = cause_of(text, byte)) problem = problem.substr(0, problem.find(':')) + ": " + cause;
+    // It quotes what it last read, which may end inside a character.
+    std::ranges::replace_if(problem, [](unsigned char letter) { return letter > '~'; }, '?');
+    refuse_at(file_, innermost_place(), problem);
   }
 
  private:
@@ -94,6 +92,23 @@ class StructureCheck : public json::json_sax_t {
     std::string key = {};
     std::set<std::string> keys = {};
   };
+
+  // The slips of a file that was typed or pasted, for which the parser's own words are no help. `byte` counts from 1.
+  const char *cause_of(const std::string &error, size_t byte) const {
+    const auto says = [&](const char *words) { return error.find(words) != std::string::npos; };
+    const bool in_array = !open_.empty() && open_.back().is_array;
+    if (says(in_array ? "- unexpected ']'" : "- unexpected '}'; expected string literal")) {
+      return "a trailing comma stands before this bracket; remove it";
+    }
+    if (byte == 0 || byte > text_.size()) return nullptr;
+    const size_t start = byte == 1 ? 0 : text_.rfind('\n', byte - 2) + 1;
+    const std::string_view line = text_.substr(start, byte + 2 - start);
+    for (const char *quote : {"\u201c", "\u201d", "\u2018", "\u2019"}) {
+      if (line.find(quote) != std::string::npos && says("invalid ")) return "curly quotes; write straight ones (\")";
+    }
+    if (text_.substr(byte - 1).starts_with("\u00a0")) return "a no-break space; write a plain one";
+    return text_[byte - 1] == '\'' ? "single quotes; write double ones (\")" : nullptr;
+  }
 
   std::string innermost_place() const {
     std::string place;
@@ -126,28 +141,50 @@ class StructureCheck : public json::json_sax_t {
     return true;
   }
 
+  std::string_view text_;
   std::string file_;
   std::vector<Level> open_;
 };
 
 }  // namespace
 
-json read_json_file(const std::string &path) {
+std::string in_quotes(const std::string &word) { return as_json(word); }
+
+std::string advice(const std::string &word, const std::vector<std::string> &known) {
+  constexpr size_t kMostListed = 32;
+  const auto distance = [&](const std::string &other) { return edit_distance(word.substr(0, kLongestQuote), other); };
+  const std::string &nearest = *std::ranges::min_element(known, {}, distance);
+  if (distance(nearest) <= 2) return "did you mean " + as_json(nearest) + "?";
+  if (known.size() <= kMostListed) return "expected one of " + listed(known);
+  return "expected one of " + listed({known.begin(), known.begin() + kMostListed}) + ", ...";
+}
+
+std::string read_json_text(const std::string &path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kMaxFileBytes + 1, '\0');
   file.read(text.data(), static_cast<std::streamsize>(text.size()));
   if (!file.is_open() || file.bad()) refuse_at(path, "", std::string("cannot be read: ") + std::strerror(errno));
   text.resize(file.gcount());
+  return text;
+}
+
+json parse_json(std::string_view text, const std::string &path) {
   if (text.size() > kMaxFileBytes) refuse_at(path, "", "larger than " + std::to_string(kMaxFileBytes >> 20) + " MiB");
   // The parser would take a NUL for the end of the file.
   if (text.find('\0') != std::string::npos) refuse_at(path, "", "holds a NUL byte; save it as UTF-8 text");
 
-  StructureCheck check(path);
+  StructureCheck check(text, path);
   json::sax_parse(text, &check, json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
   return json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
 }
 
+json read_json_file(const std::string &path) { return parse_json(read_json_text(path), path); }
+
 void JsonPlace::refuse(const std::string &problem) const { refuse_at(file_, place_, problem); }
+
+void JsonPlace::refuse_column(size_t column, const std::string &problem) const {
+  refuse_at(file_, place_ + ", column " + std::to_string(column), problem);
+}
 
 void JsonPlace::expected(const std::string &what) const {
   refuse("expected " + what + ", but got " + as_json(*value_));
@@ -171,6 +208,13 @@ void JsonPlace::expect_version(int known) const {
     version.refuse("unknown version " + std::to_string(found) + "; this normkiln reads version " +
                    std::to_string(known));
   }
+}
+
+std::vector<std::string> JsonPlace::keys() const {
+  expect_object();
+  std::vector<std::string> all;
+  for (const auto &member : value_->items()) all.push_back(member.key());
+  return all;
 }
 
 JsonPlace JsonPlace::operator[](const std::string &key) const {
@@ -199,6 +243,11 @@ int64_t JsonPlace::integer(int64_t min, int64_t max) const {
     expected("an integer from " + std::to_string(min) + " to " + std::to_string(max));
   }
   return static_cast<int64_t>(number);
+}
+
+double JsonPlace::number() const {
+  if (!value_->is_number()) expected("a number");
+  return value_->get<double>();
 }
 
 bool JsonPlace::boolean() const {

@@ -1,12 +1,14 @@
 #include "generators/spec/kernel_list.h"
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 
 namespace normkiln::compiler {
 namespace {
 
 using std::ranges::count;
+using KernelsByFamily = std::map<int64_t, std::vector<KernelSpec>>;
 
 // Whether `a` takes every call that `b` does.
 bool covers(const Conditions &a, const Conditions &b) {
@@ -36,16 +38,27 @@ std::vector<KernelSpec> in_order(const std::vector<ScheduleFile> &files, bool on
   for (const ScheduleFile &file : files) entries.insert(entries.end(), file.entries.begin(), file.entries.end());
   std::ranges::stable_sort(entries, {}, &Entry::reach);
   std::vector<KernelSpec> kernels;
+  KernelsByFamily earlier, earlier_for_every_op;
   for (const Entry &entry : entries) {
     if (only_general && entry.reach != Entry::Reach::kGeneral) continue;
-    for (const KernelSpec &kernel : entry.kernels) require_reachable(entry, kernel.conditions, kernels);
+    // An entry for "*" is still of use to other ops when one has an entry of its own.
+    const auto is_for_every_op = [&](const Conditions &c) { return entry.is_for_every_op_file && !is_norm(c.form.op); };
+    for (const KernelSpec &kernel : entry.kernels) {
+      const Conditions &c = kernel.conditions;
+      require_reachable(entry, c, (is_for_every_op(c) ? earlier_for_every_op : earlier)[family_of(c)]);
+    }
+    for (const KernelSpec &kernel : entry.kernels) {
+      earlier[family_of(kernel.conditions)].push_back(kernel);
+      if (is_for_every_op(kernel.conditions)) earlier_for_every_op[family_of(kernel.conditions)].push_back(kernel);
+    }
     kernels.insert(kernels.end(), entry.kernels.begin(), entry.kernels.end());
   }
   return kernels;
 }
 
 void require_general_kernels(const std::vector<KernelSpec> &kernels, Conditions c) {
-  const int16_t last = architecture_of(c.target) == Architecture::kGpu ? 0 : 1;
+  if (!has_pass(c.form.op, c.pass)) return;
+  const int16_t last = architecture_of(c.target) == Architecture::kGpu || !is_norm(c.form.op) ? 0 : 1;
   for (; c.form.extras <= last; c.form.extras++) {
     for (const Range width : kWidthClasses) {
       c.width = width;
@@ -60,7 +73,7 @@ void require_general_kernels(const std::vector<KernelSpec> &kernels, Conditions 
 
 }  // namespace
 
-const KernelSpec *find_cover(const Entry &entry, int family, const std::vector<KernelSpec> &earlier) {
+const KernelSpec *find_cover(const Entry &entry, int64_t family, const std::vector<KernelSpec> &earlier) {
   const KernelSpec *cover = nullptr;
   for (const KernelSpec &kernel : entry.kernels) {
     if (family_of(kernel.conditions) != family) continue;
@@ -72,12 +85,15 @@ const KernelSpec *find_cover(const Entry &entry, int family, const std::vector<K
 
 std::vector<KernelSpec> order_kernels(const LibraryContents &contents) {
   std::vector<KernelSpec> kernels;
+  KernelsByFamily earlier;
   for (const auto &source : {in_order(contents.own, false), in_order(contents.shipped, !contents.all_shipped)}) {
     for (const KernelSpec &kernel : source) {
       const Conditions &c = kernel.conditions;
       const bool wanted = count(contents.targets, c.target) > 0 && count(contents.passes, c.pass) > 0 &&
                           count(contents.dtypes, c.dtype) > 0 && count(contents.ops, c.form.op) > 0;
-      if (wanted && find_cover(kernels, c) == nullptr) kernels.push_back(kernel);
+      if (!wanted || find_cover(earlier[family_of(c)], c) != nullptr) continue;
+      earlier[family_of(c)].push_back(kernel);
+      kernels.push_back(kernel);
     }
   }
   return kernels;

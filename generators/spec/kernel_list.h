@@ -12,11 +12,11 @@ struct LibraryContents {
   std::vector<Target> targets;
   std::vector<Pass> passes;
   std::vector<normkiln_dtype> dtypes;
-  std::vector<normkiln_op> ops;
+  std::vector<normkiln_op> ops;  // each with those of the passes that it has
 };
 
 // One of the earlier kernels, if together they take every call that the entry would in this family.
-const KernelSpec *find_cover(const Entry &entry, int family, const std::vector<KernelSpec> &earlier);
+const KernelSpec *find_cover(const Entry &entry, int64_t family, const std::vector<KernelSpec> &earlier);
 
 // In the order of selection. Refuses an entry that could never be chosen.
 std::vector<KernelSpec> order_kernels(const LibraryContents &contents);

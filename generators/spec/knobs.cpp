@@ -119,7 +119,7 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
   for (const auto &[knob, unset] : absent) knob->member.set(unset);
 
   Conditions &c = spec.conditions;
-  spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c.form.op, Pass::kBackward).summed.size());
+  spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
   if (c.streams != 0) {
     c.streams = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
     c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);

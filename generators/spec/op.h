@@ -44,7 +44,9 @@ class Op {
 bool is_op_file(const nlohmann::json &document);
 
 // Each makes the op known, in the place of any other of its name, or throws a std::runtime_error that names the place.
-const Op &read_op(const nlohmann::json &document, const std::string &path);
+// They take text, since a nlohmann::json forgets the order of the inputs and outputs.
+const Op &read_op_file(const std::string &path);
+const Op &read_op_text(std::string_view text, const std::string &path);
 const Op &read_op_description(const std::string &description);
 
 // Null for the norms, and for what is unknown.
@@ -57,7 +59,7 @@ std::vector<normkiln_op> known_ops();
 
 namespace normkiln::internal {
 
-// Of any known op.
+// Of any known op that has the pass.
 const Signature &signature_of(normkiln_op op, Pass pass);
 inline const Signature &signature_of(const Conditions &c) { return signature_of(c.form.op, c.pass); }
 inline const char *name_of(normkiln_op op) { return signature_of(op, Pass::kForward).name; }

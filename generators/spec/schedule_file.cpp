@@ -1,6 +1,7 @@
 #include "generators/spec/schedule_file.h"
 
 #include <iostream>
+#include <set>
 
 #include "generators/spec/json_file.h"
 #include "generators/spec/knobs.h"
@@ -85,6 +86,39 @@ void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
   }
 }
 
+normkiln_op read_op_name(const JsonPlace &place, Pass pass) {
+  const std::vector<normkiln_op> ops = known_ops();
+  std::vector<std::string> names(ops.size());
+  std::ranges::transform(ops, names.begin(), [](normkiln_op op) { return name_of(op); });
+  const auto found = std::ranges::find(names, place.text());
+  if (found == names.end()) {
+    place.refuse("unknown op " + in_quotes(place.text()) + "; " + advice(place.text(), names) +
+                 " (for an op of your own, pass its op file too)");
+  }
+  const normkiln_op op = ops[found - names.begin()];
+  if (!has_pass(op, pass)) place.refuse(*found + " has no backward: " + find_op(op)->lacks_backward());
+  return op;
+}
+
+std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions &c, Entry &entry) {
+  const JsonPlace list = place["op"];
+  std::vector<normkiln_op> ops;
+  std::set<std::string> seen;
+  for (const JsonPlace &name : list.is_array() ? list.elements(1, kMaxEntries) : std::vector{list}) {
+    if (!seen.insert(name.text()).second) name.refuse("this op is repeated");
+    if (name.text() != "*") ops.push_back(read_op_name(name, c.pass));
+  }
+  entry.is_for_every_op_file = seen.contains("*");
+  if (c.form.extras != 0 && (entry.is_for_every_op_file || !std::ranges::all_of(ops, is_norm))) {
+    place["residual"].refuse("is for layer_norm and rms_norm alone; an op file's kernels always take all its inputs");
+  }
+  if (!entry.is_for_every_op_file) return ops;
+  for (const normkiln_op op : known_ops()) {
+    if (!is_norm(op) && has_pass(op, c.pass) && !seen.contains(name_of(op))) ops.push_back(op);
+  }
+  return ops;
+}
+
 Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
   place.expect_keys({"op", "pass", "dtypes", "residual", "channels_first", "width", "rows", "exceeds_cache", "schedule",
                      "measured_on"});
@@ -106,12 +140,12 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
   const nlohmann::json no_knobs = nlohmann::json::object();
 
   Entry entry{Entry::Reach::kConditional, {}};
-  const JsonPlace op = place["op"];
+  const std::vector<normkiln_op> ops = read_entry_ops(place, conditions, entry);
   const std::vector<normkiln_dtype> dtypes = some_of(place["dtypes"].elements(1, kDtypes.size()), kDtypes, "dtype");
-  for (const normkiln_op each :
-       some_of(op.is_array() ? op.elements(1, kNorms.size()) : std::vector{op}, kNorms, "op")) {
+  // An entry without ops is checked all the same.
+  for (const normkiln_op op : ops.empty() ? std::vector{NORMKILN_LAYER_NORM} : ops) {
     for (const normkiln_dtype dtype : dtypes) {
-      conditions.form.op = each;
+      conditions.form.op = op;
       conditions.dtype = dtype;
       if (cuda) check_for_cuda(place, conditions);
       KernelSpec kernel = spec;
@@ -119,6 +153,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       add_kernels(kernel, cuda, entry);
     }
   }
+  if (ops.empty()) entry.kernels.clear();
   return entry;
 }
 
@@ -127,6 +162,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
 ScheduleFile read_schedule_file(const std::string &path) {
   ScheduleFile file = read_schedule(read_json_file(path), path);
   for (const Entry &entry : file.entries) {
+    if (entry.kernels.empty()) continue;
     const KernelSpec &kernel = entry.kernels[0];
     if (kernel.conditions.rows.max >= kernel.conditions.step) continue;
     std::cerr << path << ": " << kernel.entry << ".rows: warning: this entry never runs, since a channels-first call "

@@ -12,11 +12,12 @@ constexpr int kFormatVersion = 1;
 constexpr size_t kMaxEntries = 1024;
 
 // An entry gives a kernel for each of its ops and dtypes and, on a CPU, for each class of widths that its range reaches
-// into.
+// into. One for "*" has none if no op file has its pass.
 struct Entry {
   enum class Reach { kExactWidth, kConditional, kGeneral };
   Reach reach;
   std::vector<KernelSpec> kernels;
+  bool is_for_every_op_file = false;
 };
 
 struct ScheduleFile {

@@ -1,6 +1,6 @@
 # The tuner reads schedules with the compiler's own parser, which needs neither Halide nor LLVM. It is compiled again
 # here, since the compiler may be built elsewhere and for another machine.
-file(GLOB parser CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/spec/*.cpp")
+file(GLOB_RECURSE parser CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/spec/*.cpp")
 set(untimed document.cpp jobs.cpp journal.cpp output.cpp pack.cpp tune.cpp run/modules.cpp search/search.cpp search/tune_job.cpp ${parser})
 add_library(normkiln_tuner STATIC files.cpp run/child.cpp run/runner.cpp run/runner_gpu.cpp search/rounds.cpp
                                   ../bench/gpu_race.cpp ../bench/race.cpp ${untimed})

@@ -1,0 +1,38 @@
+// Builds a Formula.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "generators/spec/formula.h"
+
+namespace normkiln::compiler {
+
+constexpr bool is_norm_function(Fn fn) { return fn == Fn::kLayerNorm || fn == Fn::kRmsNorm; }
+constexpr bool is_row_function(Fn fn) { return fn == Fn::kRowSum || fn == Fn::kRowMean || fn == Fn::kRowMax; }
+
+// Each of its functions gives the node that it has already, if one is equal.
+class FormulaGraph {
+ public:
+  int input(const std::string &name, Kind kind);
+  int number(double value);
+  int apply(Fn fn, std::vector<int> args);
+
+  // Valid until the next node is added.
+  const Node &operator[](int index) const { return nodes_[index]; }
+  int size() const { return static_cast<int>(nodes_.size()); }
+
+  // Turns a node into an input. Call it last, since later nodes could repeat that input.
+  void replace_by_input(int index, const std::string &name);
+
+  std::vector<bool> needed_by(const std::vector<Result> &results) const;
+  Formula formula_of(std::vector<Result> results) const;
+
+ private:
+  int intern(Node node);
+
+  std::vector<Node> nodes_;
+  std::map<std::tuple<Fn, std::vector<int>, uint64_t, std::string>, int> indices_;
+};
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,253 @@
+// Gives an op file its signatures, and keeps the known ops.
+#include "generators/spec/op.h"
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "generators/spec/json_file.h"
+#include "generators/spec/op/backward.h"
+
+namespace normkiln::compiler {
+namespace {
+
+// FNV-1a, between the norms and NORMKILN_OP_MAX_ENUM.
+normkiln_op id_of_op_name(const std::string &name) {
+  uint32_t hash = 2166136261;
+  for (const unsigned char letter : name) hash = (hash ^ letter) * 16777619;
+  return static_cast<normkiln_op>(kNorms.size() + (hash % (NORMKILN_OP_MAX_ENUM - kNorms.size())));
+}
+
+Operand operand_of(const Declaration &declared, Role role) {
+  Operand operand{.name = declared.name.c_str(), .offset = 0, .kind = declared.kind, .role = role};
+  if (declared.kind == Kind::kColumn) operand.dtype = DtypeRule::kEither;
+  if (declared.kind == Kind::kRow) operand.dtype = DtypeRule::kArithmetic;
+  if (declared.dtype) {
+    operand.dtype = DtypeRule::kFixed;
+    operand.fixed_dtype = *declared.dtype;
+  }
+  return operand;
+}
+
+Operand input_operand(const Declaration &input) {
+  Operand operand = operand_of(input, Role::kRead);
+  operand.optional = input.if_absent.has_value();
+  operand.if_absent = input.if_absent.value_or(0);
+  operand.broadcasts = input.kind == Kind::kColumn || input.kind == Kind::kRow;
+  return operand;
+}
+
+// The operands of one pass, and the struct in which a caller gives them.
+class PassOperands {
+ public:
+  // In the order of the struct. A signature has its tensors by rising `rank`.
+  void add(Operand operand, int rank) {
+    operand.offset = size_;
+    size_ += operand.kind == Kind::kScalar ? sizeof(double) : sizeof(normkiln_input);
+    fields_.push_back({operand.name, nullptr});
+    if (operand.kind == Kind::kScalar) return scalars_.push_back(operand);
+    tensors_.insert(tensors_.begin() + std::ranges::count_if(ranks_, [=](int r) { return r <= rank; }), operand);
+    ranks_.push_back(rank);
+  }
+
+  void finish(const Op &op, const Signature *forward) {
+    if (tensors_.back().kind != Kind::kElement) {
+      tensors_.push_back({.name = "_", .offset = 0, .kind = Kind::kElement, .role = Role::kWritten, .optional = true});
+    }
+    for (Field &field : fields_) {
+      const auto tensor = std::ranges::find(tensors_, field.name, &Operand::name);
+      field.operand = tensor != tensors_.end() ? &*tensor : &*std::ranges::find(scalars_, field.name, &Operand::name);
+    }
+    StructLayout layout{size_, sizeof(size_t)};
+    if (forward != nullptr) {
+      fields_.push_back({"accumulate", nullptr});
+      layout.accumulate = size_;
+      layout.size += alignof(normkiln_input);
+    }
+    signature_ =
+        std::make_unique<Signature>(op.name().c_str(), op.id(), forward != nullptr ? Pass::kBackward : Pass::kForward,
+                                    layout, tensors_, scalars_, forward);
+  }
+
+  const std::vector<Field> &fields() const { return fields_; }
+  const Signature &signature() const { return *signature_; }
+
+ private:
+  uint16_t size_ = 2 * sizeof(size_t);  // struct_size, normalized_rank and padding
+  std::vector<Operand> tensors_, scalars_;
+  std::vector<int> ranks_;
+  std::vector<Field> fields_;
+  std::unique_ptr<Signature> signature_;
+};
+
+class OpFromFile final : public Op {
+ public:
+  OpFromFile(OpFile contents, std::string path)
+      : contents_(std::move(contents)), path_(std::move(path)), lacks_backward_(why_no_backward(contents_)) {
+    list_forward_operands();
+    if (!lacks_backward_.empty()) return;
+    for (const normkiln_dtype dtype : kDtypes) backward_formulas_[dtype] = derive_backward(contents_, dtype);
+    list_backward_operands();
+  }
+
+  const std::string &name() const override { return contents_.name; }
+  const std::string &about() const override { return contents_.about; }
+  const std::string &file() const override { return path_; }
+  normkiln_op id() const override { return id_of_op_name(name()); }
+  const std::string &lacks_backward() const override { return lacks_backward_; }
+  const std::vector<Field> &fields(Pass pass) const override { return operands(pass).fields(); }
+  const Signature &signature(Pass pass) const override { return operands(pass).signature(); }
+  const Formula &formula(Pass pass, normkiln_dtype dtype) const override {
+    require(pass);
+    return pass == Pass::kForward ? contents_.formula : backward_formulas_.at(dtype);
+  }
+  std::string description() const override { return describe_op_file(contents_); }
+
+ private:
+  // The order of a signature's tensors.
+  enum Rank {
+    kInputs,
+    kRowOutputs,
+    kElementOutputs,
+    kOutputGradients,
+    kRowGradients,
+    kColumnGradients,
+    kElementGradients,
+    kMainGradient
+  };
+
+  static Rank rank_of_output(const Declaration &output) {
+    return output.kind == Kind::kRow ? kRowOutputs : kElementOutputs;
+  }
+
+  void require(Pass pass) const {
+    if (pass == Pass::kForward || lacks_backward_.empty()) return;
+    throw std::runtime_error(name() + " has no backward: " + lacks_backward_);
+  }
+
+  const PassOperands &operands(Pass pass) const {
+    require(pass);
+    return pass == Pass::kForward ? forward_ : backward_;
+  }
+
+  void list_forward_operands() {
+    for (const Declaration &input : contents_.inputs) {
+      Operand operand = input_operand(input);
+      operand.overwritable = input.kind == Kind::kElement;
+      forward_.add(operand, kInputs);
+    }
+    for (const Declaration &output : contents_.outputs)
+      forward_.add(operand_of(output, Role::kWritten), rank_of_output(output));
+    forward_.finish(*this, nullptr);
+  }
+
+  Operand as_saved(Operand operand) const {
+    if (operand.kind == Kind::kScalar) return operand;
+    operand.used_in = 0;
+    for (const auto &[dtype, formula] : backward_formulas_) {
+      if (std::ranges::count(formula.nodes, operand.name, &Node::name) > 0) operand.used_in |= bit_of(dtype);
+    }
+    return operand;
+  }
+
+  Operand gradient_operand(const Declaration &declared, Role role) {
+    Operand operand = operand_of(declared, role);
+    operand.name = gradient_names_.emplace_back(declared.gradient_name()).c_str();
+    operand.optional = true;
+    operand.overwritable = role == Role::kRead;
+    if (declared.kind != Kind::kElement) {
+      operand.broadcasts = true;
+      operand.shape_like =
+          static_cast<int8_t>(forward_.signature().index_of(declared.name));  // both start with the inputs
+    }
+    return operand;
+  }
+
+  void list_backward_operands() {
+    for (const Declaration &input : contents_.inputs) backward_.add(as_saved(input_operand(input)), kInputs);
+    for (const Declaration &output : contents_.outputs) {
+      backward_.add(as_saved(operand_of(output, Role::kRead)), rank_of_output(output));
+    }
+    for (const Declaration &output : contents_.outputs) {
+      if (output.output_has_gradient()) backward_.add(gradient_operand(output, Role::kRead), kOutputGradients);
+    }
+    for (const Declaration &input : contents_.inputs) {
+      if (!input.input_has_gradient()) continue;
+      const Rank rank = input.kind == Kind::kRow            ? kRowGradients
+                        : input.kind == Kind::kColumn       ? kColumnGradients
+                        : &input == contents_.inputs.data() ? kMainGradient
+                                                            : kElementGradients;
+      backward_.add(gradient_operand(input, input.kind == Kind::kColumn ? Role::kSummed : Role::kWritten), rank);
+    }
+    backward_.finish(*this, &forward_.signature());
+  }
+
+  OpFile contents_;
+  std::string path_, lacks_backward_;
+  std::map<normkiln_dtype, Formula> backward_formulas_;
+  std::deque<std::string> gradient_names_;  // operands point into it
+  PassOperands forward_, backward_;
+};
+
+struct OpRegistry {
+  std::deque<OpFromFile> ever_read;
+  std::map<normkiln_op, const Op *> known;
+};
+
+OpRegistry &op_registry() {
+  static auto *const kRegistry = new OpRegistry;  // never destroyed, since other static objects may point into it
+  return *kRegistry;
+}
+
+}  // namespace
+
+bool is_op_file(const nlohmann::json &document) {
+  if (document.contains("kernels") || document.contains("target")) return false;
+  return document.contains("formula") || document.contains("inputs") || document.contains("outputs") ||
+         document.contains("name");
+}
+
+const Op &read_op_text(std::string_view text, const std::string &path) {
+  OpFile contents = parse_op_file(text, path);
+  if (const Op *other = find_op(id_of_op_name(contents.name)); other != nullptr && other->name() != contents.name) {
+    throw std::runtime_error(path + ": name: " + in_quotes(contents.name) + " has the same hash as " +
+                             in_quotes(other->name()) + " of " + other->file() + "; rename one of the two");
+  }
+  const Op &op = op_registry().ever_read.emplace_back(std::move(contents), path);
+  op_registry().known[op.id()] = &op;
+  return op;
+}
+
+const Op &read_op_file(const std::string &path) { return read_op_text(read_json_text(path), path); }
+
+const Op &read_op_description(const std::string &description) {
+  const std::string path = "the library's op file";
+  return read_op_text(op_file_in(description, path), path);
+}
+
+const Op *find_op(normkiln_op id) {
+  const auto found = op_registry().known.find(id);
+  return found == op_registry().known.end() ? nullptr : found->second;
+}
+
+std::vector<normkiln_op> known_ops() {
+  std::map<std::string, normkiln_op> by_name;
+  for (const auto &[id, op] : op_registry().known) by_name[op->name()] = id;
+  std::vector<normkiln_op> ops(kNorms.begin(), kNorms.end());
+  for (const auto &each : by_name) ops.push_back(each.second);
+  return ops;
+}
+
+}  // namespace normkiln::compiler
+
+namespace normkiln::internal {
+
+const Signature &signature_of(normkiln_op op, Pass pass) {
+  return is_norm(op) ? norm_signature(op, pass) : compiler::op_registry().known.at(op)->signature(pass);
+}
+
+bool has_pass(normkiln_op op, Pass pass) {
+  return is_norm(op) || pass == Pass::kForward || compiler::op_registry().known.at(op)->lacks_backward().empty();
+}
+
+}  // namespace normkiln::internal

@@ -1,0 +1,148 @@
+#include "generators/spec/op/op_file.h"
+
+#include <map>
+
+#include "generators/spec/json_file.h"
+#include "generators/spec/op/names.h"
+#include "generators/spec/op/parser.h"
+
+namespace normkiln::compiler {
+namespace {
+
+// It takes quadratic time over many keys, so it comes after the checks of size.
+nlohmann::ordered_json parse_in_order(std::string_view text) {
+  return nlohmann::ordered_json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
+}
+
+Kind read_kind(const JsonPlace &place, bool is_input) {
+  const auto kind = static_cast<Kind>(place.choice({"element", "column", "row", "scalar"}));
+  if (!is_input && kind != Kind::kElement && kind != Kind::kRow) {
+    place.refuse(R"(an output is an "element" or a "row", not a )" + in_quotes(place.text()));
+  }
+  return kind;
+}
+
+Declaration read_declaration(const std::string &name, const JsonPlace &place, bool is_input) {
+  if (const std::string problem = problem_with_operand_name(name); !problem.empty()) place.refuse(problem);
+  if (!place.is_object()) return {name, read_kind(place, is_input)};
+  place.expect_keys({"kind", "dtype", "default"});
+  Declaration operand{name, read_kind(place["kind"], is_input)};
+  if (place.has("dtype")) {
+    if (operand.kind != Kind::kElement) place["dtype"].refuse("only an element takes a dtype; remove it");
+    constexpr std::array kChoices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_I8, NORMKILN_F8E4M3};
+    std::vector<std::string> names(kChoices.size());
+    std::ranges::transform(kChoices, names.begin(), [](normkiln_dtype dtype) { return name_of(dtype); });
+    operand.dtype = kChoices[place["dtype"].choice(names)];
+  }
+  if (place.has("default")) {
+    const JsonPlace value = place["default"];
+    if (operand.kind != Kind::kColumn) value.refuse("only a column takes a default; remove it");
+    operand.if_absent = value.number();
+    if (!fits_f32(value.number())) value.refuse("this number is too large for f32");
+  }
+  return operand;
+}
+
+std::map<std::string, Declaration> read_declarations(const JsonPlace &place, bool are_inputs) {
+  const std::vector<std::string> list = place.keys();
+  if (list.empty()) place.refuse("is empty; an op needs at least one");
+  if (list.size() > kMaxOpTensors + kMostScalars) {
+    place.refuse(std::to_string(list.size()) + " operands; the limit is " + std::to_string(kMaxOpTensors) +
+                 " tensors and " + std::to_string(kMostScalars) + " scalars");
+  }
+  std::map<std::string, Declaration> operands;
+  for (const std::string &name : list) operands.emplace(name, read_declaration(name, place[name], are_inputs));
+  return operands;
+}
+
+void check_operand_counts(const JsonPlace &top, const OpFile &file) {
+  const size_t scalars = std::ranges::count(file.inputs, Kind::kScalar, &Declaration::kind);
+  if (scalars > kMostScalars) {
+    top["inputs"].refuse(std::to_string(scalars) + " scalars; the limit is " + std::to_string(kMostScalars));
+  }
+  if (const size_t tensors = file.inputs.size() + file.outputs.size() - scalars; tensors > kMaxOpTensors) {
+    top.refuse(std::to_string(tensors) + " tensors among the inputs and outputs; the limit is " +
+               std::to_string(kMaxOpTensors));
+  }
+}
+
+void check_names_differ(const JsonPlace &top, const OpFile &file) {
+  const auto has = [](const std::vector<Declaration> &list, const std::string &name) {
+    return std::ranges::count(list, name, &Declaration::name) > 0;
+  };
+  const auto check_gradient = [&](const Declaration &operand, const JsonPlace &list) {
+    const std::string name = operand.gradient_name();
+    const std::string start = "the gradient of " + in_quotes(operand.name) + " would be " + in_quotes(name);
+    if (has(file.inputs, name) || has(file.outputs, name)) {
+      list[operand.name].refuse(start + ", which is another operand's name; rename one of the two");
+    }
+    if (is_keyword(name)) list[operand.name].refuse(start + ", which is a keyword; choose another name");
+  };
+  for (const Declaration &input : file.inputs) {
+    if (input.input_has_gradient()) check_gradient(input, top["inputs"]);
+  }
+  for (const Declaration &output : file.outputs) {
+    if (has(file.inputs, output.name)) top["outputs"][output.name].refuse("an input has this name; choose another");
+    if (output.output_has_gradient()) check_gradient(output, top["outputs"]);
+  }
+}
+
+}  // namespace
+
+OpFile parse_op_file(std::string_view text, const std::string &path) {
+  const nlohmann::json document = parse_json(text, path);
+  const JsonPlace top(document, path);
+  top.expect_version(kOpFormatVersion);
+  top.expect_keys({"$schema", "version", "name", "about", "inputs", "formula", "outputs"});
+  if (top.has("$schema")) top["$schema"].text();
+  OpFile file;
+  file.name = top["name"].text();
+  if (const std::string problem = problem_with_op_name(file.name); !problem.empty()) top["name"].refuse(problem);
+  if (top.has("about")) file.about = top["about"].text();
+  if (file.about.size() > kMaxAboutLength) {
+    top["about"].refuse("longer than " + std::to_string(kMaxAboutLength) + " bytes");
+  }
+  const std::vector<JsonPlace> lines = top["formula"].elements(1, kMaxFormulaLines);
+  for (const JsonPlace &line : lines) line.text();
+
+  const auto inputs = read_declarations(top["inputs"], true);
+  const auto outputs = read_declarations(top["outputs"], false);
+  const nlohmann::ordered_json ordered = parse_in_order(text);
+  for (const auto &member : ordered["inputs"].items()) file.inputs.push_back(inputs.at(member.key()));
+  for (const auto &member : ordered["outputs"].items()) file.outputs.push_back(outputs.at(member.key()));
+  file.text = ordered.dump(-1, ' ', /*ensure_ascii=*/true);
+
+  const JsonPlace first = top["inputs"][file.inputs[0].name];
+  if (file.inputs[0].kind != Kind::kElement) {
+    first.refuse(R"(the first input gives a call its shape, so it has to be an "element"; move one to the front)");
+  }
+  if (file.inputs[0].dtype) {
+    first["dtype"].refuse("the first input has the op's dtype, which each call chooses; remove it");
+  }
+  check_operand_counts(top, file);
+  check_names_differ(top, file);
+  file.formula = parse_formula(file, lines, top["outputs"]);
+  return file;
+}
+
+std::string describe_op_file(const OpFile &file) {
+  nlohmann::ordered_json description;
+  description["file"] = parse_in_order(file.text);
+  for (const Node &node : file.formula.nodes) {
+    auto words = nlohmann::ordered_json::array({function_name(node.fn)});
+    if (node.fn == Fn::kInput) words.push_back(node.name);
+    if (node.fn == Fn::kNumber) words.push_back(node.number);
+    for (const int arg : node.args) words.push_back(arg);
+    description["nodes"].push_back(words);
+  }
+  for (const Result &result : file.formula.results) description["results"][result.name] = result.node;
+  return description.dump(-1, ' ', /*ensure_ascii=*/true);
+}
+
+std::string op_file_in(const std::string &description, const std::string &path) {
+  const nlohmann::json document = parse_json(description, path);
+  JsonPlace(document, path)["file"].expect_object();
+  return parse_in_order(description)["file"].dump();
+}
+
+}  // namespace normkiln::compiler

@@ -1,0 +1,263 @@
+#include "generators/spec/op/parser.h"
+
+#include <charconv>
+
+#include "generators/spec/json_file.h"
+#include "generators/spec/op/graph.h"
+#include "generators/spec/op/names.h"
+
+namespace normkiln::compiler {
+namespace {
+
+struct Spelling {
+  Fn fn;
+  const char *name;
+  const char *parameters = nullptr;  // null: it is not written as a call
+};
+
+// clang-format off
+constexpr auto kSpellings = std::to_array<Spelling>({
+    {Fn::kInput, "input"}, {Fn::kNumber, "number"},
+    {Fn::kAdd, "add"}, {Fn::kSub, "sub"}, {Fn::kMul, "mul"}, {Fn::kDiv, "div"}, {Fn::kNeg, "neg"},
+    {Fn::kLayerNorm, "layer_norm", "v, eps"}, {Fn::kRmsNorm, "rms_norm", "v, eps"},
+    {Fn::kRowSum, "row_sum", "v"}, {Fn::kRowMean, "row_mean", "v"}, {Fn::kRowMax, "row_max", "v"},
+    {Fn::kStored, "stored", "v"}, {Fn::kFma, "fma", "a, b, c"},
+    {Fn::kAbs, "abs", "v"}, {Fn::kMin, "min", "a, b"}, {Fn::kMax, "max", "a, b"}, {Fn::kSqrt, "sqrt", "v"},
+    {Fn::kExp, "exp", "v"}, {Fn::kTanh, "tanh", "v"}, {Fn::kSigmoid, "sigmoid", "v"}, {Fn::kRelu, "relu", "v"},
+    {Fn::kSilu, "silu", "v"}, {Fn::kGelu, "gelu", "v"}, {Fn::kGeluTanh, "gelu_tanh", "v"}});
+// clang-format on
+
+const Spelling *find_function(const std::string &name) {
+  const auto *found =
+      std::ranges::find_if(kSpellings, [&](const Spelling &s) { return s.parameters != nullptr && name == s.name; });
+  return found == kSpellings.end() ? nullptr : found;
+}
+
+std::string advice_on_function(const std::string &name) {
+  if (name == "rsqrt") return "write 1 / sqrt(v)";
+  if (name == "pow" || name == "square") return "write a product, such as v * v";
+  if (name == "sum" || name == "mean") return "did you mean " + in_quotes("row_" + name) + "?";
+  std::vector<std::string> names;
+  for (const Spelling &spelling : kSpellings) {
+    if (spelling.parameters != nullptr) names.emplace_back(spelling.name);
+  }
+  return advice(name, names);
+}
+
+// Recursive descent. Only brackets, calls and signs recurse, so a long sum takes no stack.
+class FormulaParser {
+ public:
+  explicit FormulaParser(const std::vector<Declaration> &inputs) {
+    for (const Declaration &input : inputs) define(input.name, graph_.input(input.name, input.kind));
+  }
+
+  void read_line(const JsonPlace &line) {
+    line_ = &line;
+    text_ = line.text();
+    if (text_.size() > kMaxLineLength) {
+      line.refuse("longer than " + std::to_string(kMaxLineLength) + " characters; split it into several lines");
+    }
+    move_to(0);
+    const size_t start = at_;
+    if (!starts_name(peek())) expected(R"(a line such as "y = x * weight")");
+    const std::string name = read_name();
+    if (is_function_name(name)) refuse(start, in_quotes(name) + " is a function; choose another name");
+    if (values_.contains(name)) refuse(start, in_quotes(name) + " has a value already; give this one a new name");
+    if (!take('=')) expected(R"("=")");
+    const int value = read_sum();
+    if (at_ < text_.size()) expected("an operator or the end of the line");
+    define(name, value);
+  }
+
+  Formula finish(const std::vector<Declaration> &outputs, const JsonPlace &list) const {
+    std::vector<Result> results;
+    for (const Declaration &output : outputs) {
+      const auto found = values_.find(output.name);
+      if (found == values_.end()) {
+        list[output.name].refuse("no line of the formula assigns this name; " + advice(output.name, names_));
+      }
+      if (output.kind == Kind::kRow && graph_[found->second].kind == Kind::kElement) {
+        list[output.name].refuse(
+            R"(its value differs along a row; make it an "element", or use row_sum, row_mean or row_max)");
+      }
+      results.push_back({output.name, found->second});
+    }
+    const std::vector<bool> needed = graph_.needed_by(results);
+    int count = 0;
+    for (const RowCall &call : row_calls_) {
+      if (!needed[call.node] || ++count <= kMaxRowFunctions) continue;
+      call.line->refuse_column(call.start + 1, "more than " + std::to_string(kMaxRowFunctions) +
+                                                   " norms and row functions; split the op in two");
+    }
+    return graph_.formula_of(results);
+  }
+
+ private:
+  struct RowCall {
+    int node;
+    const JsonPlace *line;
+    size_t start;
+  };
+
+  void define(const std::string &name, int node) {
+    values_[name] = node;
+    names_.push_back(name);
+  }
+
+  // All that stands before a fault is ASCII, so bytes count as columns.
+  [[noreturn]] void refuse(size_t at, const std::string &problem) const { line_->refuse_column(at + 1, problem); }
+
+  [[noreturn]] void expected(const std::string &what) const {
+    if (at_ == text_.size()) refuse(at_, "expected " + what + ", but the line ends");
+    const auto is_word = [](char c) { return continues_name(c) || static_cast<unsigned char>(c) > 127; };
+    const size_t end = is_word(peek()) ? end_of(at_, is_word) : at_ + 1;
+    const bool is_power = peek() == '^' || (peek() == '*' && at_ > 0 && text_[at_ - 1] == '*');
+    const char *hint = is_power                                   ? "; write a power as a product, such as v * v"
+                       : static_cast<unsigned char>(peek()) > 127 ? "; a formula is written in ASCII"
+                                                                  : "";
+    refuse(at_, "expected " + what + ", but got " + in_quotes(text_.substr(at_, end - at_)) + hint);
+  }
+
+  size_t end_of(size_t from, bool (*belongs)(char)) const {
+    while (from < text_.size() && belongs(text_[from])) from++;
+    return from;
+  }
+
+  // To the first token from there on.
+  void move_to(size_t at) {
+    at_ = end_of(at, [](char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; });
+  }
+
+  char peek() const { return text_[at_]; }
+
+  bool take(char sign) {
+    if (peek() != sign) return false;
+    move_to(at_ + 1);
+    return true;
+  }
+
+  int apply(size_t start, Fn fn, std::vector<int> args) {
+    const int before = graph_.size(), node = graph_.apply(fn, std::move(args));
+    if (node < before) return node;
+    if (++operations_ > kMaxOperations) {
+      refuse(start, "the formula has more than " + std::to_string(kMaxOperations) + " operations; split the op in two");
+    }
+    if (is_norm_function(fn) || is_row_function(fn)) row_calls_.push_back({node, line_, start});
+    return node;
+  }
+
+  std::string read_name() {
+    const std::string name = text_.substr(at_, end_of(at_, continues_name) - at_);
+    if (name.size() > kMaxNameLength) {
+      refuse(at_, "a name has at most " + std::to_string(kMaxNameLength) + " characters");
+    }
+    move_to(at_ + name.size());
+    return name;
+  }
+
+  int read_number() {
+    double value = 0;
+    const auto [stop, error] = std::from_chars(text_.data() + at_, text_.data() + text_.size(), value);
+    const size_t end = end_of(stop - text_.data(), [](char c) { return continues_name(c) || c == '.'; });
+    const auto written = [&] { return in_quotes(text_.substr(at_, end - at_)); };
+    if (text_.data() + end != stop) refuse(at_, written() + " is no number; write one such as 2, 0.5 or 1e-6");
+    if (error != std::errc() || !fits_f32(value)) refuse(at_, written() + " is outside the range of f32");
+    move_to(end);
+    return graph_.number(value);
+  }
+
+  int read_sum() {
+    int sum = read_product();
+    while (peek() == '+' || peek() == '-') {
+      const size_t start = at_;
+      const Fn fn = peek() == '+' ? Fn::kAdd : Fn::kSub;
+      move_to(at_ + 1);
+      sum = apply(start, fn, {sum, read_product()});
+    }
+    return sum;
+  }
+
+  int read_product() {
+    int product = read_factor();
+    while (peek() == '*' || peek() == '/') {
+      const size_t start = at_;
+      const Fn fn = peek() == '*' ? Fn::kMul : Fn::kDiv;
+      move_to(at_ + 1);
+      product = apply(start, fn, {product, read_factor()});
+    }
+    return product;
+  }
+
+  int read_factor() {
+    if (depth_++ > kMaxFormulaNesting) {
+      refuse(at_, "nested more than " + std::to_string(kMaxFormulaNesting) + " deep; give a part a line of its own");
+    }
+    const int node = read_nested_factor();
+    depth_--;
+    return node;
+  }
+
+  int read_nested_factor() {
+    const size_t start = at_;
+    if (take('-')) return apply(start, Fn::kNeg, {read_factor()});
+    if (take('(')) {
+      const int inner = read_sum();
+      if (!take(')')) expected("an operator, or the \")\" for column " + std::to_string(start + 1));
+      return inner;
+    }
+    if (is_decimal_digit(peek()) || peek() == '.') return read_number();
+    if (!starts_name(peek())) expected(R"(a number, a name or "(")");
+    const std::string name = read_name();
+    if (take('(')) return read_call(start, name);
+    if (const auto found = values_.find(name); found != values_.end()) return found->second;
+    if (const Spelling *function = find_function(name)) {
+      refuse(start, in_quotes(name) + " is a function; write " + name + "(" + function->parameters + ")");
+    }
+    refuse(start, "unknown name " + in_quotes(name) + "; " + advice(name, names_));
+  }
+
+  int read_call(size_t start, const std::string &name) {
+    const Spelling *function = find_function(name);
+    if (function == nullptr) refuse(start, "unknown function " + in_quotes(name) + "; " + advice_on_function(name));
+    std::vector<int> args;
+    size_t last_start = at_;
+    while (!take(')')) {
+      if (!args.empty() && !take(',')) expected("an operator, \",\" or \")\"");
+      last_start = at_;
+      args.push_back(read_sum());
+    }
+    const size_t wanted = std::ranges::count(std::string_view(function->parameters), ',') + 1;
+    if (args.size() != wanted) {
+      refuse(start, name + "(" + function->parameters + ") takes " + std::to_string(wanted) +
+                        (wanted == 1 ? " argument" : " arguments") + ", but got " + std::to_string(args.size()));
+    }
+    if (is_norm_function(function->fn) && graph_[args[1]].kind != Kind::kScalar) {
+      refuse(last_start, "eps is the same for a whole call; make it of numbers and \"scalar\" inputs alone");
+    }
+    return apply(start, function->fn, std::move(args));
+  }
+
+  FormulaGraph graph_;
+  std::map<std::string, int> values_;
+  std::vector<std::string> names_;  // in the order of their definitions
+  std::vector<RowCall> row_calls_;
+  int operations_ = 0, depth_ = 0;
+
+  const JsonPlace *line_ = nullptr;
+  std::string text_;
+  size_t at_ = 0;
+};
+
+}  // namespace
+
+const char *function_name(Fn fn) { return std::ranges::find(kSpellings, fn, &Spelling::fn)->name; }
+
+bool is_function_name(const std::string &name) { return find_function(name) != nullptr; }
+
+Formula parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines, const JsonPlace &outputs) {
+  FormulaParser parser(file.inputs);
+  for (const JsonPlace &line : lines) parser.read_line(line);
+  return parser.finish(file.outputs, outputs);
+}
+
+}  // namespace normkiln::compiler
