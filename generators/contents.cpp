@@ -10,16 +10,15 @@ GivenFiles read_op_files(const std::vector<std::string> &files, const std::files
   std::error_code no_folder;
   const auto folder = std::filesystem::canonical(shipped_schedules / ".." / "ops", no_folder);
   for (const std::filesystem::path &file : std::filesystem::directory_iterator(folder, no_folder)) {
-    if (file.extension() == ".json") read_op(read_json_file(file), file);
+    if (file.extension() == ".json") read_op_file(file);
   }
   GivenFiles given;
   for (const std::string &file : files) {
-    const nlohmann::json document = read_json_file(file);
-    if (!is_op_file(document)) {
+    if (!is_op_file(read_json_file(file))) {
       given.schedules.push_back(file);
       continue;
     }
-    const Op &op = read_op(document, file);
+    const Op &op = read_op_file(file);
     if (given.ops.emplace(op.name(), &op).second) continue;
     throw std::runtime_error(file + ": name: " + given.ops[op.name()]->file() + " already has an op \"" + op.name() +
                              "\"; rename one, or leave it out");
