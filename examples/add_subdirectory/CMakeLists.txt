@@ -2,6 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(add_subdirectory_example LANGUAGES C)
 
+set(NORMKILN_OPS layer_norm)
 set(NORMKILN_DTYPES f32)
 set(NORMKILN_PASSES forward)
 add_subdirectory(../.. normkiln)

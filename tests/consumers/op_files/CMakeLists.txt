@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.25)
+project(op_files LANGUAGES C)
+find_package(normkiln REQUIRED)
+
+add_executable(one_op one_op.c)
+target_link_libraries(one_op PRIVATE normkiln::normkiln)
