@@ -6,23 +6,26 @@
 
 namespace normkiln::compiler {
 
-GivenFiles read_op_files(const std::vector<std::string> &files, const std::filesystem::path &shipped_schedules) {
+GivenFiles read_files(const std::vector<std::string> &files, const std::filesystem::path &shipped_schedules) {
   std::error_code no_folder;
   const auto folder = std::filesystem::canonical(shipped_schedules / ".." / "ops", no_folder);
   for (const std::filesystem::path &file : std::filesystem::directory_iterator(folder, no_folder)) {
     if (file.extension() == ".json") read_op_file(file);
   }
   GivenFiles given;
+  std::vector<std::pair<std::string, std::string>> schedules;
   for (const std::string &file : files) {
-    if (!is_op_file(read_json_file(file))) {
-      given.schedules.push_back(file);
+    const std::string text = read_json_text(file);  // once, since it may be a pipe
+    if (!is_op_file(parse_json(text, file))) {
+      schedules.emplace_back(file, text);
       continue;
     }
-    const Op &op = read_op_file(file);
+    const Op &op = read_op_text(text, file);
     if (given.ops.emplace(op.name(), &op).second) continue;
     throw std::runtime_error(file + ": name: " + given.ops[op.name()]->file() + " already has an op \"" + op.name() +
                              "\"; rename one, or leave it out");
   }
+  for (const auto &[file, text] : schedules) given.schedules.push_back(read_schedule_text(text, file));
   return given;
 }
 

@@ -11,11 +11,11 @@ namespace normkiln::compiler {
 
 struct GivenFiles {
   std::map<std::string, const Op *> ops;  // the user's, by name
-  std::vector<std::string> schedules;     // still to be read, since they may name any op
+  std::vector<ScheduleFile> schedules;
 };
 
-// Makes the ops beside the shipped schedules known, and then those among `files`.
-GivenFiles read_op_files(const std::vector<std::string> &files, const std::filesystem::path &shipped_schedules);
+// Makes the ops beside the shipped schedules known, and then those among `files`. A schedule may name any.
+GivenFiles read_files(const std::vector<std::string> &files, const std::filesystem::path &shipped_schedules);
 
 // The given ops and the named ones. Without either, the norms, and for `all` the shipped ops too.
 std::vector<normkiln_op> choose_ops(const GivenFiles &given, const std::vector<std::string> &names, bool all);

@@ -100,7 +100,7 @@ int run(int argc, char **argv) {
   fs::path defaults = prefix / "share/normkiln/schedules";
   // What `normkiln tune` asks for, which is no part of the interface.
   if (argc > 2 && argv[1] == std::string_view("--modules")) {
-    write_modules(read_op_files({argv + 3, argv + argc}, defaults).schedules,
+    write_modules(read_files({argv + 3, argv + argc}, defaults).schedules,
                   argv[2] == std::string_view("arm") ? Target::kNeon : Target::kBaseline, options.jobs);
     return 0;
   }
@@ -136,8 +136,8 @@ int run(int argc, char **argv) {
   CLI11_PARSE(app, argc, argv);
 
   choose_outputs(options, kernels_only);
-  const GivenFiles given = read_op_files(files, defaults);
-  for (const std::string &path : given.schedules) contents.own.push_back(read_schedule_file(path));
+  const GivenFiles given = read_files(files, defaults);
+  contents.own = given.schedules;
   contents.ops = choose_ops(given, ops, contents.all_shipped);
   if (options.output.empty()) {
     write_library(empty_tables(contents.ops), options);

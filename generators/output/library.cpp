@@ -16,7 +16,6 @@
 #include "generators/output/kernel_cache.h"
 #include "generators/output/linker.h"
 #include "generators/output/processes.h"
-#include "generators/spec/schedule_file.h"
 
 namespace normkiln::compiler {
 
@@ -175,12 +174,12 @@ void write_library(const std::vector<Table> &tables, const LibraryOptions &optio
   }
 }
 
-void write_modules(const std::vector<std::string> &schedule_files, Target cpu, size_t jobs) {
+void write_modules(const std::vector<ScheduleFile> &files, Target cpu, size_t jobs) {
   std::vector<Job> work;
-  for (const std::string &file : schedule_files) {
-    const KernelSpec kernel = read_schedule_file(file).entries.at(0).kernels.at(0);
+  for (const ScheduleFile &file : files) {
+    const KernelSpec kernel = file.entries.at(0).kernels.at(0);
     const auto compile = [=] {
-      const fs::path folder = fs::path(file).replace_extension(), stem = folder / kernel.name;
+      const fs::path folder = fs::path(file.path).replace_extension(), stem = folder / kernel.name;
       fs::create_directory(folder);
       const bool cuda = kernel.conditions.target == Target::kCuda;
       (cuda ? compile_cuda_kernel : compile_kernel)(kernel, symbol_of(kernel), stem, false);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "generators/output/table.h"
+#include "generators/spec/schedule_file.h"
 
 namespace normkiln::compiler {
 
@@ -31,6 +32,6 @@ void write_library(const std::vector<Table> &tables, const LibraryOptions &optio
 
 // For `normkiln tune`: beside each schedule file, an archive of its one kernel and an exported table, to be linked into
 // a shared object. Those that were finished before a failure stay.
-void write_modules(const std::vector<std::string> &schedule_files, Target cpu, size_t jobs);
+void write_modules(const std::vector<ScheduleFile> &files, Target cpu, size_t jobs);
 
 }  // namespace normkiln::compiler

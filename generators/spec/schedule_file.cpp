@@ -159,8 +159,10 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
 
 }  // namespace
 
-ScheduleFile read_schedule_file(const std::string &path) {
-  ScheduleFile file = read_schedule(read_json_file(path), path);
+ScheduleFile read_schedule_file(const std::string &path) { return read_schedule_text(read_json_text(path), path); }
+
+ScheduleFile read_schedule_text(std::string_view text, const std::string &path) {
+  ScheduleFile file = read_schedule(parse_json(text, path), path);
   for (const Entry &entry : file.entries) {
     if (entry.kernels.empty()) continue;
     const KernelSpec &kernel = entry.kernels[0];

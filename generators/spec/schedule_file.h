@@ -26,8 +26,9 @@ struct ScheduleFile {
   std::vector<Entry> entries;
 };
 
-// Throws a std::runtime_error that names the file and the place in it. The first also prints warnings.
+// Throws a std::runtime_error that names the file and the place in it. The first two also print warnings.
 ScheduleFile read_schedule_file(const std::string &path);
+ScheduleFile read_schedule_text(std::string_view text, const std::string &path);
 ScheduleFile read_schedule(const nlohmann::json &document, const std::string &path);
 
 }  // namespace normkiln::compiler
