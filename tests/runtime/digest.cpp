@@ -45,7 +45,7 @@ void print_digest(const Dispatch &dispatch, normkiln_dtype dtype, int64_t rows, 
 // NOLINTNEXTLINE(bugprone-exception-escape): an error should end it
 int main(int argc, char **argv) {
   const bool cuda = argc > 1 && argv[1] == std::string_view("cuda");
-  const Dispatch dispatch = library_dispatch(cuda ? NORMKILN_CUDA : NORMKILN_CPU);
+  const Dispatch dispatch = library_dispatch(NORMKILN_LAYER_NORM, cuda ? NORMKILN_CUDA : NORMKILN_CPU);
   std::printf("%s\n", name_of(dispatch.machine.best_target));
   std::vector<int64_t> narrow;
   for (int64_t width = 1; width <= 130; width += cuda ? 7 : 1) narrow.push_back(width);

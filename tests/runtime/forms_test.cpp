@@ -11,7 +11,7 @@ using testing::Pointwise;
 
 SUITE_ON_EVERY_TARGET(Forms);
 
-constexpr Variant kRms = {NORMKILN_RMS_NORM};
+const Variant kRms = {NORMKILN_RMS_NORM};
 
 TEST_P(Forms, RMSNormGivesTheTextbookResultAlsoOnAConstantRow) {
   Problem problem = problem_of(kRms, NORMKILN_F32, 3, 3);
@@ -141,7 +141,7 @@ TEST(ChannelsFirst, WholeStepsOfPixelsReachTheirKernelsUncopied) {
       kernel.run = [](const KernelArguments *arguments) { return inputs.push_back(arguments->data[0]), 0; };
     }
   };
-  if (library_dispatch().machine.best_target == Target::kBaseline) GTEST_SKIP() << "baseline x86 copies";
+  if (machine_for().best_target == Target::kBaseline) GTEST_SKIP() << "baseline x86 copies";
   for (const normkiln_op op : kNorms) {
     const Problem images = problem_of({op, false, 3136}, NORMKILN_F32, 6272, 96);
     run_both(images, EditedLibrary(watch).dispatch());

@@ -9,7 +9,7 @@ namespace {
 std::vector<const Kernel *> runnable_kernels() {
   std::vector<const Kernel *> kernels;
   for (const Kernel &kernel : all_kernels(normkiln_kernel_table)) {
-    if (library_dispatch().machine.runs(kernel.conditions.target)) kernels.push_back(&kernel);
+    if (machine_for().runs(kernel.conditions.target)) kernels.push_back(&kernel);
   }
   return kernels;
 }
@@ -46,7 +46,7 @@ class EveryKernel : public testing::TestWithParam<const Kernel *> {
     const Conditions &c = conditions();
     Problem problem = problem_for(rows, width, placement);
     if (c.pass == Pass::kBackward) set_statistics(problem);
-    const int64_t bytes = tensors_of(signature_of(c), c.form) * std::ssize(problem.x.bytes());
+    const int64_t bytes = bytes_per_element(signature_of(c), c.dtype, c.form) * problem.x.size();
     const int64_t taken = rows_taken_by(*GetParam(), problem, exceeds_cache ? bytes - 1 : bytes);
     EXPECT_TRUE(keeps_promises(problem, c.pass));
     return taken > 0;
@@ -131,7 +131,7 @@ TEST(Properties, ScalingByAPowerOfTwoOrNegatingChangesOnlyWhatItShould) {
 }
 
 Kernel general_forward() {
-  return library_dispatch().family(library_dispatch().machine.best_target, Pass::kForward, NORMKILN_F32).back();
+  return library_dispatch().family(machine_for().best_target, Pass::kForward, NORMKILN_F32).back();
 }
 
 TEST(Check, FailsAKernelThatAnotherStandsInFor) {

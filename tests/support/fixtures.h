@@ -19,7 +19,7 @@ inline std::vector<Target> runnable_targets() {
   if (std::getenv("NORMKILN_TEST_CUDA") != nullptr) return {Target::kCuda};
   std::vector<Target> targets;
   for (const Target target : kTargets) {
-    if (library_dispatch().machine.runs(target)) targets.push_back(target);
+    if (machine_for().runs(target)) targets.push_back(target);
   }
   return targets;
 }

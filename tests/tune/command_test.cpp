@@ -35,7 +35,7 @@ std::vector<json> journal_lines(const std::string &key) {
 
 class Tune : public tests::InTemporaryFolder {
  protected:
-  static Target target() { return library_dispatch().machine.best_target; }
+  static Target target() { return machine_for().best_target; }
   static std::string target_name() { return file_name_of(target()); }
   static json entries() { return compiler::read_json_file("my.json")["kernels"]; }
 };

@@ -61,7 +61,10 @@ int run(const KernelArguments *arguments) {
   real->kernels->run(arguments);
   // One last bit, which is within the promised accuracy, and only past the rows that the check of a kernel has.
   if (kMode == "wrong" && arguments->rows >= 64)
-    *static_cast<uint8_t *>(arguments->data[signature_of(real->kernels->conditions).main_output()]) ^= 1;
+    *static_cast<uint8_t *>(
+        arguments
+            ->data[norm_signature(real->kernels->conditions.form.op, real->kernels->conditions.pass).main_output()]) ^=
+        1;
   return 0;
 }
 

@@ -201,10 +201,10 @@ class Library {
   }
 
   std::vector<json> runs(Shape shape, bool aligned = true) const {
-    const Request request = {
-        shape.width, shape.rows,
-        exceeds_cache(kMachine, signature_of(NORMKILN_LAYER_NORM, Pass::kForward), {}, shape.rows * shape.width * 4),
-        aligned ? shape.width * 4 : kCannotStream};
+    const Request request = {shape.width, shape.rows,
+                             exceeds_cache(kMachine, norm_signature(NORMKILN_LAYER_NORM, Pass::kForward), NORMKILN_F32,
+                                           {}, shape.rows * shape.width),
+                             aligned ? shape.width * 4 : kCannotStream};
     std::vector<json> schedules;
     for (int64_t left = shape.rows; left > 0;) {
       const Kernel &kernel = *select(kernels_, request, left);

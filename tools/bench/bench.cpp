@@ -44,7 +44,7 @@ double verified_error(const Problem &problem, Pass pass, const Contender &conten
 // A peer keeps its own statistics, so ours stand in for them.
 double peer_error(Problem &problem, Pass pass, const Peer &peer) {
   problem.erase_outputs(pass);
-  set_statistics(problem);
+  if (has_pass(problem.variant.op, Pass::kBackward)) set_statistics(problem);
   peer.run();
   return compare(problem, pass).error;
 }
@@ -55,10 +55,10 @@ bool computes_the_op(const std::function<std::optional<Peer>(const Problem &)> &
                      Pass pass) {
   Problem easy(like.dtype(), like.variant.pixels == 0 ? 8 : like.variant.pixels, like.width(), {},
                Placement::kStartsAtGuard, like.variant);
-  const Signature &backward = easy.signature(Pass::kBackward);
-  for (const int i : backward.inputs) {
-    Array &array = easy[backward.tensors[i].name];
-    for (int64_t at = 0; at < array.size() && backward.in_forward[i] < 0; at++) array.set(at, array[at] + 1);
+  const Signature &signature = easy.signature(pass);
+  for (const int i : pass == Pass::kBackward ? signature.inputs : TensorSet()) {
+    Array &array = easy[signature.tensors[i].name];
+    for (int64_t at = 0; at < array.size() && signature.in_forward[i] < 0; at++) array.set(at, array[at] + 1);
   }
   const std::optional<Peer> peer = peer_for(easy);
   return peer && peer_error(easy, pass, *peer) <= kMostPeerError;
@@ -89,7 +89,7 @@ void add_times(Json &result, int64_t bytes, double ours, double copy) {
 
 Json measure_on_gpu(const Problem &problem, Pass pass, double seconds) {
   const Gpu gpu;
-  const OnGpu call(gpu, problem.arguments(pass), library_dispatch());
+  const OnGpu call(gpu, problem.arguments(pass), library_dispatch(problem.variant.op));
   Json result = name_line(problem, pass, NORMKILN_CUDA);
   result["error"] = verified_error(problem, pass, [&] { call.launch(), call.download(); }, result["kernel"]);
   const int64_t bytes = problem.bytes_moved(pass);
@@ -116,12 +116,14 @@ class Line {
     normkiln_context context{};
     normkiln_use_openmp(&context, options.threads);
     const Arguments args = problem.arguments(pass);
-    ours_ = enter([=] { expect_ok(args.call(&context)); });
+    const KernelTable *table = &table_of(problem.variant.op);
+    ours_ = enter([=] { expect_ok(args.call(&context, *table)); });
     result_["error"] = verified_error(problem, pass, contenders[ours_], result_["kernel"]);
     if (options.read_after) contenders[ours_] = then_reading(contenders[ours_], problem.outputs(pass).back()->bytes());
     const auto peer_for = [&](const Problem &p) -> std::optional<Peer> {
+      if (!options.read_after && !is_norm(p.variant.op)) return std::nullopt;
       if (!options.read_after) return peer_name_ == "onednn" ? onednn_peer(p, pass) : separate_steps(p, pass, context);
-      const Dispatch never_streams = {&normkiln_kernel_table, {library_dispatch().machine.best_target, INT64_MAX}};
+      const Dispatch never_streams = {table, {machine_for().best_target, INT64_MAX}};
       return Peer{then_reading(calling(never_streams, p.arguments(pass), context), p.outputs(pass).back()->bytes()),
                   "normkiln"};
     };
@@ -136,8 +138,8 @@ class Line {
       }
     }
     if (problem.rows() == 1) {
-      static const EditedLibrary idle(empty_out);
-      overhead_ = enter(calling(idle.dispatch(), args, context));
+      idle_.emplace(empty_out, machine_for(), problem.variant.op);
+      overhead_ = enter(calling(idle_->dispatch(), args, context));
     }
     for (const Contender &copy : copies(from_.data(), to_.data(), bytes_ / 2, options.threads))
       copies_.push_back(enter(copy));
@@ -160,14 +162,18 @@ class Line {
   int64_t bytes_;
   Array from_, to_;
   Json result_;
+  std::optional<EditedLibrary> idle_;
   size_t ours_;  // these are places among the contenders
   std::optional<size_t> peer_, overhead_;
   std::vector<size_t> copies_;
 };
 
 // The ops and dtypes run in one race, so that they can be compared with each other too.
-std::vector<Json> measure(std::deque<Problem> &problems, Pass pass, const BenchOptions &options) {
+std::vector<Json> measure(std::deque<Problem> &all, Pass pass, const BenchOptions &options) {
   std::vector<Json> results;
+  std::vector<std::reference_wrapper<Problem>> problems(all.begin(), all.end());
+  std::erase_if(problems, [&](const Problem &problem) { return !has_pass(problem.variant.op, pass); });
+  if (problems.empty()) return results;
   for (Problem &problem : problems) {
     if (pass == Pass::kBackward) set_statistics(problem);
     if (options.device == NORMKILN_CUDA) results.push_back(measure_on_gpu(problem, pass, options.seconds));
@@ -226,7 +232,7 @@ void print_result(FILE *table, const Json &result, const std::string &peer) {
 
 // Each prints what the times belong to, and gives the same as the start of the report.
 Json introduce_cpu(FILE *table, int threads) {
-  const Target target = library_dispatch().machine.best_target;
+  const Target target = machine_for().best_target;
   const std::string cpu = cpu_name(), onednn = start_onednn(target, threads);
   std::fprintf(table, "%s; %s; %d thread%s; %s\n", cpu.c_str(), name_of(target), threads, threads == 1 ? "" : "s",
                onednn.empty() ? "built without oneDNN" : ("oneDNN " + onednn).c_str());
@@ -245,9 +251,13 @@ Json introduce_gpu(FILE *table) {
 }  // namespace
 
 int bench(const BenchOptions &options) {
+  for (const normkiln_op op : options.ops)
+    require_form(op, options.residual, options.ops.size() == 1 ? options.passes : std::vector{Pass::kForward});
   FILE *table = options.json ? stderr : stdout;
   Json report = options.device == NORMKILN_CUDA ? introduce_gpu(table) : introduce_cpu(table, options.threads);
-  const std::string peer = options.device == NORMKILN_CPU ? peer_of(options) : "";
+  const bool has_peer =
+      options.device == NORMKILN_CPU && (options.read_after || std::ranges::any_of(options.ops, is_norm));
+  const std::string peer = has_peer ? peer_of(options) : "";
   std::fprintf(table, "%-8s %-5s %12s %10s %7s %9s%s  %s\n", "pass", "dtype", "shape", "us", "GB/s", "time/copy",
                peer.empty() ? "" : "     peer us speed-up", "kernel");
 

@@ -44,12 +44,12 @@ void explain_pass(const Case &call) {
   const Selection selection(call);
   const Shape &shape = call.shape;
   const std::vector<Share> shares = shares_of(call);
-  const auto elements =
-      static_cast<double>(shape.rows * shape.width * tensors_of(signature_of(call.op, call.pass), selection.form));
+  const auto bytes = static_cast<double>(
+      shape.rows * shape.width * bytes_per_element(signature_of(call.op, call.pass), call.dtype, selection.form));
   print_headline(call, *shares[0].kernel);
   std::printf("  target: %s, the best in this library that the CPU and NORMKILN_MAX_ISA allow\n",
               name_of(selection.target));
-  std::printf("  data:   %.1f MiB, which %s the cache of %.1f MiB\n", elements * size_of(call.dtype) * 0x1p-20,
+  std::printf("  data:   %.1f MiB, which %s the cache of %.1f MiB\n", bytes * 0x1p-20,
               selection.request.exceeds_cache ? "exceeds" : "fits",
               static_cast<double>(selection.dispatch.machine.cache_bytes) * 0x1p-20);
   for (const Kernel &kernel : selection.family) {
@@ -83,27 +83,23 @@ void explain_cuda_pass(const Case &call) {
               family.back().name);
 }
 
-bool has_gpu() {
-  const CudaDevice *device = nullptr;
-  return open_cuda_device(normkiln_kernel_table, 0, device) == NORMKILN_OK;
-}
-
 }  // namespace
 
-int list() {
-  const Dispatch library = library_dispatch();
+int list(const std::vector<normkiln_op> &ops) {
+  const Machine machine = machine_for();
   const bool gpu = has_gpu();
   std::printf("%-76s %-14s %-9s %s\n", "kernel, in the order of selection", "width", "runs here", "from");
-  for (const Kernel &kernel : all_kernels(*library.table)) {
+  for (const Kernel *each : library_kernels(ops)) {
+    const Kernel &kernel = *each;
     std::printf("%-76s %-14s %-9s %s\n", kernel.name, range_text(kernel.conditions.width, kAnyWidth).c_str(),
-                (kernel.cuda != nullptr ? gpu : library.machine.runs(kernel.conditions.target)) ? "yes" : "no",
-                kernel.origin);
+                (kernel.cuda != nullptr ? gpu : machine.runs(kernel.conditions.target)) ? "yes" : "no", kernel.origin);
   }
   return 0;
 }
 
 int explain(Case call, const std::vector<Pass> &passes) {
   for (const Pass pass : passes) {
+    if (!has_pass(call.op, pass)) continue;
     if (pass != passes.front()) std::printf("\n");
     call.pass = pass;
     (call.device == NORMKILN_CUDA ? explain_cuda_pass : explain_pass)(call);
@@ -111,14 +107,15 @@ int explain(Case call, const std::vector<Pass> &passes) {
   return 0;
 }
 
-int check(normkiln_device device) {
-  const Dispatch library = library_dispatch(device);
+int check(const std::vector<normkiln_op> &ops, normkiln_device device) {
+  const Machine machine = machine_for(device);
   if (device == NORMKILN_CUDA) std::printf("%s\n", Gpu().name.c_str());
   int passed = 0, failed = 0, skipped = 0;
   std::printf("%-76s %s\n", "kernel", "worst error, as a share of the promised bound");
-  for (const Kernel &kernel : all_kernels(*library.table)) {
+  for (const Kernel *each : library_kernels(ops)) {
+    const Kernel &kernel = *each;
     if ((kernel.cuda != nullptr) != (device == NORMKILN_CUDA)) continue;
-    if (!library.machine.runs(kernel.conditions.target)) {
+    if (!machine.runs(kernel.conditions.target)) {
       skipped++;
       continue;
     }
@@ -128,7 +125,7 @@ int check(normkiln_device device) {
     std::printf("%.2f %s\n", worst.error, worst.within_promise() ? "ok" : ("FAILED at " + worst.where).c_str());
     (worst.within_promise() ? passed : failed)++;
   }
-  if (skipped > 0) std::printf("Skipped kernels need more than %s.\n", name_of(library.machine.best_target));
+  if (skipped > 0) std::printf("Skipped kernels need more than %s.\n", name_of(machine.best_target));
   std::printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
   return failed == 0 && passed > 0 ? 0 : 1;
 }

@@ -5,8 +5,8 @@
 
 namespace normkiln::tools {
 
-int list();
+int list(const std::vector<normkiln_op> &ops);
 int explain(Case call, const std::vector<Pass> &passes);
-int check(normkiln_device device);
+int check(const std::vector<normkiln_op> &ops, normkiln_device device);
 
 }  // namespace normkiln::tools

@@ -26,44 +26,44 @@ CLI::Option *add_names(CLI::App &command, const std::string &flag, std::vector<T
       ->check(CLI::IsMember(names));
 }
 
-// A library can be built without some passes and dtypes. The defaults are those that it has, if it has any.
-template <typename T, typename Member>
-std::vector<T> in_library(std::vector<T> values, Member member) {
-  std::erase_if(values, [&](T value) {
-    return std::ranges::none_of(all_kernels(normkiln_kernel_table),
-                                [&](const Kernel &kernel) { return std::invoke(member, kernel.conditions) == value; });
-  });
-  return values.empty() ? std::vector{std::invoke(member, normkiln_kernel_table.kernels->conditions)} : values;
+// Fills in what the flags left open, from the library.
+void choose(BenchOptions &options, const std::vector<std::string> &ops, bool every_op, bool one_dtype) {
+  std::ranges::transform(ops, std::back_inserter(options.ops), op_named);
+  if (ops.empty()) options.ops = every_op ? library_ops() : std::vector{library_ops().front()};
+  if (options.passes.empty()) options.passes = usual_passes(options.ops);
+  if (options.dtypes.empty()) {
+    options.dtypes = usual_dtypes(options.ops);
+    if (one_dtype) options.dtypes.resize(1);
+  }
 }
 
 int run(int argc, char **argv) {
   BenchOptions options;
-  options.dtypes = in_library<normkiln_dtype>({NORMKILN_F32, NORMKILN_BF16, NORMKILN_F16}, &Conditions::dtype);
-  options.passes = in_library<Pass>({Pass::kForward, Pass::kBackward}, &Conditions::pass);
-  std::vector<normkiln_dtype> one_dtype = {options.dtypes[0]};
-  options.ops = {
-      in_library<normkiln_op>({kNorms.begin(), kNorms.end()}, [](const Conditions &c) { return c.form.op; })[0]};
+  std::string library;
+  std::vector<std::string> ops;
   std::vector<std::string> shapes;
   bool channels_first = false;
 
   CLI::App app("Inspects, checks, times and tunes normkiln's kernels.", "normkiln");
   app.set_version_flag("--version", NORMKILN_VERSION);
   app.require_subcommand(0, 1);
-  const CLI::App &lister = *app.add_subcommand("list", "List the kernels");
+  CLI::App &lister = *app.add_subcommand("list", "List the kernels");
   CLI::App &checker = *app.add_subcommand("check", "Check every kernel that this machine runs against the reference");
 
   CLI::App &explainer = *app.add_subcommand("explain", "Show which kernel runs, and why");
   explainer.add_option("--shape", shapes, "Rows and width, such as 8192x768")->required()->expected(1);
-  add_names(explainer, "--dtype", one_dtype, kDtypes, "By default f32")->expected(1);
+  add_names(explainer, "--dtype", options.dtypes, kDtypes, "By default f32")->expected(1);
   add_names(explainer, "--pass", options.passes, kPasses, "By default both");
-
-  add_names(explainer, "--op", options.ops, kNorms, "By default layer_norm")->expected(1);
+  explainer.add_option("--op", ops, "By default layer_norm, or the first op of --library")->expected(1);
 
   CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy and oneDNN");
   bencher.add_option("--shape", shapes, "Such as 8192x768; by default the device's suite")->delimiter(',');
   add_names(bencher, "--dtype", options.dtypes, kDtypes, "By default f32, bf16 and f16");
   add_names(bencher, "--pass", options.passes, kPasses, "By default both");
-  add_names(bencher, "--op", options.ops, kNorms, "By default layer_norm");
+  bencher.add_option("--op", ops, "By default layer_norm, or the first op of --library")->delimiter(',');
+  for (CLI::App *command : {&lister, &checker}) command->add_option("--op", ops, "By default all")->delimiter(',');
+  for (CLI::App *command : {&lister, &checker, &explainer, &bencher})
+    command->add_option("--library", library, "Your own library, such as libmine.so, in the place of the shipped one");
   for (CLI::App *command : {&explainer, &bencher}) {
     command->add_flag("--residual", options.residual, "With a residual and its sum, or with dsum");
     command
@@ -76,10 +76,10 @@ int run(int argc, char **argv) {
   bencher.add_option("--seconds", options.seconds, "The least time for each line; by default 0.5")
       ->check(CLI::Range(0.0, 3600.0));
   for (CLI::App *command : {&checker, &explainer, &bencher}) {
-    const auto choose = [&](const std::string &name) {
+    const auto choose_device = [&](const std::string &name) {
       options.device = name == "cuda" ? NORMKILN_CUDA : NORMKILN_CPU;
     };
-    command->add_option_function<std::string>("--device", choose, "By default cpu")
+    command->add_option_function<std::string>("--device", choose_device, "By default cpu")
         ->check(CLI::IsMember({"cpu", "cuda"}));
   }
   bencher
@@ -97,13 +97,17 @@ int run(int argc, char **argv) {
   if (options.device == NORMKILN_CUDA && options.threads != 1)
     throw std::runtime_error("--threads is for the CPU alone");
   for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape, channels_first));
-  if (lister.parsed()) return list();
-  if (checker.parsed()) return check(options.device);
-  if (explainer.parsed())
-    return explain({options.shapes[0], one_dtype[0], {}, options.ops[0], options.residual, options.device},
-                   options.passes);
-  if (bencher.parsed()) return bench(options);
   if (tuner.parsed()) return tune::tune(tuning);
+  if (!library.empty()) use_library(library);
+  choose(options, ops, lister.parsed() || checker.parsed(), explainer.parsed());
+  if (lister.parsed()) return list(options.ops);
+  if (checker.parsed()) return check(options.ops, options.device);
+  if (explainer.parsed()) {
+    require_form(options.ops[0], options.residual, options.passes);
+    return explain({options.shapes[0], options.dtypes[0], {}, options.ops[0], options.residual, options.device},
+                   options.passes);
+  }
+  if (bencher.parsed()) return bench(options);
   std::cerr << app.help();
   return 1;
 }

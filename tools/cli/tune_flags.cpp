@@ -27,12 +27,11 @@ const CLI::App &add_subcommand(CLI::App &app, Options &options) {
           ->needs("--shape"),
       command.add_option("--shapes-file", options.shapes_file, "A JSON file of shapes")};
   for (const CallKey &key : call_keys()) {
-    std::vector<std::string> &chosen = options.choices[key.name] = key.defaults;
-
-    workload.push_back(command.add_option("--" + key.name, chosen, "By default " + CLI::detail::join(key.defaults))
-                           ->delimiter(',')
-                           ->check(CLI::IsMember(key.values)));
+    CLI::Option *option = command.add_option("--" + key.name, options.choices[key.name], "By default " + key.usually);
+    workload.push_back(option->delimiter(','));
+    if (key.name != "op") option->check(CLI::IsMember(key.values));  // the ops are known once the library is loaded
   }
+  workload.push_back(command.add_option("--library", options.library, "Your own library, which has the ops to tune"));
   workload.push_back(
       command.add_option("--width-range", options.width_ranges, "Such as 256-511: one entry for all of it")
           ->delimiter(','));

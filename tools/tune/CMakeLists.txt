@@ -1,11 +1,8 @@
-# The tuner reads schedules with the compiler's own parser, which needs neither Halide nor LLVM. It is compiled again
-# here, since the compiler may be built elsewhere and for another machine.
-file(GLOB_RECURSE parser CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/spec/*.cpp")
-set(untimed document.cpp jobs.cpp journal.cpp output.cpp pack.cpp tune.cpp run/modules.cpp search/search.cpp search/tune_job.cpp ${parser})
-add_library(normkiln_tuner STATIC files.cpp run/child.cpp run/runner.cpp run/runner_gpu.cpp search/rounds.cpp
+set(untimed document.cpp jobs.cpp journal.cpp output.cpp pack.cpp tune.cpp run/modules.cpp search/search.cpp search/tune_job.cpp)
+add_library(normkiln_tuner STATIC run/runner.cpp run/runner_gpu.cpp search/rounds.cpp
                                   ../bench/gpu_race.cpp ../bench/race.cpp ${untimed})
 normkiln_internal_target(normkiln_tuner)
-target_link_libraries(normkiln_tuner PUBLIC nlohmann_json::nlohmann_json normkiln_verify ${CMAKE_DL_LIBS})
+target_link_libraries(normkiln_tuner PUBLIC normkiln_verify)
 # By flag and not by path, so that the command shares the OpenMP runtime that comes with oneDNN.
 target_compile_options(normkiln_tuner PUBLIC ${OpenMP_CXX_FLAGS})
 target_link_options(normkiln_tuner PUBLIC ${OpenMP_CXX_FLAGS})
@@ -14,4 +11,4 @@ target_link_options(normkiln_tuner PUBLIC ${OpenMP_CXX_FLAGS})
 set_target_properties(normkiln_tuner PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${untimed} PROPERTIES UNITY_GROUP untimed)
 target_compile_options(normkiln_tuner PRIVATE -O0)
-set_source_files_properties(files.cpp run/runner.cpp ../bench/gpu_race.cpp ../bench/race.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(run/runner.cpp ../bench/gpu_race.cpp ../bench/race.cpp PROPERTIES COMPILE_OPTIONS -O3)

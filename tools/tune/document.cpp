@@ -104,12 +104,13 @@ std::vector<Document::Choice> Document::choices(const Job &job, const Document &
   return choices;
 }
 
-Plan Document::plan(const Job &job, const Document &shipped) const {
+Plan Document::plan(const Job &job, const Document &shipped, bool with_general) const {
   Plan plan;
   for (Choice &choice : choices(job, shipped)) {
     for (const char *key : {"rows", "exceeds_cache", "measured_on"}) choice.entry.erase(key);
     if (choice.entry["schedule"].empty()) choice.entry.erase("schedule");
-    if (!choice.widths_reached.empty()) plan.push_back({choice.conditions, choice.entry});
+    if (!choice.widths_reached.empty() || (with_general && choice.is_general))
+      plan.push_back({choice.conditions, choice.entry});
   }
   return plan;
 }
@@ -131,8 +132,8 @@ void Document::insert(const json &entry, size_t latest) {
     const Entry &other = file_.entries[i];
     if (other.reach == Entry::Reach::kGeneral) continue;
     const auto shares = [&](const KernelSpec &kernel) { return share_calls(kernel.conditions, added); };
-    const bool sorts_later =
-        contents_["kernels"][i].contains("measured_on") && sort_key(span_of(other)) > sort_key(added);
+    const bool sorts_later = !other.is_for_every_op_file && contents_["kernels"][i].contains("measured_on") &&
+                             sort_key(span_of(other)) > sort_key(added);
     if (!sorts_later || std::ranges::any_of(other.kernels, shares)) place = i + 1;
   }
   contents_["kernels"].insert(contents_["kernels"].begin() + static_cast<ptrdiff_t>(place), entry);
@@ -224,6 +225,7 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
     const json other = result.contents_["kernels"][i];
     if (other == entry && !std::exchange(kept_new, true)) continue;
     const auto related = [&](const KernelSpec &kernel) { return share_calls(kernel.conditions, job.conditions); };
+    if (result.file_.entries[i].is_for_every_op_file && !is_norm(job.conditions.form.op)) continue;  // others use it
     if (std::ranges::none_of(result.file_.entries[i].kernels, related)) continue;
     if (std::ranges::count(replaced, other) == 0 && !result.is_hidden(i, job.conditions)) continue;
     result.removals_.push_back(job.op_text() + " " + name_of(job.conditions.dtype) + " of " + other.dump());

@@ -46,7 +46,7 @@ class Document {
   // What the edits have removed, for the user to read.
   const std::vector<std::string> &removals() const { return removals_; }
 
-  Plan plan(const Job &job, const Document &shipped) const;
+  Plan plan(const Job &job, const Document &shipped, bool with_general = false) const;
   // The schedules of the kernels that take most of each shape's rows.
   std::vector<json> schedules(const Job &job, const Document &shipped) const;
 

@@ -13,11 +13,15 @@ namespace {
 constexpr int kShapesVersion = 1;
 constexpr int64_t kMostRowsOfShape = int64_t{1} << 30;
 
-template <typename T, size_t N>
-std::vector<std::string> names_of(const std::array<T, N> &values) {
-  std::vector<std::string> names(N);
-  std::ranges::transform(values, names.begin(), [](T value) { return name_of(value); });
+std::vector<std::string> names_of(const auto &values) {
+  std::vector<std::string> names(values.size());
+  std::ranges::transform(values, names.begin(), [](auto value) { return name_of(value); });
   return names;
+}
+
+normkiln_op op_of(const json &call) {
+  const std::vector<normkiln_op> ops = compiler::known_ops();
+  return *std::ranges::find(ops, call["op"].get<std::string>(), [](normkiln_op op) { return name_of(op); });
 }
 
 json entry_for(json call, const std::vector<Range> &ranges, const Machine &machine) {
@@ -35,16 +39,16 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
   // On CUDA nothing that depends on the number of rows may choose a kernel, since a schedule changes the bits there.
   if (conditions.target == Target::kCuda) return call;
   call["exceeds_cache"] =
-      exceeds_cache(machine, signature_of(conditions), conditions.form, rows * width * size_of(conditions.dtype));
+      exceeds_cache(machine, signature_of(conditions), conditions.dtype, conditions.form, rows * width);
   return call;
 }
 
 }  // namespace
 
 std::vector<CallKey> call_keys() {
-  return {{"op", names_of(kNorms), {name_of(kNorms[0])}},
-          {"pass", names_of(kPasses), names_of(kPasses)},
-          {"dtype", names_of(kDtypes), {name_of(kDtypes[0])}}};
+  return {{"op", names_of(compiler::known_ops()), "layer_norm, or the first op of --library"},
+          {"pass", names_of(kPasses), "both"},
+          {"dtype", names_of(kDtypes), "f32"}};
 }
 
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices) {
@@ -58,6 +62,13 @@ std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices)
       }
     }
   }
+  const auto lacks_pass = [](const json &call) {
+    return call["pass"] == name_of(Pass::kBackward) && !has_pass(op_of(call), Pass::kBackward);
+  };
+  for (const json &call : calls) tools::require_form(op_of(call), call.value("residual", false), {Pass::kForward});
+  if (!calls.empty() && std::ranges::all_of(calls, lacks_pass))
+    tools::require_form(op_of(calls[0]), false, {Pass::kBackward});
+  std::erase_if(calls, lacks_pass);
   return calls;
 }
 
@@ -112,8 +123,8 @@ std::vector<Range> parse_width_ranges(const std::vector<std::string> &texts) {
 
 bool Job::takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) const {
   if (kernel.target == Target::kCuda) return cuda_obstacle(kernel, shape.width) == Obstacle::kNone;
-  Request request =
-      plain_request({}, conditions.pass, conditions.dtype, conditions.form, shape.rows, shape.width, shape.pixels);
+  Request request = plain_request({}, signature_of(conditions), conditions.dtype, conditions.form, shape.rows,
+                                  shape.width, shape.pixels);
   request.exceeds_cache = conditions.footprint == Footprint::kExceedsCache;
   return obstacle(kernel, request, rows_at_hand) == Obstacle::kNone;
 }

@@ -3,11 +3,13 @@
 
 #include "generators/spec/json_file.h"
 #include "runtime/call/machine.h"
+#include "tools/os/files.h"
 #include "tools/verify/shape.h"
 
 namespace normkiln::tune {
 
 using namespace normkiln::internal;
+using namespace normkiln::os;
 using nlohmann::json;
 using tools::Shape;
 
@@ -15,7 +17,7 @@ using tools::Shape;
 struct CallKey {
   std::string name;
   std::vector<std::string> values;
-  std::vector<std::string> defaults;
+  std::string usually;
 };
 std::vector<CallKey> call_keys();
 
@@ -23,7 +25,8 @@ constexpr size_t kMostShapes = 4096;
 constexpr size_t kMostShapesOfJob = 16;
 
 // A call is an object with "rows", "width" and every call key, and it may have "residual" and "pixels". A shape may
-// lack call keys, and then stands for a call with each of the values that `choices` lists for them.
+// lack call keys, and then stands for a call with each of the values that `choices` lists for them. A backward that
+// does not exist is left out, unless nothing else is left.
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices);
 
 std::vector<json> read_shapes(const compiler::JsonPlace &list);

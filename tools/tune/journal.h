@@ -6,10 +6,11 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
-#include "tools/tune/files.h"
+#include "tools/os/files.h"
 
 namespace normkiln::tune {
 
+using namespace normkiln::os;
 using nlohmann::json;
 
 class Journal {

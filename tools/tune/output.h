@@ -1,8 +1,8 @@
 // The schedule file on the disk.
 #pragma once
 
+#include "tools/os/files.h"
 #include "tools/tune/document.h"
-#include "tools/tune/files.h"
 
 namespace normkiln::tune {
 

@@ -84,6 +84,16 @@ std::vector<Job> jobs_for_any_cache(const Workload &workload) {
   return jobs;
 }
 
+// What stands in for the library on the other machine. Checks compare with the general dense kernels.
+Plan library_plan(Job job, const Document &shipped) {
+  const Document empty(document_of({}, shipped.target()), "");
+  Plan plan = empty.plan(job, shipped, /*with_general=*/true);
+  if (std::exchange(job.conditions.form.channels_first, 0) == 0) return plan;
+  job.shapes.clear();
+  std::ranges::copy(empty.plan(job, shipped, /*with_general=*/true), std::back_inserter(plan));
+  return plan;
+}
+
 // With no times to go by, the search spreads out from the shipped schedules. False if nothing more can be packed.
 bool pack_batch(const Candidates &candidates, Search &search, Modules &modules, Packer &packer, json &pool,
                 double deadline) {
@@ -124,9 +134,14 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   std::deque<Candidates> candidates;
   std::vector<Plan> current;
   std::vector<Search> searches;
+  std::set<std::string> op_files;
   for (const Job &job : jobs) {
     current.push_back(candidates.emplace_back(job, output, workload.shipped).current());
     current.push_back(Candidates(job, empty, workload.shipped).current());  // for another --out on the other machine
+    if (!is_norm(job.conditions.form.op)) {
+      current.push_back(library_plan(job, workload.shipped));
+      op_files.insert(description_of(job.conditions.form.op));
+    }
     searches.push_back(candidates.back().search());
   }
   if (!modules.build(current, deadline)) throw std::runtime_error("stopped before the current schedules were compiled");
@@ -149,6 +164,7 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
 
   const json manifest = {{"version", kPackVersion},
                          {"compiler", workload.compiler_id},
+                         {"ops", op_files},
                          {"shapes", workload.calls},
                          {"width_ranges", workload.width_ranges},
                          {"candidates", std::vector<std::pair<json, json>>(pools.begin(), pools.end())}};
@@ -166,6 +182,8 @@ Workload read_pack(const fs::path &folder) {
   const compiler::JsonPlace top(manifest, folder / "candidates/pack.json");
   top.expect_version(kPackVersion);
   require_loadable(folder);
+  library_tables();  // first, so that the pack's op files replace the linked ones of their names
+  for (const json &description : manifest.value("ops", json::array())) compiler::read_op_description(description);
   const fs::path shipped = folder / "candidates/shipped.json";
   const std::vector<std::pair<json, std::vector<json>>> pools = manifest.at("candidates");
   return {read_shapes(top["shapes"]),
@@ -175,6 +193,26 @@ Workload read_pack(const fs::path &folder) {
           {},
           folder / "candidates",
           {pools.begin(), pools.end()}};
+}
+
+void use_packed_kernels(const Job &job, const Workload &workload, const Modules &modules) {
+  const normkiln_op op = job.conditions.form.op;
+  if (is_norm(op)) return;
+  struct Packed {
+    KernelTable table;
+    std::string description;
+    std::vector<Kernel> kernels;
+  };
+  static std::deque<Packed> all;
+  // The small kernels around the main ones are the runner's.
+  Packed &packed = all.emplace_back(Packed{*library_tables().front(), description_of(op), {}});
+  for (const Part &part : library_plan(job, workload.shipped))
+    packed.kernels.push_back(load_module(modules.path_of(part), part.conditions));
+  fill_table(packed.table, packed.kernels);
+  packed.table.description = packed.description.c_str();
+  packed.table.signatures = {};
+  for (const Pass pass : passes_of(op)) packed.table.signatures[static_cast<int>(pass)] = &signature_of(op, pass);
+  use_table(packed.table);
 }
 
 }  // namespace normkiln::tune

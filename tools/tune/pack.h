@@ -1,8 +1,9 @@
 // A folder that takes compiled candidates to a machine that has no compiler.
 #pragma once
 
+#include "tools/os/files.h"
 #include "tools/tune/document.h"
-#include "tools/tune/files.h"
+#include "tools/tune/run/modules.h"
 #include "tools/tune/tune.h"
 
 namespace normkiln::tune {
@@ -27,5 +28,9 @@ inline json pool_key(json entry) {
 // The folder appears whole or not at all.
 void write_pack(const Workload &workload, const Options &options, double deadline);
 Workload read_pack(const fs::path &folder);
+
+// The runner may not have a job's op file, so a pack holds the shipped schedules' kernels for it. This makes them the
+// library's.
+void use_packed_kernels(const Job &job, const Workload &workload, const Modules &modules);
 
 }  // namespace normkiln::tune

@@ -17,9 +17,9 @@ constexpr int kInterruptedStatus = 128 + SIGINT;
 
 // The target that the library's calls run on here.
 Target target_here() {
-  const Conditions &some = normkiln_kernel_table.kernels->conditions;
+  const Conditions &some = library_tables().front()->kernels->conditions;
   Target target{};
-  expect_ok(library_dispatch().choose_target(some.pass, some.dtype, some.form, target));
+  expect_ok(library_dispatch(some.form.op).choose_target(signature_of(some), some.dtype, some.form, target));
   return target;
 }
 
@@ -32,8 +32,21 @@ Target target_named(const std::string &name) {
   throw std::runtime_error("--target is \"" + name + "\"; expected one of " + names);
 }
 
+json choices_of(const Options &options) {
+  std::map<std::string, std::vector<std::string>> choices = options.choices;
+  std::vector<normkiln_op> ops;
+  std::ranges::transform(choices["op"], std::back_inserter(ops), op_named);
+  if (ops.empty()) choices["op"] = {name_of(library_ops().front())};
+  if (choices["dtype"].empty()) choices["dtype"] = {name_of(usual_dtypes(ops).front())};
+  for (const Pass pass : choices["pass"].empty() ? usual_passes(ops) : std::vector<Pass>())
+    choices["pass"].emplace_back(name_of(pass));
+  return choices;
+}
+
 // The parts of a prefix, or of a build folder, find each other by relative paths.
 Workload workload_here(const Options &options) {
+  if (!options.library.empty()) use_library(options.library);
+  const json choices = choices_of(options);
   std::vector<json> shapes;
   if (!options.shapes_file.empty()) shapes = read_shapes_file(options.shapes_file);
   for (const std::string &text : options.shapes) {
@@ -45,7 +58,7 @@ Workload workload_here(const Options &options) {
     if (options.residual && !shape.contains("residual")) shape["residual"] = true;
   }
   if (shapes.empty()) throw std::runtime_error("tune needs --shape, --shapes-file or --from");
-  const std::vector<json> calls = calls_of(shapes, options.choices);
+  const std::vector<json> calls = calls_of(shapes, choices);
   if (calls.size() > kMostShapes) {
     throw std::runtime_error("the shapes, dtypes and passes make over " + std::to_string(kMostShapes) + " calls");
   }
@@ -93,21 +106,27 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
     throw std::runtime_error(options.from + " is for " + name_of(target) + ", but this machine runs " +
                              name_of(target_here()) + "; pack again, or cap it with NORMKILN_MAX_ISA");
   }
-  const Machine machine = {target, library_dispatch().machine.cache_bytes};
+  const Machine machine = {target, machine_for().cache_bytes};
   const std::vector<Job> jobs = jobs_of(workload.calls, parse_width_ranges(workload.width_ranges), machine);
   if (jobs.empty()) throw std::runtime_error("none of the shapes can be tuned");
-  for (const Job &job : jobs) Runner::require_runnable(job.conditions, job.shapes);
+  const TemporaryFolder work;
+  const bool is_packed = !workload.modules.empty();
+  Modules modules(is_packed ? workload.modules : work.path(), target, workload.compiler);
+  for (const Job &job : jobs) {
+    if (is_packed) use_packed_kernels(job, workload, modules);
+    Runner::require_runnable(job.conditions, job.shapes);
+  }
   open_output(options.out, target);
 
   const std::string processor = Runner::processor(target);
   const std::string threads = std::to_string(options.threads) + (options.threads == 1 ? " thread; " : " threads; ");
-  const TemporaryFolder work;
-  Modules modules(workload.modules.empty() ? work.path() : workload.modules, target, workload.compiler);
   Journal journal(options.out + ".journal");
-  const json context = {{"compiler", workload.compiler_id},
-                        {"machine", processor},
-                        {"target", file_name_of(target)},
-                        {"threads", options.threads}};
+  json context = {{"compiler", workload.compiler_id},
+                  {"machine", processor},
+                  {"target", file_name_of(target)},
+                  {"threads", options.threads}};
+  // Candidates are timed against the library's kernels.
+  if (!options.library.empty()) context["library"] = fingerprint(read_text(options.library));
   std::vector<JobResult> results;
   for (const Job &job : jobs) {
     const size_t left = jobs.size() - results.size();
@@ -115,7 +134,10 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
                  job.shapes_text().c_str());
     if (job.shapes_left_out > 0) std::fprintf(stderr, "  these stand for %zu more\n", job.shapes_left_out);
     Setup setup = {modules, journal, context, options.threads, std::nullopt};
-    if (!workload.modules.empty()) setup.pool = workload.pools.at(pool_key(job.entry));
+    if (is_packed) {
+      setup.pool = workload.pools.at(pool_key(job.entry));
+      use_packed_kernels(job, workload, modules);
+    }
     const Document before = open_output(options.out, target);
     const JobResult &result = results.emplace_back(tune_job(job, Candidates(job, before, workload.shipped), setup,
                                                             now() + ((deadline - now()) / static_cast<double>(left))));

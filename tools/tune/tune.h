@@ -13,7 +13,8 @@ struct Options {
   std::vector<std::string> shapes;
   bool residual = false, channels_first = false;
   std::string shapes_file;
-  std::map<std::string, std::vector<std::string>> choices;  // by call key
+  std::map<std::string, std::vector<std::string>> choices;  // by call key; an empty one is left to the library
+  std::string library;
   std::vector<std::string> width_ranges;
   int threads = 1;
   double budget = 60;

@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "runtime/abi/kernel.h"
+#include "tools/verify/library.h"
 
 namespace normkiln::verify {
 
@@ -13,8 +13,8 @@ class Arguments {
  public:
   // Every operand is absent, or zero.
   explicit Arguments(const Signature &signature) : signature_(&signature) {
-    write_field(data(), 0, is_forward() ? sizeof(normkiln_forward_args) : sizeof(normkiln_backward_args));
-    write_field(data(), offsetof(normkiln_forward_args, op), signature.op);
+    write_field(data(), 0, size_t{signature.layout.size});
+    if (is_norm(signature.op)) write_field(data(), offsetof(normkiln_forward_args, op), signature.op);
   }
   Arguments(const normkiln_forward_args &args) : signature_(&signature_of(args.op, Pass::kForward)) {
     write_field(data(), 0, args);
@@ -27,29 +27,32 @@ class Arguments {
   void *data() { return bytes_.data(); }
   const void *data() const { return bytes_.data(); }
 
-  normkiln_input operator[](int index) const { return read_field(data(), signature_->tensors[index].offset); }
+  normkiln_input operator[](int index) const {
+    const size_t offset = signature_->tensors[index].offset;
+    return offset == 0 ? normkiln_input{} : read_field(data(), offset);
+  }
   void set(int index, const normkiln_input &tensor) { write_field(data(), signature_->tensors[index].offset, tensor); }
   void move(int index, const void *to) {
     write_field(data(), signature_->tensors[index].offset + offsetof(normkiln_input, data), to);
   }
+  void set_normalized_rank(int32_t rank) { write_field(data(), signature_->layout.normalized_rank, rank); }
+  void set_accumulate(int32_t value) { write_field(data(), signature_->layout.accumulate, value); }
 
-  // Through the public interface, as a user's program calls.
-  normkiln_status call(const normkiln_context *context) const {
-    return is_forward() ? normkiln_forward(static_cast<const normkiln_forward_args *>(data()), context)
-                        : normkiln_backward(static_cast<const normkiln_backward_args *>(data()), context);
+  // What the op's public function does, which is all that a user's program calls.
+  normkiln_status call(const normkiln_context *context) const { return call(context, table_of(signature_->op)); }
+  normkiln_status call(const normkiln_context *context, const KernelTable &table) const {
+    return normkiln_run(data(), context, &table, signature_->pass);
   }
 
  private:
-  bool is_forward() const { return signature_->pass == Pass::kForward; }
-
   const Signature *signature_;
   alignas(void *)
-      std::array<std::byte, 16 + (kMostScalars * sizeof(double)) + (kMostTensors * sizeof(normkiln_input))> bytes_{};
+      std::array<std::byte, 24 + (kMostScalars * sizeof(double)) + (kMostTensors * sizeof(normkiln_input))> bytes_{};
 };
 
-// Throws normkiln_last_error() unless the status is NORMKILN_OK.
+// Throws normkiln_error() unless the status is NORMKILN_OK.
 inline void expect_ok(normkiln_status status) {
-  if (status != NORMKILN_OK) throw std::runtime_error(normkiln_last_error());
+  if (status != NORMKILN_OK) throw std::runtime_error(normkiln_error());
 }
 
 }  // namespace normkiln::verify

@@ -18,6 +18,7 @@ struct Format {
 };
 
 Format format_of(normkiln_dtype dtype) {
+  if (dtype == NORMKILN_F8E4M3) return {3, 7};
   return std::array<Format, 4>{{{23, 127}, {10, 15}, {7, 127}, {52, 1023}}}.at(dtype - 1);
 }
 
@@ -30,6 +31,30 @@ int exponent_in(const Format &format, double value) {
 
 int infinity_of(const Format &format) { return ((2 * format.bias) + 1) << format.fraction_bits; }
 
+// The bits of a finite value, without its sign.
+int magnitude_bits(const Format &format, double value) {
+  const int exponent = exponent_in(format, value);
+  const auto units = static_cast<int>(std::rint(std::abs(value) * power_of_two(format.fraction_bits - exponent)));
+  return ((exponent + format.bias - 1) << format.fraction_bits) + units;
+}
+
+double magnitude_of(const Format &format, int bits) {
+  const int field = std::max(bits >> format.fraction_bits, 1);
+  return (bits - ((field - 1) << format.fraction_bits)) * power_of_two(field - format.bias - format.fraction_bits);
+}
+
+uint8_t encode_8(double value, normkiln_dtype dtype) {
+  if (std::isnan(value)) return dtype == NORMKILN_I8 ? 0 : 0x7f;
+  if (dtype == NORMKILN_I8) return static_cast<int>(std::rint(std::clamp(value, -128.0, 127.0)));
+  return (std::signbit(value) ? 0x80 : 0) | magnitude_bits(format_of(dtype), std::min(std::abs(value), 448.0));
+}
+
+double decode_8(uint8_t bits, normkiln_dtype dtype) {
+  if (dtype == NORMKILN_I8) return static_cast<int8_t>(bits);
+  return (bits & 0x7f) == 0x7f ? NAN
+                               : std::copysign(magnitude_of(format_of(dtype), bits & 0x7f), static_cast<int8_t>(bits));
+}
+
 }  // namespace
 
 uint16_t encode_16(double value, normkiln_dtype dtype) {
@@ -37,21 +62,25 @@ uint16_t encode_16(double value, normkiln_dtype dtype) {
   if (std::isnan(value)) return 0x7fff;
   const int sign = std::signbit(value) ? 0x8000 : 0, exponent = exponent_in(format, value);
   if (exponent > format.bias) return sign | infinity_of(format);
-  const auto units = static_cast<int>(std::rint(std::abs(value) * power_of_two(format.fraction_bits - exponent)));
-  return sign | (((exponent + format.bias - 1) << format.fraction_bits) + units);
+  return sign | magnitude_bits(format, value);
 }
 
 double decode_16(uint16_t bits, normkiln_dtype dtype) {
   const Format format = format_of(dtype);
-  const int magnitude = bits & 0x7fff, field = std::max(magnitude >> format.fraction_bits, 1);
+  const int magnitude = bits & 0x7fff;
   if (magnitude > infinity_of(format)) return NAN;
-  const int units = magnitude - ((field - 1) << format.fraction_bits);
-  const double value =
-      magnitude == infinity_of(format) ? INFINITY : units * power_of_two(field - format.bias - format.fraction_bits);
+  const double value = magnitude == infinity_of(format) ? INFINITY : magnitude_of(format, magnitude);
   return std::copysign(value, static_cast<int16_t>(bits));
 }
 
+double round_to(double value, normkiln_dtype dtype) {
+  if (size_of(dtype) == 1) return decode_8(encode_8(value, dtype), dtype);
+  if (size_of(dtype) == 2) return decode_16(encode_16(value, dtype), dtype);
+  return dtype == NORMKILN_F32 ? static_cast<float>(value) : value;
+}
+
 double rounding_error(double value, normkiln_dtype dtype) {
+  if (dtype == NORMKILN_I8) return 0.5;
   const Format format = format_of(dtype);
   return power_of_two(std::max(exponent_in(format, value) - format.fraction_bits - 1, -1022));
 }
@@ -83,6 +112,7 @@ void Array::swap(Array &other) noexcept {
 double Array::operator[](int64_t index) const {
   if (dtype_ == NORMKILN_F32) return reinterpret_cast<const float *>(data_)[index];
   if (dtype_ == NORMKILN_F64) return reinterpret_cast<const double *>(data_)[index];
+  if (size_of(dtype_) == 1) return decode_8(static_cast<uint8_t>(data_[index]), dtype_);
   return decode_16(reinterpret_cast<const uint16_t *>(data_)[index], dtype_);
 }
 
@@ -91,6 +121,8 @@ void Array::set(int64_t index, double value) {
     reinterpret_cast<float *>(data_)[index] = static_cast<float>(value);
   } else if (dtype_ == NORMKILN_F64) {
     reinterpret_cast<double *>(data_)[index] = value;
+  } else if (size_of(dtype_) == 1) {
+    data_[index] = std::byte{encode_8(value, dtype_)};
   } else {
     reinterpret_cast<uint16_t *>(data_)[index] = encode_16(value, dtype_);
   }

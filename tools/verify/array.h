@@ -14,6 +14,9 @@ using namespace normkiln::internal;
 uint16_t encode_16(double value, normkiln_dtype dtype);
 double decode_16(uint16_t bits, normkiln_dtype dtype);
 
+// The value that an array of the dtype holds after set(). i8 and f8e4m3 saturate, and i8 has 0 for NaN.
+double round_to(double value, normkiln_dtype dtype);
+
 // The most that rounding to the dtype can change a value of this size.
 double rounding_error(double value, normkiln_dtype dtype);
 
@@ -23,7 +26,7 @@ enum class Placement { kEndsAtGuard, kStartsAtGuard, kOneElementIn };
 class Array {
  public:
   Array() = default;  // absent
-  // Every element starts as NaN.
+  // Every element starts as NaN, or in i8 as -1.
   Array(normkiln_dtype dtype, int64_t size, Placement placement = Placement::kEndsAtGuard);
   Array(Array &&other) noexcept { swap(other); }
   Array &operator=(Array &&other) noexcept {

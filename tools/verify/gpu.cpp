@@ -17,10 +17,21 @@ void find(void *library, const char *name, Function &function) {
   if (function == nullptr) throw std::runtime_error(std::string("the CUDA driver lacks ") + name);
 }
 
+normkiln_status open_device(int index, const CudaDevice *&device) {
+  const std::vector<const KernelTable *> &tables = library_tables();
+  const auto found = std::ranges::find_if(tables, [](const KernelTable *t) { return t->open_library != nullptr; });
+  return open_cuda_device(found == tables.end() ? *tables.front() : **found, index, device);
+}
+
 }  // namespace
 
+bool has_gpu() {
+  const CudaDevice *device = nullptr;
+  return open_device(0, device) == NORMKILN_OK;
+}
+
 Gpu::Gpu(int index) : index(index) {
-  expect_ok(open_cuda_device(normkiln_kernel_table, index, device));
+  expect_ok(open_device(index, device));
 #define NORMKILN_FIND(name, ...) find(device->driver->library, #name, name);
   NORMKILN_GPU_FUNCTIONS(NORMKILN_FIND)
 #undef NORMKILN_FIND

@@ -31,6 +31,8 @@ using namespace normkiln::internal;
   X(cuEventElapsedTime, float *, CUevent_st *, CUevent_st *)                             \
   X(cuEventDestroy_v2, CUevent_st *)
 
+bool has_gpu();
+
 // Making one makes its primary context current on this thread. All work goes on the null stream.
 struct Gpu {
   explicit Gpu(int index = 0);

@@ -9,16 +9,26 @@
 namespace normkiln::verify {
 namespace {
 
+int narrowest_output(const Conditions &kernel) {
+  const Signature &signature = signature_of(kernel);
+  int bytes = size_of(kernel.dtype);
+  for (const int i : signature.written & signature.elements)
+    bytes = std::min(bytes, size_of(signature.tensors[i].dtype_in_kernel(kernel.dtype)));
+  return bytes;
+}
+
+// Judging a formula takes longer than judging a norm, so an op file gets less: one wide row has two segments.
 std::set<int64_t> widths_to_check(const Conditions &kernel) {
   const bool streams_rows = kernel.streams != 0 && kernel.form.channels_first == 0;
-  const int64_t multiple = streams_rows ? kernel.streams / size_of(kernel.dtype) : columns_per_access(kernel);
+  const int64_t multiple = streams_rows ? kernel.streams / narrowest_output(kernel) : columns_per_access(kernel);
   const int64_t narrowest = std::max<int64_t>(kernel.width.min, kernel.form.channels_first + 1);  // one column is dense
   if (narrowest > kernel.width.max) return {};
   const int64_t least = (narrowest + multiple - 1) / multiple * multiple;
   std::set<int64_t> widths;
   const std::vector<int64_t> few = {0, (kernel.width.max - least) / 3, kernel.width.max - least};
-  for (const int64_t more :
-       kernel.access != Access::kGeneral ? few : std::vector<int64_t>{0, 1, 5, 8, 31, 96, 745, 4099}) {
+  const std::vector<int64_t> many = is_norm(kernel.form.op) ? std::vector<int64_t>{0, 1, 5, 8, 31, 96, 745, 4099}
+                                                            : std::vector<int64_t>{0, 5, 31, 96, 2091};
+  for (const int64_t more : kernel.access != Access::kGeneral ? few : many) {
     widths.insert(std::min(least + more, kernel.width.max) / multiple * multiple);
   }
   return widths;
@@ -26,7 +36,7 @@ std::set<int64_t> widths_to_check(const Conditions &kernel) {
 
 // The last kernel for the width, of the lowest target, has the fewest tricks.
 const Kernel &plainest_kernel(const Conditions &like, int64_t width) {
-  const Dispatch library = library_dispatch();
+  const Dispatch library = library_dispatch(like.form.op);
   for (const Target target : kTargets) {
     const std::span family = library.family(target, like.pass, like.dtype, {like.form.op, like.form.extras});
     const auto found = std::find_if(family.rbegin(), family.rend(),
@@ -49,8 +59,10 @@ struct Trial {
 // Enough rows for two steps, or for a block and a ragged one, and for each kind of awkward row.
 int64_t rows_to_check(const Kernel &kernel, int64_t width) {
   const int64_t step = kernel.conditions.step;
+  const bool few = !is_norm(kernel.conditions.form.op) && width > 1000;
   if (kernel.cuda != nullptr)
-    return (kernel.conditions.form.channels_first != 0 ? kWarp : kernel.cuda->launch.rows) + 10;
+    return (kernel.conditions.form.channels_first != 0 ? kWarp : kernel.cuda->launch.rows) + (few ? 1 : 10);
+  if (few) return std::max<int64_t>(step, 4);
   return width > 65536 ? step : std::max<int64_t>(2 * step, 16);
 }
 
@@ -65,7 +77,7 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
   for (const int64_t width : widths) {
     const int64_t rows = rows_to_check(kernel, width);
     const bool narrow = kernel.cuda != nullptr && !trials.empty();
-    const bool residual = kernel.cuda != nullptr ? trials.size() % 2 == 1 : c.form.extras != 0;
+    const bool residual = kernel.cuda != nullptr ? is_norm(c.form.op) && trials.size() % 2 == 1 : c.form.extras != 0;
     trials.push_back({rows,
                       width,
                       narrow ? c.dtype : compute_dtype(c.dtype),
@@ -138,13 +150,6 @@ Worst check_trial(const Kernel &kernel, Trial trial, bool also_in_place) try {
 
 }  // namespace
 
-Dispatch library_dispatch(normkiln_device device) {
-  Dispatch dispatch{&normkiln_kernel_table, {}};
-  expect_ok(this_machine(dispatch.machine));
-  if (device == NORMKILN_CUDA) dispatch.machine.best_target = Target::kCuda;
-  return dispatch;
-}
-
 void run(const Arguments &args, const Dispatch &dispatch, const normkiln_context *context) {
   if (dispatch.machine.best_target != Target::kCuda)
     return expect_ok(execute(args.signature(), args.data(), context, dispatch));
@@ -158,23 +163,28 @@ void run(const Problem &problem, Pass pass, const Dispatch &dispatch, const norm
   run(problem.arguments(pass), dispatch, context);
 }
 
-EditedLibrary::EditedLibrary(const std::function<void(std::vector<Kernel> &)> &edit, const Machine &machine)
-    : table_(normkiln_kernel_table), dispatch_{&table_, machine} {
+void fill_table(KernelTable &table, std::vector<Kernel> &kernels) {
+  const auto family = [](const Kernel &k) { return family_in_table(k.conditions); };
+  std::ranges::stable_sort(kernels, {}, family);
+  for (int i = 0; i <= kFamilies; i++) {
+    table.family_start[i] = static_cast<int32_t>(std::ranges::lower_bound(kernels, i, {}, family) - kernels.begin());
+  }
+  table.kernels = kernels.data();
+}
+
+EditedLibrary::EditedLibrary(const std::function<void(std::vector<Kernel> &)> &edit, const Machine &machine,
+                             normkiln_op op)
+    : table_(table_of(op)), dispatch_{&table_, machine} {
   std::ranges::copy(all_kernels(table_), std::back_inserter(kernels_));
   edit(kernels_);
-  const auto family = [](const Kernel &k) { return family_of(k.conditions); };
-  std::ranges::stable_sort(kernels_, {}, family);
-  for (int i = 0; i <= kFamilies; i++) {
-    table_.family_start[i] = static_cast<int32_t>(std::ranges::lower_bound(kernels_, i, {}, family) - kernels_.begin());
-  }
-  table_.kernels = kernels_.data();
+  fill_table(table_, kernels_);
 }
 
 EditedLibrary preferring(Kernel kernel) {
   kernel.conditions.rows = kAnyRows;
   kernel.conditions.footprint = Footprint::kAny;
   return EditedLibrary([&](std::vector<Kernel> &kernels) { kernels.insert(kernels.begin(), kernel); },
-                       {kernel.conditions.target, library_dispatch().machine.cache_bytes});
+                       {kernel.conditions.target, machine_for().cache_bytes}, kernel.conditions.form.op);
 }
 
 Worst check_kernel(const Kernel &kernel, Placement placement) {

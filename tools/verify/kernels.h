@@ -9,13 +9,6 @@
 
 namespace normkiln::verify {
 
-// The library's own kernels on this machine. The best target of CUDA is Target::kCuda.
-Dispatch library_dispatch(normkiln_device device = NORMKILN_CPU);
-
-inline std::span<const Kernel> all_kernels(const KernelTable &table) {
-  return {table.kernels, table.kernels + table.family_start.back()};
-}
-
 // A call on host memory. If the dispatch is for CUDA, it goes to the first GPU and back, in a context of its own.
 void run(const Arguments &args, const Dispatch &dispatch, const normkiln_context *context = nullptr);
 void run(const Problem &problem, Pass pass, const Dispatch &dispatch, const normkiln_context *context = nullptr);
@@ -25,11 +18,12 @@ inline std::function<void()> calling(const Dispatch &dispatch, const Arguments &
   return [=] { expect_ok(execute(args.signature(), args.data(), &context, dispatch)); };
 }
 
-// The library with its list of kernels edited. Within a family, the order of the list is the order of selection.
+// The table of an op, with its list of kernels edited. Within a family, the order of the list is the order of
+// selection.
 class EditedLibrary {
  public:
-  explicit EditedLibrary(const std::function<void(std::vector<Kernel> &)> &edit,
-                         const Machine &machine = library_dispatch().machine);
+  explicit EditedLibrary(const std::function<void(std::vector<Kernel> &)> &edit, const Machine &machine = machine_for(),
+                         normkiln_op op = NORMKILN_LAYER_NORM);
   EditedLibrary(const EditedLibrary &) = delete;
   EditedLibrary &operator=(const EditedLibrary &) = delete;
   ~EditedLibrary() = default;
@@ -40,6 +34,9 @@ class EditedLibrary {
   KernelTable table_;
   Dispatch dispatch_;
 };
+
+// Sorts the kernels by family, and makes them the table's.
+void fill_table(KernelTable &table, std::vector<Kernel> &kernels);
 
 // The library with one kernel in front of its family, whatever rows and footprint that kernel was meant for.
 EditedLibrary preferring(Kernel kernel);

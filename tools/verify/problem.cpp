@@ -1,6 +1,7 @@
 #include "tools/verify/problem.h"
 
 #include <cstring>
+#include <numeric>
 
 namespace normkiln::verify {
 namespace {
@@ -16,11 +17,13 @@ uint64_t seed_of(std::string_view name) {
 void fill_randomly(Array &array, const Operand &operand, const Problem &p) {
   Random random(seed_of(operand.name));
   if (operand.kind != Kind::kElement) {
-    for (int64_t i = 0; i < array.size(); i++) array.set(i, operand.if_absent + (0.3 * random.bell()));
+    const double centre = operand.kind == Kind::kRow ? 1 : operand.if_absent;
+    for (int64_t i = 0; i < array.size(); i++) array.set(i, centre + (0.3 * random.bell()));
     return;
   }
+  const double scale = array.dtype() == NORMKILN_I8 ? 45 : 1;
   for (int64_t row = 0; row < p.rows(); row++) {
-    for (int64_t column = 0; column < p.width(); column++) array.set(p.index(row, column), random.bell());
+    for (int64_t column = 0; column < p.width(); column++) array.set(p.index(row, column), scale * random.bell());
   }
 }
 
@@ -37,7 +40,20 @@ bool same_values(const Operand &operand, const Problem &a, const Problem &b) {
   return ours.same_bits(moved);
 }
 
+bool is_eps(const compiler::Formula &formula, std::string_view name) {
+  std::vector<bool> uses;  // the scalar
+  for (const compiler::Node &node : formula.nodes) {
+    if ((node.fn == compiler::Fn::kLayerNorm || node.fn == compiler::Fn::kRmsNorm) && uses[node.args[1]]) return true;
+    uses.push_back(node.name == name || std::ranges::any_of(node.args, [&](int argument) { return uses[argument]; }));
+  }
+  return name.starts_with("eps");
+}
+
 }  // namespace
+
+std::vector<Pass> passes_of(normkiln_op op) {
+  return {kPasses.begin(), kPasses.begin() + (has_pass(op, Pass::kBackward) ? 2 : 1)};
+}
 
 // SplitMix64.
 uint64_t Random::next() {
@@ -63,17 +79,26 @@ Problem::Problem(normkiln_dtype dtype, int64_t rows, int64_t width, normkiln_dty
     image_shape = {rows / variant.pixels, variant.pixels, width};
     image_strides = {variant.pixels * width, 1, variant.pixels};
   }
-  for (const Pass pass : kPasses) {
-    for (const int i : tensors_in_kernel(signature(pass), variant.form())) {
+  for (const Pass pass : passes_of(variant.op)) {
+    for (const int i : signature(pass).all() - (variant.residual ? TensorSet() : signature(pass).extras)) {
       const Operand &operand = signature(pass).tensors[i];
-      Array &array = tensors[operand.name];
-      if (array) continue;
-      const int64_t size = (operand.kind == Kind::kColumn ? 1 : rows) * (operand.kind == Kind::kRow ? 1 : width);
-      array = Array(operand.dtype == DtypeRule::kEither ? parameter_dtype : operand.dtype_in_kernel(dtype), size,
-                    placement);
-      if (!operand.is_output()) fill_randomly(array, operand, *this);
+      if (operand.offset == 0 || tensors[operand.name]) continue;
+      add_tensor(operand, operand.dtype == DtypeRule::kEither ? parameter_dtype : operand.dtype_in_kernel(dtype),
+                 placement, operand.shape_like < 0 ? operand.name : signature(pass).tensors[operand.shape_like].name);
     }
   }
+}
+
+void Problem::add_tensor(const Operand &operand, normkiln_dtype dtype, Placement placement,
+                         const std::string &shape_like) {
+  std::vector<int64_t> own = variant.leading.empty() ? std::vector{rows()} : variant.leading;
+  if (operand.kind == Kind::kColumn) own.clear();
+  if (variant.leading_of.contains(shape_like)) own = variant.leading_of.at(shape_like);
+  own.push_back(operand.kind == Kind::kRow ? 1 : width());
+  Array &array = tensors[operand.name] =
+      Array(dtype, std::reduce(own.begin(), own.end(), int64_t{1}, std::multiplies()), placement);
+  if (!variant.leading.empty()) shapes_[operand.name] = own;
+  if (!operand.is_output()) fill_randomly(array, operand, *this);
 }
 
 const Array &Problem::operator[](const std::string &name) const {
@@ -84,8 +109,8 @@ const Array &Problem::operator[](const std::string &name) const {
 
 // A norm's backward takes what its forward normalised, which after a residual is the sum.
 const Array &Problem::tensor(Pass pass, int index) const {
-  const Array &sum = (*this)["sum"];
-  return pass == Pass::kBackward && index == 0 && sum ? sum : (*this)[signature(pass).tensors[index].name];
+  const bool takes_sum = is_norm(variant.op) && pass == Pass::kBackward && index == 0 && (*this)["sum"];
+  return (*this)[takes_sum ? "sum" : signature(pass).tensors[index].name];
 }
 
 std::vector<const Array *> Problem::outputs(Pass pass) const {
@@ -100,17 +125,49 @@ void Problem::erase_outputs(Pass pass) const {
 
 int64_t Problem::bytes_moved(Pass pass) const {
   int64_t bytes = 0;
-  for (const int i : signature(pass).elements) bytes += std::ssize(tensor(pass, i).bytes());
+  for (const int i : signature(pass).elements &signature(pass).used_in[dtype() - 1])
+    bytes += std::ssize(tensor(pass, i).bytes());
   return bytes;
 }
 
-// The forward's other elements are a tenth as large, and leave the first what is hard about it.
+double Problem::scalar(const std::string &name) const {
+  if (scalars.contains(name)) return scalars.at(name);
+  if (is_norm(variant.op)) return eps;
+  const compiler::Formula &formula = compiler::find_op(variant.op)->formula(Pass::kForward, dtype());
+  std::array<int, 2> earlier{};  // the others, and those that are an eps
+  for (const Operand &operand : signature(Pass::kForward).scalars) {
+    if (operand.name == name) break;
+    earlier[is_eps(formula, operand.name) ? 1 : 0]++;
+  }
+  return is_eps(formula, name) ? eps * (1 + earlier[1]) : 0.7 + (0.4 * earlier[0]);
+}
+
+Problem::Run Problem::run_of(Pass pass, int index, int64_t row) const {
+  const Operand &operand = signature(pass).tensors[index];
+  const auto columns = static_cast<size_t>(width());
+  if (operand.kind == Kind::kElement) return {this->index(row, 0), this->index(0, 1), columns};
+  int64_t group = operand.kind == Kind::kRow ? row : 0;
+  if (const auto found = shapes_.find(operand.name); found != shapes_.end()) {
+    const std::vector<int64_t> &own = found->second;
+    group = 0;
+    for (int64_t back = 1, step = 1; back < std::ssize(own); back++) {
+      const int64_t size = own.rbegin()[back], of_x = variant.leading.rbegin()[back - 1];
+      group += row % of_x % size * step;
+      row /= of_x, step *= size;
+    }
+  }
+  return operand.kind == Kind::kRow ? Run{group, 0, 1} : Run{group * width(), 1, columns};
+}
+
+// The forward's other elements are a tenth as large, and leave the first what is hard about it. An op file's keep their
+// values in a plain row, where they reach more of its functions' ranges, and so do all of 8 bits.
 void Problem::fill_row(int64_t row, double centre, double deviation) {
   Random random(row + 5);
   const Signature &forward = signature(Pass::kForward);
   for (const int i : forward.elements & forward.inputs) {
     Array &array = tensors[forward.tensors[i].name];
-    for (int64_t column = 0; column < width() && array; column++)
+    if (!array || (i != 0 && !is_norm(variant.op) && (deviation == 1 || size_of(array.dtype()) == 1))) continue;
+    for (int64_t column = 0; column < width(); column++)
       array.set(index(row, column), i == 0 ? centre + (deviation * random.bell()) : deviation / 10 * random.bell());
   }
 }
@@ -130,12 +187,15 @@ void Problem::make_rows_awkward() {
 
 Arguments Problem::arguments(Pass pass) const {
   Arguments args(signature(pass));
-  for (const Operand &scalar : signature(pass).scalars) write_field(args.data(), scalar.offset, eps);
+  for (const Operand &operand : signature(pass).scalars) write_field(args.data(), operand.offset, scalar(operand.name));
   for (const int i : signature(pass).all()) {
     const Array &array = tensor(pass, i);
     const Kind kind = signature(pass).tensors[i].kind;
     if (!array) continue;
-    if (kind == Kind::kElement && variant.pixels != 0) {
+    if (!shapes_.empty()) {
+      const std::vector<int64_t> &own = shapes_.at(signature(pass).tensors[i].name);
+      args.set(i, {array.data(), array.dtype(), static_cast<int32_t>(own.size()), own.data(), nullptr});
+    } else if (kind == Kind::kElement && variant.pixels != 0) {
       args.set(i, {array.data(), array.dtype(), 3, image_shape.data(), image_strides.data()});
     } else {
       args.set(i, {array.data(), array.dtype(), kind == Kind::kElement ? 2 : 1, &shape[kind == Kind::kColumn ? 1 : 0],
@@ -147,7 +207,8 @@ Arguments Problem::arguments(Pass pass) const {
 
 TensorSet Problem::overwritable(Pass pass) const {
   TensorSet inputs;
-  for (const int i : signature(pass).inputs) inputs.add(i, signature(pass).tensors[i].overwritable && tensor(pass, i));
+  for (const int i : signature(pass).inputs &signature(pass).used_in[dtype() - 1])
+    inputs.add(i, signature(pass).tensors[i].overwritable && tensor(pass, i));
   return inputs;
 }
 
@@ -155,6 +216,7 @@ Arguments Problem::arguments_in_place(Pass pass, int turn) const {
   Arguments args = arguments(pass);
   std::vector<int> inputs;
   for (const int i : overwritable(pass)) inputs.push_back(i);
+  if (inputs.empty()) return args;
   std::ranges::rotate(inputs, inputs.begin() + (turn % std::ssize(inputs)));
   for (int i = signature(pass).main_output(); i >= 0; i--) {
     const Array &output = tensor(pass, i);
@@ -168,7 +230,7 @@ Arguments Problem::arguments_in_place(Pass pass, int turn) const {
 }
 
 bool Problem::same_in(const Problem &other, Role role) const {
-  return std::ranges::all_of(kPasses, [&](Pass pass) {
+  return std::ranges::all_of(passes_of(variant.op), [&](Pass pass) {
     return std::ranges::all_of(signature(pass).tensors, [&](const Operand &operand) {
       return operand.role != role || same_values(operand, *this, other);
     });

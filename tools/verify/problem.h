@@ -27,8 +27,15 @@ struct Variant {
   bool residual = false;  // with a sum, and with dsum
   int64_t pixels = 0;     // of an image of channels-first data, which divides the rows; 0: dense rows
 
+  // For broadcasting, in dense rows: x's leading sizes, whose product is the rows, and those of the columns and row
+  // inputs that have their own. {2, 1} makes a column of (2, 1, width), and a row of (2, 1, 1).
+  std::vector<int64_t> leading = {};
+  std::map<std::string, std::vector<int64_t>> leading_of = {};
+
   Form form() const { return {op, residual, pixels != 0}; }
 };
+
+std::vector<Pass> passes_of(normkiln_op op);
 
 struct Problem {
   // It has each tensor of both passes. Columns have the compute dtype unless `parameter_dtype` is given. Inputs are
@@ -43,6 +50,17 @@ struct Problem {
   std::vector<const Array *> outputs(Pass pass) const;  // the main one last
   void erase_outputs(Pass pass) const;                  // back to NaN
   int64_t bytes_moved(Pass pass) const;
+
+  // Each of an op's scalars has a value of its own, unless `scalars` gives one.
+  double scalar(const std::string &name) const;
+
+  // Where a tensor has its values for one row.
+  struct Run {
+    int64_t start, stride;
+    size_t size;
+    int64_t operator[](size_t column) const { return start + (static_cast<int64_t>(column) * stride); }
+  };
+  Run run_of(Pass pass, int index, int64_t row) const;
 
   normkiln_dtype dtype() const { return tensor(Pass::kForward, 0).dtype(); }
   int64_t rows() const { return shape[0]; }
@@ -69,12 +87,16 @@ struct Problem {
   std::array<int64_t, 2> shape;
   Variant variant;
   std::array<int64_t, 3> image_shape{}, image_strides{};  // of the channels-first view
-  double eps = 1e-5;                                      // the value of every scalar
+  double eps = 1e-5;                                      // of the first norm; the others' are multiples
+  std::map<std::string, double> scalars;
   std::map<std::string, Array> tensors;
 
  private:
+  void add_tensor(const Operand &operand, normkiln_dtype dtype, Placement placement, const std::string &shape_like);
   TensorSet overwritable(Pass pass) const;
   bool same_in(const Problem &other, Role role) const;
+
+  std::map<std::string, std::vector<int64_t>> shapes_;  // of every tensor, if the variant has leading sizes
 };
 
 }  // namespace normkiln::verify

@@ -5,10 +5,11 @@
 #include <sstream>
 #include <vector>
 
+#include "tools/verify/formula_judge.h"
+#include "tools/verify/functions.h"
+
 namespace normkiln::verify {
 namespace {
-
-constexpr double kForwardTolerance = 4e-6, kBackwardTolerance = 1e-5;
 
 // A problem with its tensors at hand, by the names that the formulas use.
 struct Norm {
@@ -23,17 +24,11 @@ struct Norm {
   const Array &dy = p["dy"], &dsum = p["dsum"], &dx = p["dx"], &dweight = p["dweight"], &dbias = p["dbias"];
 };
 
-// f64 is held to the same number of its own roundings as f32 is.
-double tolerance_scale(const Norm &problem) { return problem.x.dtype() == NORMKILN_F64 ? 0x1p-29 : 1; }
+double tolerance_scale(const Norm &problem) { return problem.x.dtype() == NORMKILN_F64 ? kToleranceScale<double> : 1; }
 
 // What is normalised. A double holds enough bits that rounding twice is the same as once.
 double input_at(const Norm &p, int64_t index) {
-  if (!p.residual) return p.x[index];
-  const double sum = p.x[index] + p.residual[index];
-  const normkiln_dtype dtype = p.x.dtype();
-  return dtype == NORMKILN_F64   ? sum
-         : dtype == NORMKILN_F32 ? static_cast<float>(sum)
-                                 : decode_16(encode_16(sum, dtype), dtype);
+  return p.residual ? round_to(p.x[index] + p.residual[index], p.x.dtype()) : p.x[index];
 }
 
 template <typename Real>
@@ -163,10 +158,12 @@ void set_statistics_in(Problem &problem) {
 }  // namespace
 
 Worst compare(const Problem &problem, Pass pass) {
+  if (!is_norm(problem.variant.op)) return compare_with_formula(problem, pass);
   return problem.dtype() == NORMKILN_F64 ? compare_in<long double>(problem, pass) : compare_in<double>(problem, pass);
 }
 
 void set_statistics(Problem &problem) {
+  if (!is_norm(problem.variant.op)) return set_outputs_that_backward_reads(problem);
   problem.dtype() == NORMKILN_F64 ? set_statistics_in<long double>(problem) : set_statistics_in<double>(problem);
 }
 

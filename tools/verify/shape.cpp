@@ -34,17 +34,27 @@ Shape parse_shape(const std::string &text, bool channels_first) {
   return shape;
 }
 
-Selection::Selection(const Case &call) : dispatch(library_dispatch()), form(call.variant().form()) {
+void require_form(normkiln_op op, bool residual, const std::vector<Pass> &passes) {
+  if (is_norm(op)) return;
+  const std::string name = name_of(op);
+  if (residual)
+    throw std::runtime_error("a residual is for layer_norm and rms_norm; " + name + " always takes all its inputs");
+  if (std::ranges::none_of(passes, [&](Pass pass) { return has_pass(op, pass); }))
+    throw std::runtime_error(name + " has no backward: " + compiler::find_op(op)->lacks_backward());
+}
+
+Selection::Selection(const Case &call) : dispatch(library_dispatch(call.op)), form(call.variant().form()) {
   const Shape &shape = call.shape;
-  expect_ok(dispatch.choose_target(call.pass, call.dtype, {form.op, form.extras}, target));
+  const Signature &signature = signature_of(call.op, call.pass);
+  expect_ok(dispatch.choose_target(signature, call.dtype, {form.op, form.extras}, target));
   dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
   family = shape.width > 1 ? dispatch.family(target, call.pass, call.dtype, form) : dense;
-  request = plain_request(dispatch.machine, call.pass, call.dtype, form, shape.rows, shape.width, shape.pixels);
+  request = plain_request(dispatch.machine, signature, call.dtype, form, shape.rows, shape.width, shape.pixels);
 }
 
 std::span<const Kernel> cuda_family(const Case &call) {
   const bool across = call.shape.pixels >= kLeastPixelsPerStep && call.shape.width > 1;
-  const std::span family = library_dispatch().family(Target::kCuda, call.pass, call.dtype, {call.op, 0, across});
+  const std::span family = library_dispatch(call.op).family(Target::kCuda, call.pass, call.dtype, {call.op, 0, across});
   if (!family.empty()) return call.shape.pixels > 1 && call.shape.width > 1 ? family.last(1) : family;
   throw std::runtime_error(std::string("this library was built without CUDA ") + name_of(call.pass) + " kernels for " +
                            name_of(call.dtype) + " " + name_of(call.op));

@@ -38,6 +38,9 @@ struct Case {
   Variant variant() const { return {op, residual, shape.pixels}; }
 };
 
+// Throws if the op has none of the passes, or takes no optional residual.
+void require_form(normkiln_op op, bool residual, const std::vector<Pass> &passes);
+
 // What the runtime would choose among, on the CPU and on CUDA.
 struct Selection {
   explicit Selection(const Case &call);

@@ -1,8 +1,6 @@
 #include "tools/tune/run/modules.h"
 
-#include <set>
-
-#include "tools/tune/run/child.h"
+#include "tools/os/child.h"
 
 namespace normkiln::tune {
 namespace {
@@ -13,13 +11,18 @@ fs::path with_extension(fs::path path, const char *extension) { return path.repl
 
 }  // namespace
 
+std::string description_of(normkiln_op op) { return is_norm(op) ? "" : compiler::find_op(op)->description(); }
+
 Modules::Modules(const fs::path &folder, Target target, fs::path compiler, bool is_for_arm)
     : folder_(fs::absolute(folder)), target_(target), compiler_(std::move(compiler)), is_for_arm_(is_for_arm) {}
 
-fs::path Modules::path_of(const Part &part) const { return folder_ / (fingerprint(part.recipe.dump()) + ".so"); }
+fs::path Modules::path_of(const Part &part) const {
+  return folder_ / (fingerprint(part.recipe.dump() + description_of(part.conditions.form.op)) + ".so");
+}
 
 bool Modules::compile(const std::vector<fs::path> &modules, double deadline) {
   std::vector<std::string> words = {compiler_, "--modules", is_for_arm_ ? "arm" : "x86"};
+  words.insert(words.end(), op_files_.begin(), op_files_.end());
   for (const fs::path &module : modules) words.push_back(with_extension(module, ".json"));
   const Ending compiled = run_program(words, kCompileLimit + static_cast<double>(modules.size()), deadline);
   if (compiled.kind == Ending::Kind::kStopped) return false;
@@ -49,6 +52,10 @@ bool Modules::build(const std::vector<Plan> &plans, double deadline) {
       if (compiler_.empty() || fs::exists(module) || failures_.contains(module)) continue;
       replace_file(with_extension(module, ".json"), document_of({part.recipe}, target_).dump());
       missing.insert(module);
+      const normkiln_op op = part.conditions.form.op;
+      const fs::path op_file = folder_ / (std::string(name_of(op)) + ".op.json");
+      if (!is_norm(op) && op_files_.insert(op_file).second)
+        replace_file(op_file, nlohmann::ordered_json::parse(description_of(op))["file"].dump());
     }
   }
   return missing.empty() || compile({missing.begin(), missing.end()}, deadline);

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <map>
+#include <set>
 
+#include "tools/os/files.h"
 #include "tools/tune/document.h"
-#include "tools/tune/files.h"
 
 namespace normkiln::tune {
+
+// All that an op file's kernels depend on beside their schedules; nothing for a norm.
+std::string description_of(normkiln_op op);
 
 class Modules {
  public:
@@ -28,6 +32,7 @@ class Modules {
   Target target_;
   fs::path compiler_;
   bool is_for_arm_;
+  std::set<fs::path> op_files_;
   std::map<fs::path, std::string> failures_;
 };
 

@@ -18,15 +18,6 @@ using tools::Contender;
 
 constexpr double kDriverLimit = 60;
 
-Kernel load(const std::string &module, const Conditions &conditions) {
-  void *handle = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
-  const void *table = handle == nullptr ? nullptr : dlsym(handle, NORMKILN_TABLE_SYMBOL);
-  if (table == nullptr) throw std::runtime_error(std::string("cannot be loaded: ") + dlerror());
-  Kernel kernel = static_cast<const KernelTable *>(table)->kernels[0];
-  kernel.conditions = conditions;
-  return kernel;
-}
-
 // Hashes of what a call writes. Copies would double the memory.
 std::vector<size_t> outputs_of(const Contender &contender, Problem &problem, Pass pass) {
   const std::vector<const Array *> outputs = problem.outputs(pass);
@@ -49,15 +40,30 @@ Contender calling(const Dispatch &dispatch, const Problem &problem, Pass pass, i
 
 }  // namespace
 
+Kernel load_module(const std::string &module, const Conditions &conditions) {
+  void *handle = dlopen(module.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const void *table = handle == nullptr ? nullptr : dlsym(handle, NORMKILN_TABLE_SYMBOL);
+  if (table == nullptr) throw std::runtime_error(std::string("cannot be loaded: ") + dlerror());
+  Kernel kernel = static_cast<const KernelTable *>(table)->kernels[0];
+  kernel.conditions = conditions;
+  return kernel;
+}
+
 void Runner::require_runnable(const Conditions &job, const std::vector<tools::Shape> &shapes) {
-  if (library_dispatch().family(job.target, job.pass, job.dtype, {job.form.op}).empty()) {
-    throw std::runtime_error(std::string("this command was built without ") + name_of(job.pass) + " kernels for " +
+  if (library_dispatch(job.form.op).family(job.target, job.pass, job.dtype, {job.form.op}).empty()) {
+    throw std::runtime_error(std::string("this library was built without ") + name_of(job.pass) + " kernels for " +
                              name_of(job.dtype) + " " + name_of(job.form.op) + " on " + name_of(job.target));
   }
-  // Four tensors, or seven with a residual, and those of the copy.
+  // A norm has four tensors, or seven with a residual, and those of the copy.
+  int64_t each = int64_t{job.form.extras != 0 ? 11 : 7} * size_of(job.dtype);
+  if (!is_norm(job.form.op)) {
+    each = 0;
+    for (const Pass pass : passes_of(job.form.op))
+      each += 2 * bytes_per_element(signature_of(job.form.op, pass), job.dtype, job.form);
+  }
   double bytes = 0;
   for (const tools::Shape shape : shapes)
-    bytes += (job.form.extras != 0 ? 11 : 7) * static_cast<double>(shape.rows * shape.width) * size_of(job.dtype);
+    bytes += static_cast<double>(shape.rows * shape.width) * static_cast<double>(each);
   const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (bytes <= memory) return;
   const auto mebibytes = [](double count) { return std::to_string(static_cast<int64_t>(count * 0x1p-20)) + " MiB"; };
@@ -86,7 +92,7 @@ Runner::Runner(const Conditions &job, const std::vector<tools::Shape> &shapes, i
 std::vector<double> Runner::time_on_cpu(const Measurement &measurement, const std::deque<EditedLibrary> &libraries,
                                         Problem &problem) const {
   const std::vector<size_t> expected =
-      outputs_of(calling(library_dispatch(), problem, pass_, threads_), problem, pass_);
+      outputs_of(calling(library_dispatch(problem.variant.op), problem, pass_, threads_), problem, pass_);
   std::vector<Contender> contenders;
   for (size_t i = 0; i < libraries.size(); i++) {
     contenders.push_back(calling(libraries[i].dispatch(), problem, pass_, threads_));
@@ -114,12 +120,12 @@ Ending Runner::run(const Measurement &measurement, double limit, double deadline
     for (const KernelSet &set : measurement.sets) {
       std::vector<Kernel> own;
       for (const auto &[module, conditions] : set) {
-        own.push_back(load(module, conditions));
+        own.push_back(load_module(module, conditions));
         const Worst worst = measurement.checks_kernels ? check_kernel(own.back(), Placement::kEndsAtGuard) : Worst();
         if (!worst.within_promise()) throw std::runtime_error("wrong at " + worst.where);
       }
       libraries.emplace_back([&](std::vector<Kernel> &all) { all.insert(all.begin(), own.begin(), own.end()); },
-                             library_dispatch(device_).machine);
+                             machine_for(device_), problems_[0].variant.op);
     }
     std::string bytes;
     for (Problem &problem : problems_) {

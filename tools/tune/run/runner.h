@@ -3,12 +3,13 @@
 
 #include <deque>
 
-#include "tools/tune/run/child.h"
+#include "tools/os/child.h"
 #include "tools/tune/search/rounds.h"
 #include "tools/verify/shape.h"
 
 namespace normkiln::tune {
 
+using namespace normkiln::os;
 using namespace normkiln::verify;
 
 // Kernels to put in front of the library's own, each a module and the calls that it takes. None: the library as it is.
@@ -21,6 +22,9 @@ struct Measurement {
   int turns = 5;                // the fewest
   double seconds = 0;           // the least
 };
+
+// Throws if the module cannot be loaded.
+Kernel load_module(const std::string &module, const Conditions &conditions);
 
 class Runner {
  public:

@@ -49,6 +49,7 @@ class JobTuner {
         search_(candidates.search(setup.pool)),
         runner_(job.conditions, job.shapes, setup.threads) {
     context_["entry"] = job.entry;
+    if (!is_norm(job.conditions.form.op)) context_["formula"] = fingerprint(description_of(job.conditions.form.op));
     context_["shapes"] = job.shapes_text();
   }
 

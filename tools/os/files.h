@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace normkiln::tune {
+namespace normkiln::os {
 
 namespace fs = std::filesystem;
 
@@ -34,4 +34,4 @@ class TemporaryFolder {
   fs::path path_;
 };
 
-}  // namespace normkiln::tune
+}  // namespace normkiln::os

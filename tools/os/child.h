@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace normkiln::tune {
+namespace normkiln::os {
 
 // Seconds on a steady clock.
 double now();
@@ -31,4 +31,4 @@ Ending run_in_child(const std::function<std::string()> &work, double limit, doub
 // The first word is a path, or a name to look for in PATH. No shell sees the words.
 Ending run_program(std::vector<std::string> words, double limit, double deadline);
 
-}  // namespace normkiln::tune
+}  // namespace normkiln::os

@@ -1,4 +1,4 @@
-#include "tools/tune/files.h"
+#include "tools/os/files.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -7,7 +7,7 @@
 #include <fstream>
 #include <sstream>
 
-namespace normkiln::tune {
+namespace normkiln::os {
 
 void fail_on(const fs::path &path, const std::string &problem) {
   const int error = errno;
@@ -51,7 +51,7 @@ std::string fingerprint(std::string_view bytes) {
 }
 
 TemporaryFolder::TemporaryFolder(const fs::path &parent) {
-  std::string name = fs::absolute(parent / "normkiln-tune-XXXXXX");
+  std::string name = fs::absolute(parent / "normkiln-XXXXXX");
   if (mkdtemp(name.data()) == nullptr) fail_on(parent, "cannot hold a temporary folder");
   path_ = name;
 }
@@ -61,4 +61,4 @@ TemporaryFolder::~TemporaryFolder() {
   fs::remove_all(path_, ignored);
 }
 
-}  // namespace normkiln::tune
+}  // namespace normkiln::os

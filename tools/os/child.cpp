@@ -1,4 +1,4 @@
-#include "tools/tune/run/child.h"
+#include "tools/os/child.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -14,9 +14,9 @@
 #include <cstring>
 #include <optional>
 
-#include "tools/tune/files.h"
+#include "tools/os/files.h"
 
-namespace normkiln::tune {
+namespace normkiln::os {
 namespace {
 
 constexpr size_t kMostOutput = 1 << 20;
@@ -101,4 +101,4 @@ Ending run_program(std::vector<std::string> words, double limit, double deadline
   return supervise(start, limit, deadline);
 }
 
-}  // namespace normkiln::tune
+}  // namespace normkiln::os

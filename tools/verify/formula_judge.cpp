@@ -1,0 +1,364 @@
+#include "tools/verify/formula_judge.h"
+
+#include <optional>
+#include <sstream>
+
+#include "tools/verify/functions.h"
+
+namespace normkiln::verify {
+namespace {
+
+using compiler::Node;
+
+// Shares of the sum of the terms' magnitudes.
+constexpr double kRounding = 0x1p-24, kRowSumTolerance = 5e-6;
+
+// A narrow dtype may be reached from f64 directly or by way of f32.
+template <typename T>
+Bounds<T> rounded(const Bounds<T> &value, normkiln_dtype dtype) {
+  if (size_of(dtype) == sizeof(T)) return value;
+  Bounds<T> result;
+  const auto include = [&](T end) {
+    result.include(static_cast<T>(round_to(end, dtype)));
+    if (sizeof(T) > sizeof(float)) result.include(static_cast<T>(round_to(static_cast<float>(end), dtype)));
+  };
+  if (value.nan) include(NAN);
+  if (value.has_numbers()) include(value.low);
+  if (value.low < value.high || value.high == 0) include(value.high);
+  return result;
+}
+
+// The bounds of every node of the formula, one row at a time.
+template <typename T>
+class Forward {
+ public:
+  using B = Bounds<T>;
+
+  explicit Forward(const Problem &problem)
+      : problem(problem),
+        formula(compiler::find_op(problem.variant.op)->formula(Pass::kForward, problem.dtype())),
+        width(problem.width()),
+        norms(formula.nodes.size()) {
+    for (const Node &node : formula.nodes) values_.emplace_back(node.kind == Kind::kElement ? width : 1);
+  }
+
+  size_t size(int node) const { return values_[node].size(); }
+  const B &operator()(int node, size_t column) const { return values_[node][size(node) == 1 ? 0 : column]; }
+
+  void evaluate(int64_t row) {
+    for (size_t n = 0; n < values_.size(); n++) {
+      if (formula.nodes[n].fn == Fn::kInput) {
+        read(formula.nodes[n].name, row, values_[n]);
+      } else {
+        compute(formula.nodes[n], values_[n], norms[n]);
+      }
+    }
+  }
+
+  const Problem &problem;
+  const compiler::Formula &formula;
+  size_t width;
+  std::vector<std::optional<NormOfRow<T>>> norms;
+
+ private:
+  void read(const std::string &name, int64_t row, std::vector<B> &out) const {
+    const Signature &signature = problem.signature(Pass::kForward);
+    const int index = signature.index_of(name);
+    const Array &array = problem[name];
+    if (index < 0 || !array) {
+      return std::fill(
+          out.begin(), out.end(),
+          B::exactly(static_cast<T>(index < 0 ? problem.scalar(name) : signature.tensors[index].if_absent)));
+    }
+    const Problem::Run run = problem.run_of(Pass::kForward, index, row);
+    for (size_t c = 0; c < out.size(); c++) out[c] = B::exactly(static_cast<T>(array[run[c]]));
+  }
+
+  void compute(const Node &node, std::vector<B> &out, std::optional<NormOfRow<T>> &norm) const {
+    const auto a = [&](size_t c) -> const B & { return (*this)(node.args[0], c); };
+    const auto b = [&](size_t c) -> const B & { return (*this)(node.args[1], c); };
+    const auto each = [&](auto value) {
+      for (size_t c = 0; c < out.size(); c++) out[c] = value(c);
+    };
+    switch (node.fn) {
+        // clang-format off
+      case Fn::kNumber: return each([&](size_t) { return B::exactly(static_cast<T>(node.number)); });
+      case Fn::kAdd:    return each([&](size_t c) { return a(c) + b(c); });
+      case Fn::kSub:    return each([&](size_t c) { return a(c) - b(c); });
+      case Fn::kMul:    return each([&](size_t c) { return a(c) * b(c); });
+      case Fn::kDiv:    return each([&](size_t c) { return a(c) / b(c); });
+      case Fn::kNeg:    return each([&](size_t c) { return -a(c); });
+      case Fn::kFma:    return each([&](size_t c) { return fused(a(c), b(c), (*this)(node.args[2], c)); });
+      case Fn::kAbs:    return each([&](size_t c) { return absolute(a(c)); });
+      case Fn::kMin:    return each([&](size_t c) { return -greater(-a(c), -b(c)); });
+      case Fn::kMax:    return each([&](size_t c) { return greater(a(c), b(c)); });
+      case Fn::kRelu:   return each([&](size_t c) { return greater(a(c), B::exactly(0)); });
+      case Fn::kSqrt:   return each([&](size_t c) { return root(a(c)); });
+      case Fn::kStored: return each([&](size_t c) { return rounded(a(c), problem.dtype()); });
+      case Fn::kExp: case Fn::kTanh: case Fn::kSigmoid: case Fn::kSilu: case Fn::kGelu: case Fn::kGeluTanh:
+        return each([&](size_t c) { return function_of(node.fn, a(c)); });
+      // clang-format on
+      case Fn::kLayerNorm:
+      case Fn::kRmsNorm: {
+        std::vector<B> x(width);
+        for (size_t c = 0; c < width; c++) x[c] = a(c);
+        norm.emplace(node.fn == Fn::kLayerNorm, x, b(0));
+        return each([&](size_t c) { return (*norm)[c]; });
+      }
+      case Fn::kRowMax:
+        out[0] = a(0);
+        for (size_t c = 1; c < width; c++) out[0] = greater(out[0], a(c));
+        return;
+      case Fn::kRowSum:
+      case Fn::kRowMean: {
+        Total<T> total;
+        for (size_t c = 0; c < width; c++) total.add(a(c));
+        out[0] = total.bounds(kRowSumTolerance) / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(width) : 1);
+        return;
+      }
+      default:
+        throw std::logic_error("a forward's formula has a function of a backward's");
+    }
+  }
+
+  std::vector<std::vector<B>> values_;
+};
+
+// The share of max(a, b)'s gradient that goes to a, as in PyTorch: half at a tie, and all if either is NaN.
+template <typename T>
+Bounds<T> gradient_of_greater(const Bounds<T> &g, const Bounds<T> &a, const Bounds<T> &b, const Bounds<T> &at_tie) {
+  Bounds<T> result;
+  if (a.nan || b.nan || a.high > b.low) result.include(g);
+  if (a.low < b.high) result.include(0);
+  if (a.has_numbers() && b.has_numbers() && a.low <= b.high && b.low <= a.high) result.include(at_tie);
+  return result;
+}
+
+// The gradient of every node, from the last to the first.
+template <typename T>
+class Backward {
+ public:
+  using B = Bounds<T>;
+
+  explicit Backward(const Forward<T> &forward) : f_(forward), totals_(forward.formula.nodes.size()) {}
+
+  void evaluate(int64_t row) {
+    for (size_t n = 0; n < totals_.size(); n++) totals_[n].assign(f_.size(static_cast<int>(n)), {});
+    const Signature &signature = f_.problem.signature(Pass::kBackward);
+    for (const compiler::Result &result : f_.formula.results) {
+      const int index = signature.index_of("d" + result.name);
+      if (index < 0 || signature.in_forward[index] >= 0) continue;  // a row carries none
+      const Array &given = f_.problem.tensor(Pass::kBackward, index);
+      const Problem::Run run = f_.problem.run_of(Pass::kBackward, index, row);
+      for (size_t c = 0; c < f_.width; c++) add(result.node, c, B::exactly(given ? static_cast<T>(given[run[c]]) : 0));
+    }
+    for (int n = static_cast<int>(totals_.size()) - 1; n >= 0; n--) {
+      const Node &node = f_.formula.nodes[n];
+      if (node.kind == Kind::kScalar || node.args.empty() || totals_[n][0].terms() == 0) continue;
+      g_.resize(f_.size(n));
+      for (size_t c = 0; c < g_.size(); c++) g_[c] = (*this)(n, c);
+      pass_on(n, node);
+    }
+  }
+
+  // The terms may be rounded a few times each, and added in any order.
+  B operator()(int node, size_t column) const {
+    const Total<T> &total = totals_[node][column];
+    return total.bounds(std::min((total.terms() + 3) * kRounding, kBackwardTolerance));
+  }
+
+ private:
+  void add(int node, size_t column, const B &term) { totals_[node][f_.size(node) == 1 ? 0 : column].add(term); }
+
+  void pass_on(int n, const Node &node) {
+    const auto a = [&](size_t c) -> const B & { return f_(node.args[0], c); };
+    const auto b = [&](size_t c) -> const B & { return f_(node.args[1], c); };
+    const auto to = [&](int argument, auto term) {
+      if (f_.formula.nodes[node.args[argument]].kind == Kind::kScalar) return;
+      for (size_t c = 0; c < g_.size(); c++) add(node.args[argument], c, term(g_[c], c));
+    };
+    const auto same = [](const B &g, size_t) { return g; };
+    const auto negated = [](const B &g, size_t) { return -g; };
+    const B zero = B::exactly(0), half = B::exactly(0.5), one = B::exactly(1);
+    switch (node.fn) {
+      case Fn::kAdd:
+        return to(0, same), to(1, same);
+      case Fn::kSub:
+        return to(0, same), to(1, negated);
+      case Fn::kNeg:
+        return to(0, negated);
+      case Fn::kStored:
+        return to(0, same);
+      case Fn::kFma:
+        to(2, same);
+        [[fallthrough]];
+      case Fn::kMul:
+        to(0, [&](const B &g, size_t c) { return g * b(c); });
+        return to(1, [&](const B &g, size_t c) { return g * a(c); });
+      case Fn::kDiv:
+        to(0, [&](const B &g, size_t c) { return g / b(c); });
+        return to(1, [&](const B &g, size_t c) {  // each order overflows and underflows elsewhere
+          B any = g / b(c) * f_(n, c);
+          any.include(g * f_(n, c) / b(c));
+          any.include(g * (f_(n, c) / b(c)));
+          return -any;
+        });
+      case Fn::kAbs:
+        return to(0, [&](const B &g, size_t c) {
+          B any;
+          if (a(c).high > 0) any.include(g);
+          if (a(c).low < 0) any.include(-g);
+          if (a(c).may_be_zero() || a(c).nan) any.include(g * zero), any.include(0);
+          return any;
+        });
+      case Fn::kMax:
+        to(0, [&](const B &g, size_t c) { return gradient_of_greater(g, a(c), b(c), g * half); });
+        return to(1, [&](const B &g, size_t c) { return gradient_of_greater(g, b(c), a(c), g * half); });
+      case Fn::kMin:
+        to(0, [&](const B &g, size_t c) { return gradient_of_greater(g, b(c), a(c), g * half); });
+        return to(1, [&](const B &g, size_t c) { return gradient_of_greater(g, a(c), b(c), g * half); });
+      case Fn::kRelu:
+        return to(0, [&](const B &g, size_t c) { return gradient_of_greater(g, a(c), zero, zero); });
+      case Fn::kSqrt:
+        return to(0, [&](const B &g, size_t c) { return g / (f_(n, c) + f_(n, c)); });
+      case Fn::kExp:
+        return to(0, [&](const B &g, size_t c) { return g * f_(n, c); });
+      case Fn::kTanh:
+        return to(0, [&](const B &g, size_t c) { return g * (one - (f_(n, c) * f_(n, c))); });
+      case Fn::kSigmoid:
+        return to(0, [&](const B &g, size_t c) { return g * (f_(n, c) * (one - f_(n, c))); });
+      case Fn::kSilu:
+      case Fn::kGelu:
+      case Fn::kGeluTanh:
+        return to(0, [&](const B &g, size_t c) { return g * function_of(node.fn, a(c), /*slope=*/true); });
+      case Fn::kLayerNorm:
+      case Fn::kRmsNorm:
+        f_.norms[n]->differentiate(g_);
+        return to(0, same);
+      case Fn::kRowSum:
+      case Fn::kRowMean:
+        g_.assign(f_.width, g_[0] / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(f_.width) : 1));
+        return to(0, same);
+      default:
+        throw std::logic_error("this function has no gradient");
+    }
+  }
+
+  const Forward<T> &f_;
+  std::vector<std::vector<Total<T>>> totals_;
+  std::vector<B> g_;  // of the node at hand
+};
+
+template <typename T>
+class Verdict {
+ public:
+  void look_at(const char *name, const Array &result, int64_t index, const Bounds<T> &value) {
+    const double got = result[index];
+    const Bounds<T> allowed = rounded(value, result.dtype());
+    const bool right = std::isnan(got) ? allowed.nan : allowed.low <= got && got <= allowed.high;
+    // How far from the middle the value lay before its last rounding, at the least.
+    double error = right ? 0 : INFINITY;
+    if (std::isfinite(got) && value.is_finite() && value.radius() > 0 && (!right || allowed.low < allowed.high)) {
+      const auto share =
+          static_cast<double>((std::abs(got - value.middle()) - rounding_error(got, result.dtype())) / value.radius());
+      error = right ? std::min(share, 1.0) : std::max(share, 1.01);
+    }
+    if (error <= worst.error) return;
+    std::ostringstream where;
+    where.precision(std::numeric_limits<T>::max_digits10);
+    where << name << "[" << index << "] is " << got << ", and the formula gives ";
+    if (allowed.has_numbers()) where << allowed.low;
+    if (allowed.low < allowed.high) where << " to " << allowed.high;
+    if (allowed.nan) where << (allowed.has_numbers() ? " or nan" : "nan");
+    worst = {error, where.str()};
+  }
+
+  Worst worst;
+};
+
+template <typename T>
+Worst compare_forward(const Problem &problem) {
+  Forward<T> forward(problem);
+  Verdict<T> verdict;
+  const Signature &signature = problem.signature(Pass::kForward);
+  for (int64_t row = 0; row < problem.rows(); row++) {
+    forward.evaluate(row);
+    for (const compiler::Result &result : forward.formula.results) {
+      const int index = signature.index_of(result.name);
+      const Array &output = problem[result.name];
+      const Problem::Run run = problem.run_of(Pass::kForward, index, row);
+      for (size_t c = 0; c < run.size && output; c++)
+        verdict.look_at(result.name.c_str(), output, run[c], forward(result.node, c));
+    }
+  }
+  return verdict.worst;
+}
+
+template <typename T>
+Worst compare_backward(const Problem &problem) {
+  Forward<T> forward(problem);
+  Backward<T> backward(forward);
+  Verdict<T> verdict;
+  const Signature &signature = problem.signature(Pass::kBackward);
+  const std::vector<Node> &nodes = forward.formula.nodes;
+  std::array<std::vector<Total<T>>, kMostTensors> sums;  // of the gradients of columns and rows
+  for (const int i : signature.outputs() - signature.elements)
+    sums[i].resize(problem.tensor(Pass::kBackward, i).size());
+  for (int64_t row = 0; row < problem.rows(); row++) {
+    forward.evaluate(row);
+    backward.evaluate(row);
+    for (const int i : signature.outputs()) {
+      const Array &output = problem.tensor(Pass::kBackward, i);
+      const char *name = signature.tensors[i].name;
+      const auto input = std::ranges::find(nodes, std::string(name + 1), &Node::name);
+      const Problem::Run run = problem.run_of(Pass::kBackward, i, row);
+      for (size_t c = 0; c < run.size && output; c++) {
+        const Bounds<T> value =
+            input == nodes.end() ? Bounds<T>::exactly(0) : backward(static_cast<int>(input - nodes.begin()), c);
+        signature.elements.has(i) ? verdict.look_at(name, output, run[c], value) : sums[i][run[c]].add(value);
+      }
+    }
+  }
+  for (const int i : signature.outputs()) {
+    for (int64_t at = 0; at < std::ssize(sums[i]); at++) {
+      verdict.look_at(signature.tensors[i].name, problem.tensor(Pass::kBackward, i), at,
+                      sums[i][at].bounds(kBackwardTolerance));
+    }
+  }
+  return verdict.worst;
+}
+
+template <typename T>
+void set_outputs(Problem &problem) {
+  Forward<T> forward(problem);
+  const Signature &signature = problem.signature(Pass::kBackward);
+  std::vector<compiler::Result> wanted = forward.formula.results;
+  std::erase_if(wanted, [&](const compiler::Result &result) {
+    return !problem[result.name] || !signature.used_in[problem.dtype() - 1].has(signature.index_of(result.name));
+  });
+  for (int64_t row = 0; row < problem.rows() && !wanted.empty(); row++) {
+    forward.evaluate(row);
+    for (const compiler::Result &result : wanted) {
+      Array &output = problem[result.name];
+      const Problem::Run run = problem.run_of(Pass::kBackward, signature.index_of(result.name), row);
+      for (size_t c = 0; c < run.size; c++) {
+        const Bounds<T> &value = forward(result.node, c);
+        output.set(run[c], value.is_finite() ? static_cast<double>(value.middle()) : value.nan ? NAN : value.low);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Worst compare_with_formula(const Problem &problem, Pass pass) {
+  if (problem.dtype() == NORMKILN_F64)
+    return pass == Pass::kForward ? compare_forward<double>(problem) : compare_backward<double>(problem);
+  return pass == Pass::kForward ? compare_forward<float>(problem) : compare_backward<float>(problem);
+}
+
+void set_outputs_that_backward_reads(Problem &problem) {
+  problem.dtype() == NORMKILN_F64 ? set_outputs<double>(problem) : set_outputs<float>(problem);
+}
+
+}  // namespace normkiln::verify
