@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "runtime/call/error.h"
+#include "runtime/call/regroup.h"
 #include "runtime/cpu/dense.h"
 #include "runtime/cpu/passes.h"
 #include "runtime/cuda/passes.h"
@@ -10,12 +11,10 @@
 namespace normkiln::internal {
 namespace {
 
-[[gnu::noinline]] normkiln_status check_and_run(const Signature &signature, const void *args,
-                                                const normkiln_context *context, const Dispatch &dispatch,
-                                                size_t *workspace_size, std::span<std::byte> on_stack) {
-  Call call;
-  NORMKILN_TRY(describe(signature, args, context, call));
-  if (call.context.device == NORMKILN_CUDA) return run_on_cuda(call, dispatch, workspace_size);
+// `call` is `given`, or that regrouped.
+normkiln_status plan_and_run(const Call &given, const Call &call, const Dispatch &dispatch, size_t *workspace_size,
+                             std::span<std::byte> on_stack) {
+  if (call.context.device == NORMKILN_CUDA) return run_on_cuda(given, call, dispatch, workspace_size);
   CpuCall cpu(call);
   NORMKILN_TRY(cpu.plan(dispatch));
   const size_t bytes = cpu.workspace_bytes();
@@ -23,7 +22,7 @@ namespace {
     *workspace_size = bytes;
     return NORMKILN_OK;
   }
-  NORMKILN_TRY(check_memory(call, bytes));
+  NORMKILN_TRY(check_memory(given, bytes));
 
   void *memory = call.context.workspace != nullptr ? call.context.workspace : on_stack.data();
   void *allocated = nullptr;
@@ -35,6 +34,24 @@ namespace {
   cpu.run(aligned(memory));
   if (allocated != nullptr) std::free(allocated);
   return NORMKILN_OK;
+}
+
+// Apart, since it takes much stack.
+[[gnu::noinline]] normkiln_status regroup_and_run(const Call &given, const Dispatch &dispatch, size_t *workspace_size,
+                                                  std::span<std::byte> on_stack) {
+  Regrouped regrouped;
+  NORMKILN_TRY(regrouped.regroup(given));
+  return plan_and_run(given, regrouped.call(), dispatch, workspace_size, on_stack);
+}
+
+[[gnu::noinline]] normkiln_status check_and_run(const Signature &signature, const void *args,
+                                                const normkiln_context *context, const Dispatch &dispatch,
+                                                size_t *workspace_size, std::span<std::byte> on_stack) {
+  Call call;
+  NORMKILN_TRY(describe(signature, args, context, call));
+  if (call.broadcast.empty() || call.first().last == 0)
+    return plan_and_run(call, call, dispatch, workspace_size, on_stack);
+  return regroup_and_run(call, dispatch, workspace_size, on_stack);
 }
 
 }  // namespace

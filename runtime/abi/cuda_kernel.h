@@ -47,16 +47,17 @@ constexpr int kCudaDimensions = 240;
 
 // A kernel's one parameter. Those that keep a row in registers end with their last tensor, which shortens their launch.
 struct CudaArguments {
-  void *sums;  // `parts` times a row of each summed tensor; null if none is wanted
+  void *sums;  // for each group, `parts` times a row of each summed tensor; null if none is wanted
   int64_t parts;
-  int32_t first_summed, summed;  // the index of the first, and their number
-  int64_t first_row, rows;
+  int64_t first_group;      // the grid has one in each z
+  int64_t first_row, rows;  // in a group
   uint64_t run_reciprocal;  // 2^64 / run, rounded up
   uint64_t inverse_width;   // in the compute dtype, at its start, as is each scalar
   std::array<uint64_t, kMostScalars> scalar;
   int32_t width;
   int32_t access_shift;  // a general kernel sums as if an access had 2 to this power columns
-  int64_t row_threads;   // and a channels-first one also as if a row had this many threads
+  int32_t accumulates;
+  int32_t row_threads;  // and a channels-first one also as if a row had this many threads
   // A parameter has at most 4 KiB, so the dimensions take the room that the signature's tensors leave.
   union {
     std::array<CudaTensor, kMostTensors> tensors;
@@ -64,6 +65,9 @@ struct CudaArguments {
   };
 };
 static_assert(sizeof(CudaArguments) <= 4096 && sizeof(CudaTensor) % sizeof(CudaDimension) == 0);
+
+// The kernel that adds up partial sums has those as its first tensor, and in each y of its grid one of the next to
+// write. A row of those is a row of the first, whose `parts` columns are where its partial sums start.
 
 struct CudaLaunch {
   int32_t row_threads, rows;  // of a block; a general kernel takes any

@@ -63,12 +63,10 @@ inline constexpr std::array kRmsBackwardTensors = {kSavedX, kSavedWeight, kSaved
 constexpr StructLayout kForwardLayout = {sizeof(Forward), offsetof(Forward, normalized_rank)};
 constexpr StructLayout kBackwardLayout = {sizeof(Backward), offsetof(Backward, normalized_rank), offsetof(Backward, accumulate)};
 
-inline constexpr std::array kForwards = {
-    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, kForwardLayout, kLayerForward, kForwardScalars},
-    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, kForwardLayout, kRmsForward, kForwardScalars}};
-inline constexpr std::array kBackwards = {
-    Signature{"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, kBackwardLayout, kLayerBackward, kBackwardScalars, kForwards.data()},
-    Signature{"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, kBackwardLayout, kRmsBackward, kBackwardScalars, &kForwards[1]}};
+inline constexpr Signature kLayerForward = {"layer_norm", NORMKILN_LAYER_NORM, Pass::kForward, kForwardLayout, kLayerForwardTensors, kForwardScalars};
+inline constexpr Signature kRmsForward = {"rms_norm", NORMKILN_RMS_NORM, Pass::kForward, kForwardLayout, kRmsForwardTensors, kForwardScalars};
+inline constexpr Signature kLayerBackward = {"layer_norm", NORMKILN_LAYER_NORM, Pass::kBackward, kBackwardLayout, kLayerBackwardTensors, kBackwardScalars, &kLayerForward};
+inline constexpr Signature kRmsBackward = {"rms_norm", NORMKILN_RMS_NORM, Pass::kBackward, kBackwardLayout, kRmsBackwardTensors, kBackwardScalars, &kRmsForward};
 // clang-format on
 
 }  // namespace norms
@@ -78,7 +76,8 @@ inline constexpr std::array kNorms = {NORMKILN_LAYER_NORM, NORMKILN_RMS_NORM};
 constexpr bool is_norm(normkiln_op op) { return op == NORMKILN_LAYER_NORM || op == NORMKILN_RMS_NORM; }
 
 constexpr const Signature &norm_signature(normkiln_op op, Pass pass) {
-  return (pass == Pass::kForward ? norms::kForwards : norms::kBackwards)[op];
+  if (op == NORMKILN_RMS_NORM) return pass == Pass::kForward ? norms::kRmsForward : norms::kRmsBackward;
+  return pass == Pass::kForward ? norms::kLayerForward : norms::kLayerBackward;
 }
 
 }  // namespace normkiln::internal

@@ -7,19 +7,29 @@ namespace normkiln::internal {
 
 struct Call {
   const Signature *signature;
-  TensorSet present;
-  TensorSet irregular;  // those that are not contiguous
+  int lead;           // the element that gives the call its shape and dtype
+  TensorSet present;  // those that are given and that kernels use
+  TensorSet lacking;  // the row inputs of a backward that the forward has to compute first
+  TensorSet
+      broadcast;  // columns that differ along some leading dimensions, and rows' values that are shared along some
+  bool accumulates;
   normkiln_context context;
   std::array<double, kMostScalars> scalars;
-  std::array<Matrix, kMostTensors> tensors;  // a column has one row, and a row's values one column
+  std::array<Matrix, kMostTensors> tensors;  // a row's values have one column
+  std::array<uint64_t, kMostTensors>
+      differs;  // for those that may broadcast, a bit for each such dimension of the lead
 
-  const Matrix &first() const { return tensors[0]; }
+  // Consecutive rows that have the same columns are a group. Only a Regrouped call has several.
+  int64_t groups = 1;
+  bool groups_interleave = false;  // in the order that the caller has
+
+  const Matrix &first() const { return tensors[lead]; }
+  int64_t group_rows() const { return first().rows / groups; }
+  TensorSet used() const { return tensors_in_kernel(*signature, first().dtype, form()); }
+  TensorSet shared_row_outputs() const { return broadcast & signature->rows & signature->written; }
   Form form(bool channels_first = false) const {
     return {signature->op, !(present & signature->extras).empty(), channels_first};
   }
-
-  // The row inputs of a backward that the forward has to compute first.
-  TensorSet lacking() const { return (signature->rows & signature->inputs) - present; }
 
   // Whether a kernel that runs across pixels can reach every element tensor.
   bool is_channels_first() const {
@@ -40,6 +50,20 @@ bool fits(Kind kind, const Tensor &t, const Tensor &x, int row_rank, int64_t row
     if (t.shape[d] != (kind == Kind::kRow && d >= row_rank ? 1 : x.shape[first + d])) return false;
   }
   return true;
+}
+
+inline bool is_given(const Operand &operand, const void *args) {
+  return operand.offset != 0 &&
+         (read_field(args, operand.offset).dtype != 0 || read_field(args, operand.offset).data != nullptr);
+}
+
+// The first tensor, unless a backward does without it and has another element of the op's dtype.
+inline int find_lead(const Signature &signature, const void *args) {
+  if (signature.tensors[0].used_in == kEveryDtype) return 0;
+  for (const int i : signature.elements) {
+    if (signature.tensors[i].dtype == DtypeRule::kOp && is_given(signature.tensors[i], args)) return i;
+  }
+  return 0;
 }
 
 // Points `args` at a struct of this release's size: the caller's own, or `resized`.

@@ -77,7 +77,7 @@ normkiln_status check_memory(const Call &call, size_t workspace_bytes) {
       return refuse_pointer(m);
     const Span span = spans[i] = m.span();
     if (!signature.inputs.has(i)) {
-      if (call.irregular.has(i)) NORMKILN_TRY(check_output_strides(m));
+      if (!m.contiguous()) NORMKILN_TRY(check_output_strides(m));
       for (const int other : earlier) {
         if (!span.meets(spans[other])) [[likely]]
           continue;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cinttypes>
 #include <cstring>
+#include <numeric>
 
 #include "runtime/call/call.h"
 #include "runtime/call/error.h"
@@ -61,7 +62,7 @@ normkiln_status read_context(const normkiln_context *given, normkiln_context &co
 
 // Takes over a tensor's own fields, and checks those that need no other tensor.
 normkiln_status read(const char *name, const normkiln_input &tensor, Matrix &matrix) {
-  if (tensor.dtype < NORMKILN_F32 || tensor.dtype > NORMKILN_F64) {
+  if (tensor.dtype < NORMKILN_F32 || tensor.dtype > NORMKILN_F8E4M3) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has the unknown dtype %d; expected f32, f16, bf16 or f64", name,
                          tensor.dtype);
   }
@@ -95,6 +96,10 @@ void lay_out(Matrix &matrix, int row_rank, int64_t rows, int64_t width) {
 }
 
 normkiln_status describe_first(Matrix &x, int normalized_rank) {
+  if (x.dtype > NORMKILN_F64) {
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected f32, f16, bf16 or f64", x.name,
+                         name_of(x.dtype));
+  }
   if (normalized_rank < 0) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "normalized_rank is %d; expected 0 or more", normalized_rank);
   }
@@ -129,7 +134,8 @@ normkiln_status describe_first(Matrix &x, int normalized_rank) {
   return NORMKILN_OK;
 }
 
-[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(Kind kind, const Matrix &m, const Matrix &x) {
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(const Operand &operand, const Matrix &m, const Matrix &x) {
+  const Kind kind = operand.kind;
   if (kind == Kind::kElement) {
     return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but %s has shape %s", m.name, shape_of(m).c_str(),
                          x.name, shape_of(x).c_str());
@@ -137,13 +143,15 @@ normkiln_status describe_first(Matrix &x, int normalized_rank) {
   if (kind == Kind::kRow) {
     return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
                          "%s has shape %s; expected (%" PRId64
-                         "), or %s's leading dimensions %s with or without trailing ones",
-                         m.name, shape_of(m).c_str(), x.rows, x.name, ShapeText(x.shape, x.row_rank).c_str());
+                         "), or %s's leading dimensions %s with or without trailing ones%s",
+                         m.name, shape_of(m).c_str(), x.rows, x.name, ShapeText(x.shape, x.row_rank).c_str(),
+                         operand.broadcasts ? ", and with 1 for any that it shares" : "");
   }
   const int rank = x.rank - x.row_rank;
-  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but the last %d dimension%s of %s %s %s %s", m.name,
+  return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but the last %d dimension%s of %s %s %s %s%s", m.name,
                        shape_of(m).c_str(), rank, rank == 1 ? "" : "s", x.name, shape_of(x).c_str(),
-                       rank == 1 ? "is" : "are", ShapeText(x.shape + x.row_rank, rank).c_str());
+                       rank == 1 ? "is" : "are", ShapeText(x.shape + x.row_rank, rank).c_str(),
+                       operand.broadcasts ? ", and any before them have to be 1 or the same" : "");
 }
 
 [[gnu::cold, gnu::noinline]] normkiln_status refuse_dtype(const Operand &operand, const Matrix &m, const Matrix &x) {
@@ -154,14 +162,39 @@ normkiln_status describe_first(Matrix &x, int normalized_rank) {
                        name_of(x.dtype));
 }
 
-normkiln_status describe_other(const Operand &operand, Matrix &m, const Call &call) {
+// A column's dimensions align with the lead's from the right, and a row's from the left. False if they do not fit.
+bool find_differing(Kind kind, const Matrix &m, const Matrix &x, uint64_t &differs) {
+  differs = 0;
+  const bool is_column = kind == Kind::kColumn;
+  const bool is_flat = !is_column && fits(kind, m, x, x.row_rank, x.rows);
+  if (m.rank > x.rank && !is_flat) return false;
+  for (int d = 0; d < x.rank; d++) {
+    const int own = is_column ? d - x.rank + m.rank : d;
+    const int64_t size = is_flat ? (d < x.row_rank ? x.shape[d] : 1) : own >= 0 && own < m.rank ? m.shape[own] : 1;
+    if (d >= x.row_rank ? own < 0 || size != (is_column ? x.shape[d] : 1) : size != 1 && size != x.shape[d])
+      return false;
+    if (d < x.row_rank && size != 1) differs |= uint64_t{1} << d;
+  }
+  return is_column || is_flat || m.rank >= x.row_rank || differs == 0;
+}
+
+normkiln_status describe_other(int index, Call &call) {
+  const Operand &operand = call.signature->tensors[index];
+  Matrix &m = call.tensors[index];
   const Matrix &x = call.first();
   if (!operand.allows(m.dtype, x.dtype)) return refuse_dtype(operand, m, x);
-  if (!fits(operand.kind, m, x, x.row_rank, x.rows)) return refuse_shape(operand.kind, m, x);
-  if (operand.kind == Kind::kColumn) {
-    lay_out(m, 0, 1, x.width);
-  } else {
-    lay_out(m, operand.kind == Kind::kRow ? m.rank : x.row_rank, x.rows, operand.kind == Kind::kRow ? 1 : x.width);
+  if (operand.broadcasts ? !find_differing(operand.kind, m, x, call.differs[index])
+                         : !fits(operand.kind, m, x, x.row_rank, x.rows))
+    return refuse_shape(operand, m, x);
+  const int row_rank = m.rank - (operand.kind == Kind::kRow ? 0 : x.rank - x.row_rank);
+  const int64_t rows = std::accumulate(m.shape, m.shape + row_rank, int64_t{1}, std::multiplies());
+  lay_out(m, row_rank, rows, operand.kind == Kind::kRow ? 1 : x.width);
+  call.broadcast.add(index, rows != (operand.kind == Kind::kColumn ? 1 : x.rows));
+
+  if (const int like = operand.shape_like;
+      like >= 0 && call.tensors[like].present() && operand.broadcasts && call.differs[like] != call.differs[index]) {
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but %s has shape %s", m.name, shape_of(m).c_str(),
+                         call.tensors[like].name, shape_of(call.tensors[like]).c_str());
   }
   if (operand.dtype_like >= 0) {
     const Matrix &like = call.tensors[operand.dtype_like];
@@ -193,29 +226,37 @@ normkiln_status describe(const Signature &signature, const void *args, const nor
   call.signature = &signature;
   for (size_t i = 0; i < signature.scalars.size(); i++)
     call.scalars[i] = read_field<double>(args, signature.scalars[i].offset);
-  TensorSet present, irregular;
-  for (int i = 0; i <= signature.main_output(); i++) {
+  call.accumulates = signature.layout.accumulate != 0 && read_field<int32_t>(args, signature.layout.accumulate) != 0;
+  call.lead = find_lead(signature, args);
+  call.present = call.broadcast = {};
+  Matrix &x = call.tensors[call.lead];
+  const Operand &lead = signature.tensors[call.lead];
+  if (!is_given(lead, args))
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", lead.name);
+  NORMKILN_TRY(read(lead.name, read_field(args, lead.offset), x));
+  NORMKILN_TRY(describe_first(x, read_field<int32_t>(args, signature.layout.normalized_rank)));
+  const TensorSet used = signature.used_in[x.dtype - 1];
+  for (const int i : signature.all()) {
     const Operand &operand = signature.tensors[i];
-    const normkiln_input tensor = read_field(args, operand.offset);
     Matrix &m = call.tensors[i];
-    if (tensor.dtype == 0 && tensor.data == nullptr) {
+    if (!is_given(operand, args)) {
       m.dtype = {};
-      if (operand.optional) continue;
+      if (operand.optional || !used.has(i)) continue;
       return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", operand.name);
     }
-    present.add(i);
-    NORMKILN_TRY(read(operand.name, tensor, m));
-    NORMKILN_TRY(i == 0 ? describe_first(m, read_field<int32_t>(args, signature.rank_offset))
-                        : describe_other(operand, m, call));
+    call.present.add(i, used.has(i));
+    if (i != call.lead) {
+      NORMKILN_TRY(read(operand.name, read_field(args, operand.offset), m));
+      NORMKILN_TRY(describe_other(i, call));
+    }
     if (m.strides == nullptr || m.last == 0) continue;
     if (!m.follow_strides()) {
       return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has strides %s, which overflow with shape %s", m.name,
                            ShapeText(m.strides, m.rank).c_str(), shape_of(m).c_str());
     }
-    irregular.add(i, !m.contiguous());
   }
-  call.present = present;
-  call.irregular = irregular;
+  call.broadcast = call.broadcast & call.present;
+  call.lacking = (signature.rows & signature.inputs & used) - call.present;
   return NORMKILN_OK;
 }
 

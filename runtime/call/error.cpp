@@ -4,6 +4,8 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "runtime/abi/kernel.h"
+
 namespace normkiln::internal {
 namespace {
 
@@ -35,4 +37,4 @@ ShapeText::ShapeText(const int64_t *shape, int rank) : text_{'('} {
 
 }  // namespace normkiln::internal
 
-const char *normkiln_last_error() { return normkiln::internal::last_error.data(); }
+const char *normkiln_error() { return normkiln::internal::last_error.data(); }

@@ -50,6 +50,7 @@ void copy_rows(const Matrix &matrix, int64_t first_row, int64_t count, std::byte
 
 template <bool kGather>
 void copy_rows(const Matrix &matrix, int64_t row, int64_t count, std::byte *dense) {
+  if (matrix.element_size == 1) copy_rows<1, kGather>(matrix, row, count, dense);
   if (matrix.element_size == 2) copy_rows<2, kGather>(matrix, row, count, dense);
   if (matrix.element_size == 4) copy_rows<4, kGather>(matrix, row, count, dense);
   if (matrix.element_size == 8) copy_rows<8, kGather>(matrix, row, count, dense);
@@ -64,6 +65,28 @@ int64_t Matrix::offset(int begin, int end, int64_t index) const {
     index /= shape[d];
   }
   return sum;
+}
+
+int64_t Matrix::distinct_rows() const { return distinct_row(rows - 1) + 1; }
+
+int64_t Matrix::distinct_row(int64_t row) const {
+  int64_t distinct = 0;
+  for (int64_t d = row_rank - 1, step = 1; d >= 0; row /= shape[d--]) {
+    if (repeats_along(d)) continue;
+    distinct += row % shape[d] * step;
+    step *= shape[d];
+  }
+  return distinct;
+}
+
+int64_t Matrix::repeat_of(int64_t distinct, int64_t nth) const {
+  int64_t row = 0;
+  for (int64_t d = row_rank - 1, step = 1; d >= 0; step *= shape[d--]) {
+    int64_t &index = repeats_along(d) ? nth : distinct;
+    row += index % shape[d] * step;
+    index /= shape[d];
+  }
+  return row;
 }
 
 bool Matrix::follow_strides() {

@@ -45,6 +45,13 @@ struct Matrix {
   // In elements, of the index'th position in the dimensions from `begin` to `end`. Needs strides.
   [[gnu::noinline]] int64_t offset(int begin, int end, int64_t index) const;
 
+  // Rows that a stride of 0 repeats are one distinct row. These give their number, the distinct row that a row is, and
+  // the row that is the nth repeat of a distinct one.
+  int64_t distinct_rows() const;
+  int64_t distinct_row(int64_t row) const;
+  int64_t repeat_of(int64_t distinct, int64_t nth) const;
+  bool repeats_along(int dimension) const { return strides != nullptr && strides[dimension] == 0; }
+
   // Works out the members from dense_rows on, for a tensor with strides. False if its span overflows.
   [[gnu::noinline]] bool follow_strides();
 

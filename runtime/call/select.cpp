@@ -6,14 +6,7 @@ namespace normkiln::internal {
 
 normkiln_status Dispatch::choose_target(const Signature &signature, normkiln_dtype dtype, const Form &form,
                                         Target &target) const {
-  for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
-    target = static_cast<Target>(i);
-    if (machine.runs(target) && !family(target, signature.pass, dtype, form).empty()) return NORMKILN_OK;
-  }
-  return refuse(signature, dtype, form);
-}
-
-normkiln_status Dispatch::refuse(const Signature &signature, normkiln_dtype dtype, const Form &form) const {
+  if (find_target(signature.pass, dtype, form, target)) return NORMKILN_OK;
   for (const Target other : kTargets) {
     if (other == Target::kCuda || family(other, signature.pass, dtype, form).empty()) continue;
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,

@@ -15,10 +15,14 @@ struct Dispatch {
   int most_backward_blocks = INT32_MAX;   // on CUDA
   const CudaKernel **launched = nullptr;  // likewise; is told which kernel took the rows
 
-  [[gnu::cold, gnu::noinline]] normkiln_status refuse(const Signature &signature, normkiln_dtype dtype,
-                                                      const Form &form) const;
-
-  // The best target that the machine runs and the table has this family for.
+  // The best target that the machine runs and the table has this family for. The second says why there is none.
+  bool find_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
+    for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
+      target = static_cast<Target>(i);
+      if (machine.runs(target) && !family(target, pass, dtype, form).empty()) return true;
+    }
+    return false;
+  }
   normkiln_status choose_target(const Signature &signature, normkiln_dtype dtype, const Form &form,
                                 Target &target) const;
 

@@ -32,10 +32,10 @@ void Columns::run(Support kind, const void *from, void *to, int64_t count) const
   support_[static_cast<int>(kind)](&arguments);
 }
 
-void Columns::convert(const std::byte *from, normkiln_dtype dtype, float if_absent, std::byte *to) const {
+void Columns::convert(const std::byte *from, normkiln_dtype dtype, double if_absent, std::byte *to) const {
   if (dtype == 0) {
-    dtype_ == NORMKILN_F64 ? fill_groups(to, slots(), static_cast<double>(if_absent))
-                           : fill_groups(to, slots(), if_absent);
+    dtype_ == NORMKILN_F64 ? fill_groups(to, slots(), if_absent)
+                           : fill_groups(to, slots(), static_cast<float>(if_absent));
   } else if (paired_) {
     const Support kind = dtype == NORMKILN_F32 ? Support::kF32ToPaired : Support::kBf16ToPaired;
     run(kind, from, to, whole());
@@ -59,17 +59,26 @@ void Columns::round(std::byte *sums, std::byte *to, normkiln_dtype dtype) const 
   std::memcpy(to, sums, width_ * size);
 }
 
-void *Columns::prepare(const Matrix &m, float if_absent, std::byte *scratch) const {
-  std::byte *dense = m.present() ? m.data : nullptr;
-  if (m.present() && !m.dense_rows) m.gather(0, 1, dense = scratch + (usable_in_place(m.dtype) ? 0 : bytes()));
+void *Columns::prepare(const Matrix &m, int64_t row, double if_absent, std::byte *scratch) const {
+  std::byte *dense = m.present() ? m.row_address(row) : nullptr;
+  if (m.present() && !m.dense_rows) m.gather(row, 1, dense = scratch + (usable_in_place(m.dtype) ? 0 : bytes()));
   if (usable_in_place(m.dtype)) return dense;
   convert(dense, m.dtype, if_absent, scratch);
   return scratch;
 }
 
-void Columns::finish(std::byte *sums, const Matrix &m, std::byte *scratch) const {
-  round(sums, m.dense_rows ? m.data : scratch, m.dtype);
-  if (!m.dense_rows) m.scatter(0, 1, scratch);
+void Columns::finish(std::byte *sums, const Matrix &m, int64_t row, std::byte *scratch) const {
+  round(sums, m.dense_rows ? m.row_address(row) : scratch, m.dtype);
+  if (!m.dense_rows) m.scatter(row, 1, scratch);
+}
+
+std::byte *Columns::resume(const Matrix &m, int64_t row, std::byte *scratch) const {
+  const int64_t size = size_of(dtype_), ragged = width_ - whole();
+  std::memset(scratch, 0, bytes());
+  std::memmove(scratch, prepare(m, row, 0, scratch), paired_ ? 0 : width_ * size);
+  std::byte *tail = scratch + (whole() * size);
+  if (!paired_ && ragged > 0) std::memmove(tail + ((group_ - ragged) * size), tail, ragged * size);
+  return scratch;
 }
 
 void Columns::add(const std::byte *from, std::byte *to) const {

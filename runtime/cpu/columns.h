@@ -25,18 +25,21 @@ class Columns {
   bool can_sum_in_place(normkiln_dtype dtype) const { return usable_in_place(dtype) && whole() == width_; }
 
   // Between such a tensor and what kernels use. round() may overwrite the sums.
-  [[gnu::noinline]] void convert(const std::byte *from, normkiln_dtype dtype, float if_absent, std::byte *to) const;
+  [[gnu::noinline]] void convert(const std::byte *from, normkiln_dtype dtype, double if_absent, std::byte *to) const;
   [[gnu::noinline]] void round(std::byte *sums, std::byte *to, normkiln_dtype dtype) const;
 
-  // The same with any strides. prepare() gives the tensor itself if it can.
+  // The same for a row of a tensor with any strides. prepare() gives the tensor itself if it can.
   static int64_t scratch_to_finish(const Matrix &m) {
     return m.present() && !m.dense_rows ? m.width * m.element_size : 0;
   }
   int64_t scratch_to_prepare(const Matrix &m) const {
     return (usable_in_place(m.dtype) ? 0 : bytes()) + scratch_to_finish(m);
   }
-  void *prepare(const Matrix &m, float if_absent, std::byte *scratch) const;
-  void finish(std::byte *sums, const Matrix &m, std::byte *scratch) const;
+  void *prepare(const Matrix &m, int64_t row, double if_absent, std::byte *scratch) const;
+  void finish(std::byte *sums, const Matrix &m, int64_t row, std::byte *scratch) const;
+
+  // The reverse of finish(), with as much scratch as prepare() takes. It gives the sums.
+  std::byte *resume(const Matrix &m, int64_t row, std::byte *scratch) const;
 
   // Adds partial sums to totals of f64, and turns those totals back into sums.
   [[gnu::noinline]] void add_to_totals(const std::byte *sums, double *totals) const;

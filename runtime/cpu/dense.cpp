@@ -26,19 +26,21 @@ bool is_plain(const normkiln_context *context, int64_t elements) {
   return true;
 }
 
-constexpr normkiln_op kAny = NORMKILN_OP_MAX_ENUM;
-
 // Knowing the signature while compiling saves a fifth of a small call's time and costs 6 KB, which the norms' forwards
 // earn.
-template <normkiln_op kForwardOf>
+template <const Signature *kKnown>
 class DenseCall {
  public:
   DenseCall(const Signature &signature, const void *args)
       : signature_(signature), args_(static_cast<const char *>(args)) {}
 
   bool read() {
-    const Field &x = field(0);
-    const auto normalized_rank = read_field<int32_t>(args_, signature().rank_offset);
+    lead_ = find_lead(signature(), args_);
+    const Field &x = field(lead_);
+    const StructLayout layout = signature().layout;
+    if (layout.accumulate != 0 && read_field<int32_t>(args_, layout.accumulate) != 0) return false;
+    if (signature().tensors[signature().main_output()].offset == 0) return false;
+    const auto normalized_rank = read_field<int32_t>(args_, layout.normalized_rank);
     if (x.dtype < NORMKILN_F32 || x.dtype > NORMKILN_F64 || x.shape == nullptr || normalized_rank < 0) return false;
     if (x.rank < std::max(normalized_rank, 1) || x.rank > NORMKILN_MAX_RANK) return false;
     const int row_rank = x.rank - std::max(normalized_rank, 1);
@@ -54,7 +56,7 @@ class DenseCall {
   }
 
   bool run(const normkiln_context *context, const Dispatch &dispatch, std::span<std::byte> scratch) {
-    const normkiln_dtype dtype = field(0).dtype;
+    const normkiln_dtype dtype = field(lead_).dtype;
     if (!is_plain(context, rows_ * width_) || !present_.has(signature().main_output())) return false;
     if (!signature().summed.empty() && rows_ > rows_per_chunk(rows_, width_)) return false;
     const Form form = {signature().op, !(present_ & signature().extras).empty()};
@@ -65,6 +67,7 @@ class DenseCall {
     if (!columns.usable_in_place(compute_dtype(dtype))) in_scratch = signature().columns;
     if (!columns.can_sum_in_place(compute_dtype(dtype))) in_scratch = in_scratch | signature().summed;
     if (!in_scratch.empty() && context != nullptr && context->workspace != nullptr) return false;
+    in_scratch = in_scratch & signature().used_in[dtype - 1];
     ScratchLayout layout;
     for (const int i : in_scratch) {
       if (layout.size() + columns.bytes() > scratch.size()) return false;
@@ -77,7 +80,8 @@ class DenseCall {
     for (size_t i = 0; i < signature().scalars.size(); i++)
       arguments_.scalar[i] = read_field<double>(args_, signature().scalars[i].offset);
     arguments_.width = static_cast<int32_t>(width_);
-    const Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), form, bytes_[0]), 0};
+    const Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), dtype, form, rows_ * width_),
+                             0};
     run_kernels(dispatch.family(target, signature().pass, dtype, form), signature(), request, arguments_, rows_);
     for (const int i : in_scratch &signature().summed &present_) columns.round(own(i), given(i), field(i).dtype);
     return true;
@@ -85,14 +89,14 @@ class DenseCall {
 
  private:
   const Signature &signature() const {
-    if constexpr (kForwardOf != kAny) return signature_of(kForwardOf, Pass::kForward);
+    if constexpr (kKnown != nullptr) return *kKnown;
     return signature_;
   }
 
   template <typename Test>
   bool all_of(TensorSet tensors, Test test) const {
-    if constexpr (kForwardOf != kAny) {
-      constexpr int kCount = signature_of(kForwardOf, Pass::kForward).tensors.size();
+    if constexpr (kKnown != nullptr) {
+      constexpr int kCount = kKnown->tensors.size();
 #pragma GCC unroll 32
       for (int i = 0; i < kCount; i++) {
         if (tensors.has(i) && !test(i)) return false;
@@ -111,14 +115,17 @@ class DenseCall {
 
   template <Kind kKind>
   bool read_all(TensorSet tensors, int64_t count) {
-    const Field &x = field(0);
+    const Field &x = field(lead_);
     return all_of(tensors, [&](int i) {
       const Operand &operand = signature().tensors[i];
       const Field &t = field(i);
+      const bool is_used = kKnown != nullptr || signature().used_in[x.dtype - 1].has(i);
       arguments_.data[i] = const_cast<void *>(t.data);
       if (kKind == Kind::kElement) arguments_.stride[i] = static_cast<int32_t>(width_);
-      if (t.data == nullptr) return t.dtype == 0 && operand.optional && (kKind != Kind::kRow || operand.is_output());
-      if (!operand.allows(t.dtype, x.dtype) || t.shape == nullptr || (i > 0 && !fits(kKind, t, x, row_rank_, rows_)))
+      const bool may_be_null = operand.is_output() || kKind == Kind::kColumn || operand.is_extra;
+      if (t.data == nullptr) return t.dtype == 0 && (!is_used || (operand.optional && may_be_null));
+      if (!operand.allows(t.dtype, x.dtype) || t.shape == nullptr ||
+          (i != lead_ && !fits(kKind, t, x, row_rank_, rows_)))
         return false;
       if ((t.strides != nullptr && !is_contiguous(t)) ||
           (reinterpret_cast<uintptr_t>(t.data) & (size_of(t.dtype) - 1)) != 0)
@@ -128,7 +135,7 @@ class DenseCall {
         return false;
       if (kKind == Kind::kColumn) in_compute_dtype_.add(i, t.dtype == compute_dtype(x.dtype));
       bytes_[i] = count * size_of(t.dtype);
-      present_.add(i);
+      present_.add(i, is_used);
       return true;
     });
   }
@@ -147,18 +154,18 @@ class DenseCall {
 
   const Signature &signature_;
   const char *args_;
-  int row_rank_;
+  int lead_, row_rank_;
   int64_t rows_, width_;
   TensorSet present_, in_compute_dtype_;
   std::array<uint64_t, kMostTensors> bytes_;
   KernelArguments arguments_;
 };
 
-template <normkiln_op kForwardOf>
+template <const Signature *kKnown>
 [[gnu::flatten, gnu::noinline]] bool run_as(const Signature &signature, const void *args,
                                             const normkiln_context *context, const Dispatch &dispatch,
                                             std::span<std::byte> scratch) {
-  DenseCall<kForwardOf> call(signature, args);
+  DenseCall<kKnown> call(signature, args);
   return call.read() && call.run(context, dispatch, scratch);
 }
 
@@ -167,9 +174,9 @@ template <normkiln_op kForwardOf>
 bool run_if_dense(const Signature &signature, const void *args, const normkiln_context *context,
                   const Dispatch &dispatch, std::span<std::byte> scratch) {
   using namespace norms;
-  const auto run = &signature == &kLayerForward ? run_as<NORMKILN_LAYER_NORM>
-                   : &signature == &kRmsForward ? run_as<NORMKILN_RMS_NORM>
-                                                : run_as<kAny>;
+  const auto run = &signature == &kLayerForward ? run_as<&kLayerForward>
+                   : &signature == &kRmsForward ? run_as<&kRmsForward>
+                                                : run_as<nullptr>;
   return run(signature, args, context, dispatch, scratch);
 }
 

@@ -9,34 +9,40 @@ namespace normkiln::internal {
 
 [[gnu::noinline]] int64_t rows_per_chunk(int64_t rows, int64_t width);
 
-// Summed tensors are summed over chunks of rows, which depend on the shape alone, and the chunks are added in order, in
-// f64. Threads work on a wave of chunks at a time, so their number changes neither bits nor the bound on scratch
-// memory.
+// Each group's rows are cut into chunks, which threads share. Where tensors are summed, the chunks depend on the shape
+// alone, and are added in order, in f64. Threads then work on a wave of chunks at a time, so their number changes
+// neither bits nor the bound on scratch memory.
 class CpuCall {
  public:
-  explicit CpuCall(const Call &call) : call_(call) {}
+  explicit CpuCall(const Call &call) : call_(call), signature_(*call.signature) {}
 
   normkiln_status plan(const Dispatch &dispatch);
   size_t workspace_bytes() const { return workspace_for(scratch_bytes_); }
   void run(std::byte *scratch) const;
 
  private:
-  void plan_chunks(ScratchLayout &layout);
-  void fill_empty_outputs() const;
-  void run_parts(const KernelArguments &shared, std::byte *scratch) const;
-  void run_chunks(const KernelArguments &shared, std::byte *scratch) const;
-  void run_rows(KernelArguments &arguments, int32_t task, int64_t begin, int64_t end, std::byte *scratch) const;
+  int64_t rows_per_share() const;
+  void plan_sums(ScratchLayout &layout);
+  int64_t group_of(int64_t chunk) const;
+  void run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch) const;
+  void run_and_sum(const KernelArguments &shared, std::byte *scratch) const;
   std::byte *sums_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const;
+  double *totals_of(int tensor, int64_t distinct_row, std::byte *scratch) const;
+  void fill_empty_outputs() const;
 
   const Call &call_;
+  const Signature &signature_;
   RowRunner rows_;
   Columns columns_;
   int32_t tasks_;
-  size_t task_scratch_, scratch_bytes_;
-  std::array<size_t, kMostTensors> offsets_;  // in the scratch: of a column as kernels read it, or of a tensor's totals
+  int64_t chunk_rows_, chunks_in_group_, chunks_;
+  size_t first_task_, task_bytes_, scratch_bytes_;
+  // In the scratch: of a column as kernels read it, of a tensor's totals, or of its value for each row. For a column
+  // that broadcasts, in that of a task.
+  std::array<size_t, kMostTensors> offsets_;
 
   // These are set only if something is summed.
-  int64_t chunks_, chunk_rows_, wave_chunks_;
+  int64_t wave_chunks_;
   bool has_totals_;  // two chunks need none, since one addition rounds the same without them
   size_t sums_, sums_stride_, finishing_;
 };

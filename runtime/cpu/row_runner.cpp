@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 
 #include "runtime/call/error.h"
 #include "runtime/call/scratch.h"
@@ -22,15 +23,15 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   const Signature &signature = *call.signature;
   const Matrix &x = call.first();
   call_ = &call;
-  by_row_ = call.present - signature.columns;
+  by_row_ = call.present - signature.columns - call.shared_row_outputs();
+  zeros_ = (signature.elements & signature.inputs & call.used()) - call.present;
   Target target{};
-  NORMKILN_TRY(dispatch.choose_target(signature.pass, x.dtype, call.form(), target));
+  NORMKILN_TRY(dispatch.choose_target(signature, x.dtype, call.form(), target));
   support_ = dispatch.table->support[static_cast<int>(target)].data();
-  request_ = {x.width, x.rows,
-              exceeds_cache(dispatch.machine, signature, call.form(), x.rows * x.width * x.element_size),
+  request_ = {x.width, x.rows, exceeds_cache(dispatch.machine, signature, x.dtype, call.form(), x.rows * x.width),
               kCannotStream};
   scratch_bytes_ = 0;
-  const TensorSet lacking = call.lacking();
+  const TensorSet lacking = call.lacking;
   TensorSet copied;
   for (const int i : by_row_)
     copied.add(i, signature.rows.has(i) ? call.tensors[i].row_stride != 1 : !call.tensors[i].dense_rows);
@@ -46,22 +47,30 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
                          signature.tensors[*lacking].name);
   }
   const bool discards = !lacking.empty() || !by_row_.has(signature.main_output());
-  if (!discards && copied.empty()) return NORMKILN_OK;
 
   const auto rows_that_fit = static_cast<uint64_t>(std::max<int64_t>(kBlockBytes / (x.width * x.element_size), 1));
-  along_.block_rows = std::min(static_cast<int64_t>(std::bit_floor(rows_that_fit)), x.rows);
+  if (!(copied | lacking).empty())
+    along_.block_rows = std::min(static_cast<int64_t>(std::bit_floor(rows_that_fit)), x.rows);
   ScratchLayout layout;
   for (const int i : copied | lacking) {
     const int64_t count =
         signature.rows.has(i) ? std::max(along_.block_rows, across_.block_rows) : along_.block_rows * x.width;
     offsets_[i] = layout.add(count * size_of(signature.tensors[i].dtype_in_kernel(x.dtype)));
   }
-  discarded_ = layout.add(discards ? std::max(x.width, across_.block_rows) * x.element_size : 0);
+  for (const int i : zeros_) offsets_[i] = layout.add(stand_in_bytes(i));
+  discarded_ = layout.add(discards ? stand_in_bytes(signature.main_output()) : 0);
   scratch_bytes_ = layout.size();
   return NORMKILN_OK;
 }
 
-void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
+// One row with a stride of 0, or one column of a block of pixels.
+int64_t RowRunner::stand_in_bytes(int tensor) const {
+  const Matrix &x = call_->first();
+  return std::max(x.width, across_.block_rows) * size_of(call_->signature->tensors[tensor].dtype_in_kernel(x.dtype));
+}
+
+void RowRunner::run(const KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
+  for (const int i : zeros_) std::memset(scratch + offsets_[i], 0, stand_in_bytes(i));
   for (int64_t row = begin; row < end;) {
     int64_t count = end - row;
     for (const int i : by_row_) {
@@ -73,11 +82,13 @@ void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std:
   }
 }
 
-int64_t RowRunner::run_block(const Route &route, KernelArguments &arguments, int64_t row, int64_t count,
+int64_t RowRunner::run_block(const Route &route, KernelArguments arguments, int64_t row, int64_t count,
                              std::byte *scratch) const {
   const Signature &signature = *call_->signature;
   count = std::min(count, route.block_rows);
-  for (const int i : signature.all() - signature.columns) arguments.data[i] = nullptr, arguments.stride[i] = 0;
+  for (const int i : zeros_) arguments.data[i] = scratch + offsets_[i];
+  for (const int i : call_->shared_row_outputs())
+    arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + (row * call_->tensors[i].element_size);
   for (const int i : by_row_) {
     const Matrix &m = call_->tensors[i];
     const bool copied = route.copied.has(i);
@@ -90,7 +101,7 @@ int64_t RowRunner::run_block(const Route &route, KernelArguments &arguments, int
   }
   const bool discards = !by_row_.has(signature.main_output());
   if (discards) arguments.data[signature.main_output()] = scratch + discarded_;
-  if (!call_->lacking().empty()) count = run_forward(route, arguments, count, scratch);
+  if (!call_->lacking.empty()) count = run_forward(route, arguments, count, scratch);
   const TensorSet scattered = route.copied & signature.written;
   Request request = request_;
   if (!discards && (scattered & signature.elements).empty()) request.address_bits = 0;
@@ -107,7 +118,7 @@ int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, i
   // A column that the backward does not know reaches only the main output, so any will do.
   for (const int i : signature.forward->columns) forward.data[i] = arguments.data[*signature.columns];
   forward.data[signature.forward->main_output()] = scratch + discarded_;
-  for (const int i : call_->lacking()) arguments.data[i] = scratch + offsets_[i];
+  for (const int i : call_->lacking) arguments.data[i] = scratch + offsets_[i];
   for (const int i : signature.inputs - (signature.rows & by_row_)) {
     if (const int same = signature.in_forward[i]; same >= 0) {
       forward.data[same] = arguments.data[i];
@@ -140,7 +151,8 @@ int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, 
       const int64_t bytes = taken * (across || signature.rows.has(i) ? 1 : arguments.stride[i]) * size_of_tensor(i);
       if (arguments.data[i] != nullptr) arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + bytes;
     }
-    if (across) request.address_bits |= taken * size_of_tensor(signature.main_output());
+    for (const int i : signature.written & signature.elements)
+      request.address_bits |= across ? taken * size_of_tensor(i) : 0;
   }
 }
 

@@ -22,8 +22,9 @@ class RowRunner {
   const KernelFunction *support() const { return support_; }
   size_t scratch_bytes() const { return scratch_bytes_; }
 
-  // `arguments` brings the width, the scalars and the columns. Each thread needs its own scratch.
-  void run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
+  // `arguments` brings the width, the scalars, the columns, and the start of the values of each shared row output. Each
+  // thread needs its own scratch.
+  void run(const KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
 
  private:
   using Family = std::span<const Kernel>;
@@ -37,13 +38,16 @@ class RowRunner {
     int64_t block_rows;
   };
 
+  int64_t stand_in_bytes(int tensor) const;
+
   // These give the number of rows that found a kernel.
-  int64_t run_block(const Route &route, KernelArguments &arguments, int64_t row, int64_t count,
+  int64_t run_block(const Route &route, KernelArguments arguments, int64_t row, int64_t count,
                     std::byte *scratch) const;
   int64_t run_forward(const Route &route, KernelArguments &arguments, int64_t count, std::byte *scratch) const;
 
   const Call *call_;
   TensorSet by_row_;  // the tensors that are present and have something for each row
+  TensorSet zeros_;   // the element inputs that kernels read although they are absent
   Route along_;
   const KernelFunction *support_;
   Request request_;

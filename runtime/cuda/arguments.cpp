@@ -55,11 +55,11 @@ uint64_t bits_in_compute_dtype(double value, normkiln_dtype dtype) {
 }
 
 // Rows may come in runs, as the heads of a token do in a packed QKV, if all tensors agree on the length of a run.
-bool place_rows(CudaTensor &tensor, const CudaArguments &arguments, int64_t &run) {
+bool place_rows(CudaTensor &tensor, const CudaArguments &arguments, int64_t rows, int64_t &run) {
   tensor.row_stride = tensor.rows.stride;
   if (tensor.rows.count == 0) return true;
   const CudaDimension inner = arguments.dimensions[tensor.rows.first];
-  if (tensor.rows.count > 1 || (run != 0 && run != inner.size) || arguments.rows > UINT32_MAX) return false;
+  if (tensor.rows.count > 1 || (run != 0 && run != inner.size) || rows > UINT32_MAX) return false;
   run = inner.size;
   tensor.row_stride = inner.stride;
   tensor.run_jump = tensor.rows.stride - (run * inner.stride);
@@ -72,27 +72,70 @@ normkiln_status fill_cuda_arguments(const Call &call, CudaArguments &arguments) 
   const Signature &signature = *call.signature;
   const Matrix &x = call.first();
   AxisWriter axes(arguments, signature.tensors.size());
-  for (const int i : signature.all()) arguments.tensors[i] = axes.describe(call.tensors[i]);
+  for (const int i : signature.all())
+    arguments.tensors[i] = call.present.has(i) ? axes.describe(call.tensors[i]) : CudaTensor();
   for (size_t i = 0; i < signature.scalars.size(); i++)
     arguments.scalar[i] = bits_in_compute_dtype(call.scalars[i], x.dtype);
-  arguments.first_summed = *signature.summed;
-  arguments.summed = signature.summed.size();
-  arguments.rows = x.rows;
+  arguments.rows = call.group_rows();
   arguments.width = static_cast<int32_t>(x.width);
   arguments.inverse_width = bits_in_compute_dtype(1 / static_cast<double>(x.width), x.dtype);
   return axes.finish();
 }
 
-bool fit_to_registers(const Signature &signature, Access access, CudaArguments &arguments) {
+int64_t fill_totals_arguments(const Call &call, TensorSet targets, const void *sums, int64_t parts, int64_t part_stride,
+                              CudaArguments &arguments) {
+  // The targets' leading dimensions twice: those that they keep, and then those that they add up, with the parts.
+  const Matrix &like = call.tensors[*targets];
+  const int rank = like.row_rank;
+  std::array<int64_t, (2 * NORMKILN_MAX_RANK) + 1> shape, strides, target_shape;
+  int64_t stride = parts * part_stride, distinct = 1;
+  shape[2 * rank] = arguments.parts = parts;
+  strides[2 * rank] = part_stride;
+  for (int d = rank - 1; d >= 0; stride *= like.shape[d--]) {
+    const bool is_added = like.repeats_along(d);
+    shape[d] = is_added ? 1 : like.shape[d];
+    shape[rank + d] = is_added ? like.shape[d] : 1;
+    strides[d] = strides[rank + d] = stride;
+    (is_added ? arguments.parts : distinct) *= like.shape[d];
+  }
+  Matrix partial = like;
+  partial.data = static_cast<std::byte *>(const_cast<void *>(sums));
+  partial.element_size = size_of(partial.dtype = compute_dtype(call.first().dtype));
+  partial.rank = (2 * rank) + 1;
+  partial.shape = shape.data();
+  partial.strides = strides.data();
+
+  AxisWriter axes(arguments, 1 + targets.size());
+  int next = 0;
+  arguments.tensors[next++] = axes.describe(partial);
+  for (const int i : targets) {
+    Matrix target = call.tensors[i];
+    if (!call.broadcast.empty()) {
+      std::copy(target.shape + rank, target.shape + target.rank,
+                std::copy_n(shape.begin(), rank, target_shape.begin()));
+      target.shape = target_shape.data();
+    }
+    arguments.tensors[next++] = axes.describe(target);
+  }
+  arguments.width = static_cast<int32_t>(like.width);
+  return distinct;
+}
+
+bool fit_to_registers(const Signature &signature, const Conditions &kernel, int64_t rows, CudaArguments &arguments) {
   int64_t run = 0;
+  normkiln_dtype of_columns{};
   for (const int i : signature.all() - signature.summed) {
     CudaTensor &t = arguments.tensors[i];
     if (t.dtype == 0) continue;
-    if (!place_rows(t, arguments, run)) return false;
+    if (signature.columns.has(i)) {
+      if (t.rows.count != 0 || (of_columns != 0 && of_columns != t.dtype)) return false;
+      of_columns = t.dtype;
+    }
+    if (!place_rows(t, arguments, rows, run)) return false;
     if (signature.rows.has(i)) continue;
     if (arguments.width != 1 && (t.columns.count != 0 || t.columns.stride != size_of(t.dtype))) return false;
     const int64_t low_bits = reinterpret_cast<intptr_t>(t.data) | t.row_stride | t.run_jump;
-    if (access == Access::kVector && low_bits % kVectorBytes != 0) return false;
+    if (low_bits % std::min(columns_per_access(kernel) * size_of(t.dtype), kVectorBytes) != 0) return false;
   }
   arguments.run_reciprocal = run == 0 ? 0 : (UINT64_MAX / run) + 1;
   return true;

@@ -16,6 +16,7 @@ constexpr int64_t kMostRowsPerThread = 256;
 
 constexpr int kGeneralColumnsPerThread = 8;
 constexpr int kGeneralBlock = 256;
+constexpr int64_t kMostGroupsAtOnce = 65535;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -32,22 +33,26 @@ struct Grid {
 class Choice {
  public:
   Choice() = default;
-  Choice(std::span<const Kernel> family, const Kernel *across, const Matrix &x, CudaDevice device, int most_blocks) {
+  Choice(std::span<const Kernel> family, const Kernel *across, const Call &call, CudaDevice device, int most_blocks)
+      : rows_(call.first().rows) {
+    const Matrix &x = call.first();
+    device.multiprocessors = static_cast<int>(ceil_div(device.multiprocessors, call.groups));
     device.most_blocks = std::min(device.most_blocks, most_blocks);
     const Kernel &kernel = select_cuda(family, x.width);
-    access_ = kernel.conditions.access;
+    kernel_ = &kernel.conditions;
     access_shift_ = std::countr_zero(static_cast<unsigned>(columns_per_access(kernel.conditions)));
     threads_ = kernel.cuda->launch.row_threads;
-    if (access_ == Access::kGeneral) {
+    if (kernel_->access == Access::kGeneral) {
       const auto wanted = static_cast<unsigned>(ceil_div(x.width, kGeneralColumnsPerThread));
       threads_ = std::min(static_cast<int>(std::bit_ceil(wanted)), kMostThreadsPerRow);
     }
     const int slices = across != nullptr ? std::min(threads_, kMostPixelSlices) : threads_;
     const int rows = across != nullptr ? kWarp : std::max(kGeneralBlock / threads_, 1);
     general_ = grid_of(across != nullptr ? *across : family.back(),
-                       {slices, rows, kMostThreadsPerRow / (slices * rows), 0}, x.rows, device);
-    if (across == nullptr) general_.parts = std::min(general_.blocks * rows, x.rows);
-    chosen_ = access_ == Access::kGeneral ? general_ : grid_of(kernel, kernel.cuda->launch, x.rows, device);
+                       {slices, rows, kMostThreadsPerRow / (slices * rows), 0}, call.group_rows(), device);
+    if (across == nullptr) general_.parts = std::min(general_.blocks * rows, call.group_rows());
+    chosen_ = kernel_->access == Access::kGeneral ? general_
+                                                  : grid_of(kernel, kernel.cuda->launch, call.group_rows(), device);
   }
 
   int64_t most_parts() const { return std::max(chosen_.parts, general_.parts); }
@@ -55,7 +60,8 @@ class Choice {
   const Grid &grid_for(const Signature &signature, CudaArguments &arguments) const {
     arguments.access_shift = access_shift_;
     arguments.row_threads = threads_;
-    return access_ != Access::kGeneral && fit_to_registers(signature, access_, arguments) ? chosen_ : general_;
+    return kernel_->access != Access::kGeneral && fit_to_registers(signature, *kernel_, rows_, arguments) ? chosen_
+                                                                                                          : general_;
   }
 
  private:
@@ -69,7 +75,8 @@ class Choice {
     return {kernel.cuda, block, blocks, blocks, kernel.conditions.form.channels_first != 0};
   }
 
-  Access access_;
+  const Conditions *kernel_;
+  int64_t rows_;
   int access_shift_, threads_;
   Grid chosen_, general_;
 };
@@ -85,12 +92,11 @@ class CudaCall {
     NORMKILN_TRY(fill_cuda_arguments(call_, arguments_));
     NORMKILN_TRY(choose(dispatch, signature_.pass, main_));
     const int64_t size = size_of(compute_dtype(x.dtype));
-    if (!(signature_.summed & call_.present).empty()) {
-      totals_ = dispatch.table->cuda_totals[x.dtype == NORMKILN_F64 ? 1 : 0];
-      sums_ = layout_.add(main_.most_parts() * arguments_.summed * x.width * size);
-    }
-    if (x.last != 0) lacking_ = call_.lacking();
-    for (const int i : lacking_) offsets_[i] = layout_.add(x.rows * size);
+    if (!(signature_.summed & call_.present).empty())
+      sums_ = layout_.add(call_.groups * main_.most_parts() * signature_.summed.size() * x.width * size);
+    if (x.last != 0) lacking_ = call_.lacking;
+    for (const int i : lacking_ | call_.shared_row_outputs()) offsets_[i] = layout_.add(x.rows * size);
+    totals_ = dispatch.table->cuda_totals[x.dtype == NORMKILN_F64 ? 1 : 0];
     return lacking_.empty() ? NORMKILN_OK : choose(dispatch, Pass::kForward, forward_);
   }
 
@@ -117,20 +123,24 @@ class CudaCall {
                            signature_.name);
     }
     const std::span across = dispatch.family(Target::kCuda, pass, dtype, {signature_.op, 0, 1});
-    choice = Choice(family, call_.is_channels_first() && !across.empty() ? across.data() : nullptr, call_.first(),
-                    *device_, dispatch.most_backward_blocks);
+    choice = Choice(family, call_.is_channels_first() && !across.empty() ? across.data() : nullptr, call_, *device_,
+                    dispatch.most_backward_blocks);
     return NORMKILN_OK;
   }
 
-  normkiln_status launch(const Grid &grid, CUfunc_st *function, CudaArguments &arguments, int grid_y = 1) const {
+  normkiln_status launch(const Grid &grid, CUfunc_st *function, CudaArguments &arguments, int64_t groups,
+                         int grid_y = 1) const {
     if (launched_ != nullptr && grid.kernel != totals_) *launched_ = grid.kernel;
     void *parameter = &arguments;
     int in_x = grid.block.row_threads, in_y = grid.block.rows;
     if (grid.rows_in_x) std::swap(in_x, in_y);
-    const int result =
-        device_->driver->cuLaunchKernel(function, grid.blocks, grid_y, 1, in_x, in_y, 1, grid.block.shared_bytes,
-                                        static_cast<CUstream_st *>(call_.context.stream), &parameter, nullptr);
-    return device_->driver->check(result, "launching ", grid.kernel->entry);
+    for (arguments.first_group = 0; arguments.first_group < groups; arguments.first_group += kMostGroupsAtOnce) {
+      const int result = device_->driver->cuLaunchKernel(
+          function, grid.blocks, grid_y, std::min(groups - arguments.first_group, kMostGroupsAtOnce), in_x, in_y, 1,
+          grid.block.shared_bytes, static_cast<CUstream_st *>(call_.context.stream), &parameter, nullptr);
+      NORMKILN_TRY(device_->driver->check(result, "launching ", grid.kernel->entry));
+    }
+    return NORMKILN_OK;
   }
 
   normkiln_status run_forward(const Choice &choice, const Signature &signature, CudaArguments &arguments) const {
@@ -142,7 +152,7 @@ class CudaCall {
     for (int64_t first = 0; first < whole.blocks; first += part.blocks) {
       part.blocks = std::min<int64_t>(whole.blocks - first, device_->most_blocks);
       arguments.first_row = first * whole.block.rows;
-      NORMKILN_TRY(launch(part, function, arguments));
+      NORMKILN_TRY(launch(part, function, arguments, call_.groups));
     }
     return NORMKILN_OK;
   }
@@ -158,21 +168,46 @@ class CudaCall {
     return run_forward(forward_, *signature_.forward, forward);
   }
 
+  // Its arguments take the place of the main kernel's, which have been launched.
+  normkiln_status add_up(CUfunc_st *function, TensorSet targets, const std::byte *sums, int64_t parts,
+                         int64_t part_stride) {
+    const int64_t width = call_.tensors[*targets].width;
+    if (call_.tensors[*targets].last == 0) return NORMKILN_OK;
+    const int64_t rows = fill_totals_arguments(call_, targets, sums, parts, part_stride, arguments_);
+    arguments_.accumulates = call_.accumulates && signature_.summed.has(*targets) ? 1 : 0;
+    return launch({totals_, totals_->launch, ceil_div(width, kWarp), 0}, function, arguments_, rows, targets.size());
+  }
+
   // Both kernels are loaded before either runs, so that a call that fails to load one writes no output.
   normkiln_status run_backward() {
-    if (call_.first().width == 0) return NORMKILN_OK;
+    const Matrix &x = call_.first();
     std::byte *scratch = aligned(call_.context.workspace);
     if (!lacking_.empty()) NORMKILN_TRY(compute_lacking(scratch));
+    const TensorSet columns = signature_.summed & call_.present;
+    const TensorSet rows =
+        x.last != 0 ? call_.shared_row_outputs() : signature_.rows & signature_.written & call_.present;
+    for (const int i : rows) arguments_.tensors[i] = dense_row_values(scratch + offsets_[i], x.dtype);
     const Grid &grid = main_.grid_for(signature_, arguments_);
-    CUfunc_st *rows = nullptr, *totals = nullptr;
-    NORMKILN_TRY(device_->load(*grid.kernel, rows));
-    if (totals_ != nullptr) NORMKILN_TRY(device_->load(*totals_, totals));
-    arguments_.sums = totals_ != nullptr ? scratch + sums_ : nullptr;
-    arguments_.parts = grid.parts;
-    if (grid.blocks > 0) NORMKILN_TRY(launch(grid, rows, arguments_));
-    if (totals_ == nullptr) return NORMKILN_OK;
-    return launch({totals_, totals_->launch, ceil_div(call_.first().width, kWarp), 0}, totals, arguments_,
-                  arguments_.summed);
+    CUfunc_st *main = nullptr, *totals = nullptr;
+    NORMKILN_TRY(device_->load(*grid.kernel, main));
+    if (!(columns | rows).empty()) NORMKILN_TRY(device_->load(*totals_, totals));
+    const int64_t parts = arguments_.parts = x.last != 0 ? grid.parts : 0;
+    arguments_.sums = columns.empty() ? nullptr : scratch + sums_;
+    if (parts > 0) NORMKILN_TRY(launch(grid, main, arguments_, call_.groups));
+
+    // One launch serves neighbouring columns, unless they may repeat different rows.
+    const int64_t row_bytes = x.width * size_of(compute_dtype(x.dtype));
+    for (TensorSet left = columns, next; !left.empty(); left = left - next) {
+      next = {};
+      for (int i = *left; i <= signature_.main_output() && left.has(i) && (next.empty() || call_.broadcast.empty());
+           i++)
+        next.add(i);
+      const std::byte *sums = scratch + sums_ + ((*next - *signature_.summed) * row_bytes);
+      NORMKILN_TRY(add_up(totals, next, sums, parts, signature_.summed.size() * x.width));
+    }
+    for (const int i : rows)
+      NORMKILN_TRY(add_up(totals, {uint32_t{1} << i}, scratch + offsets_[i], std::min<int64_t>(parts, 1), 1));
+    return NORMKILN_OK;
   }
 
   const Call &call_;
@@ -180,17 +215,18 @@ class CudaCall {
   const CudaDevice *device_ = nullptr;
   CudaArguments arguments_{};
   Choice main_{}, forward_{};
-  const CudaKernel *totals_ = nullptr;  // null if no sum over the rows is wanted
+  const CudaKernel *totals_ = nullptr;
   const CudaKernel **launched_ = nullptr;
   TensorSet lacking_;
   ScratchLayout layout_;
   size_t sums_ = 0;
-  std::array<size_t, kMostTensors> offsets_{};  // in the workspace, of each that is lacking
+  std::array<size_t, kMostTensors>
+      offsets_{};  // in the workspace, of each row input that is lacking and each row output that is shared
 };
 
 }  // namespace
 
-normkiln_status run_on_cuda(const Call &call, const Dispatch &dispatch, size_t *workspace_size) {
+normkiln_status run_on_cuda(const Call &given, const Call &call, const Dispatch &dispatch, size_t *workspace_size) {
   CudaCall cuda(call);
   NORMKILN_TRY(cuda.plan(dispatch));
   if (workspace_size != nullptr) {
@@ -202,7 +238,7 @@ normkiln_status run_on_cuda(const Call &call, const Dispatch &dispatch, size_t *
                          "the workspace is null, but this call needs %zu bytes of it on the CUDA device",
                          cuda.workspace_bytes());
   }
-  NORMKILN_TRY(check_memory(call, cuda.workspace_bytes()));
+  NORMKILN_TRY(check_memory(given, cuda.workspace_bytes()));
   return cuda.run();
 }
 

@@ -6,7 +6,7 @@
 
 namespace normkiln::internal {
 
-// Given a `workspace_size`, it sets that and runs nothing.
-normkiln_status run_on_cuda(const Call &call, const Dispatch &dispatch, size_t *workspace_size);
+// `call` is `given`, or that regrouped. Given a `workspace_size`, it sets that and runs nothing.
+normkiln_status run_on_cuda(const Call &given, const Call &call, const Dispatch &dispatch, size_t *workspace_size);
 
 }  // namespace normkiln::internal

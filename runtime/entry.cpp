@@ -1,0 +1,83 @@
+// Where the public functions, which the compiler writes, come in. It finds their signature.
+#include "runtime/call/call.h"
+#include "runtime/call/error.h"
+#include "runtime/execute.h"
+
+namespace normkiln::internal {
+namespace {
+
+constexpr size_t kLargestArguments =
+    (3 * sizeof(size_t)) + (kMostScalars * sizeof(double)) + (kMostTensors * sizeof(normkiln_input));
+constexpr size_t kOpOffset = offsetof(normkiln_forward_args, op);
+static_assert(kOpOffset == offsetof(normkiln_backward_args, op));
+
+// The structs have LayerNorm's fields.
+normkiln_status refuse_what_rms_norm_lacks(Pass pass, const void *args) {
+  static constexpr auto kLacking = [] {
+    std::array<TensorSet, kPasses.size()> sets;
+    for (const Pass each : kPasses) {
+      const Signature &all = norm_signature(NORMKILN_LAYER_NORM, each);
+      for (const int i : all.all())
+        sets[static_cast<int>(each)].add(i, norm_signature(NORMKILN_RMS_NORM, each).index_of(all.tensors[i].name) < 0);
+    }
+    return sets;
+  }();
+  for (const int i : kLacking[static_cast<int>(pass)]) {
+    const Operand &operand = norm_signature(NORMKILN_LAYER_NORM, pass).tensors[i];
+    const normkiln_input tensor = read_field(args, operand.offset);
+    if (tensor.dtype == 0 && tensor.data == nullptr) continue;
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is given, but RMSNorm has none; expected it to be absent",
+                         operand.name);
+  }
+  return NORMKILN_OK;
+}
+
+normkiln_status run_table(const void *args, const normkiln_context *context, size_t *const *workspace_size,
+                          const KernelTable *table, Pass pass) {
+  if (workspace_size != nullptr && *workspace_size == nullptr)
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "size is null; expected a place for the result");
+  Dispatch dispatch;
+  dispatch.table = table;
+  NORMKILN_TRY(this_machine(dispatch.machine));
+  const bool is_for_norms = table->description == nullptr;
+  const Signature *signature =
+      is_for_norms ? &norm_signature(NORMKILN_LAYER_NORM, pass) : table->signatures[static_cast<int>(pass)];
+  if (signature == nullptr) return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this op has no backward");
+  alignas(void *) std::array<std::byte, kLargestArguments> resized;
+  NORMKILN_TRY(read_struct(args, resized.data(), signature->layout.size));
+  const auto op = is_for_norms ? read_field<normkiln_op>(args, kOpOffset) : NORMKILN_LAYER_NORM;
+  if (op == NORMKILN_RMS_NORM) {
+    NORMKILN_TRY(refuse_what_rms_norm_lacks(pass, args));
+    signature = &norm_signature(op, pass);
+  } else if (op != NORMKILN_LAYER_NORM) {
+    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "op is %d; expected NORMKILN_LAYER_NORM or NORMKILN_RMS_NORM", op);
+  }
+  return execute(*signature, args, context, dispatch, workspace_size != nullptr ? *workspace_size : nullptr);
+}
+
+[[gnu::flatten, gnu::noinline]] normkiln_status enter(const void *args, const normkiln_context *context,
+                                                      size_t *const *workspace_size, const KernelTable *table,
+                                                      Pass pass) {
+  const normkiln_status status = run_table(args, context, workspace_size, table, pass);
+  if (status == NORMKILN_OK) [[likely]]
+    return status;
+  const bool has_op = args != nullptr && read_field<size_t>(args, 0) >= kOpOffset + sizeof(normkiln_op);
+  const bool is_rms = has_op && read_field<normkiln_op>(args, kOpOffset) == NORMKILN_RMS_NORM;
+  const Signature &norm = norm_signature(is_rms ? NORMKILN_RMS_NORM : NORMKILN_LAYER_NORM, pass);
+  name_error_after((table->description != nullptr ? *table->signatures[0] : norm).name);
+  return status;
+}
+
+}  // namespace
+}  // namespace normkiln::internal
+
+using namespace normkiln::internal;
+
+normkiln_status normkiln_run(const void *args, const normkiln_context *context, const KernelTable *table, Pass pass) {
+  return enter(args, context, nullptr, table, pass);
+}
+
+normkiln_status normkiln_measure(const void *args, const normkiln_context *context, size_t *workspace_size,
+                                 const KernelTable *table, Pass pass) {
+  return enter(args, context, &workspace_size, table, pass);
+}
