@@ -5,13 +5,13 @@ if(NOT Python3_Development.Module_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
-set(sources arrays dlpack module threads
-            torch/api torch/call torch/operators torch/statistics torch/stock torch/tensor torch/usage)
+set(sources arrays dlpack module registry threads
+            torch/api torch/call torch/op_file torch/operators torch/statistics torch/stock torch/tensor torch/usage)
 list(TRANSFORM sources REPLACE "(.+)" "native/\\1.cpp")
 Python3_add_library(normkiln_python MODULE ${sources})
 normkiln_internal_target(normkiln_python)
 target_compile_definitions(normkiln_python PRIVATE Py_LIMITED_API=0x030b0000)
-target_link_libraries(normkiln_python PRIVATE normkiln Threads::Threads)
+target_link_libraries(normkiln_python PRIVATE normkiln Threads::Threads ${CMAKE_DL_LIBS})
 set(package "${CMAKE_CURRENT_BINARY_DIR}/normkiln")
 set_target_properties(normkiln_python PROPERTIES
   OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"

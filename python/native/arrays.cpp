@@ -2,14 +2,11 @@
 
 #include <array>
 
-#include "python/native/entry.h"
-#include "python/native/lists.h"
+#include "python/native/registry.h"
 #include "python/native/threads.h"
 
 namespace normkiln::python {
 namespace {
-
-constexpr const char *kEntryCapsule = "normkiln.Entry";
 
 // Borrows arrays' memory. The caller has checked that strides are whole elements, and that outputs are writable.
 class Buffers {
@@ -42,20 +39,6 @@ class Buffers {
   std::array<std::array<int64_t, PyBUF_MAX_NDIM>, internal::kMostTensors> strides_;
 };
 
-PyObject *describe_operand(const Operand &operand) {
-  const char *kind = std::array{"element", "column", "row", "scalar"}[static_cast<int>(operand.kind)];
-  const char *dtype = std::array{"op", "arithmetic", "either"}[static_cast<int>(operand.dtype)];
-  return Py_BuildValue("sssNN", operand.name, kind, dtype, PyBool_FromLong(operand.is_output()),
-                       PyBool_FromLong(operand.optional));
-}
-
-PyObject *describe_entry(const Entry *entry) {
-  const Signature &signature = entry->signature;
-  return Py_BuildValue("(ss)(NNN)", signature.name, name_of(signature.pass),
-                       PyCapsule_New(const_cast<Entry *>(entry), kEntryCapsule, nullptr),
-                       list_of(signature.tensors, describe_operand), list_of(signature.scalars, describe_operand));
-}
-
 normkiln_status run_on_threads(const Entry &entry, const Args &args, int64_t threads) {
   CallThreads pool;
   const normkiln_context context = pool.context(threads);
@@ -64,30 +47,31 @@ normkiln_status run_on_threads(const Entry &entry, const Args &args, int64_t thr
 
 }  // namespace
 
-PyObject *describe_entries(PyObject * /*module*/, PyObject * /*unused*/) { return list_of(kEntries, describe_entry); }
-
 PyObject *run_on_arrays(PyObject * /*module*/, PyObject *arguments) {
-  PyObject *capsule = nullptr, *tensors = nullptr, *scalars = nullptr;
+  PyObject *operands = nullptr;
   int rank = 0;
-  Py_ssize_t threads = 0;
-  if (PyArg_ParseTuple(arguments, "OOOin", &capsule, &tensors, &scalars, &rank, &threads) == 0) return nullptr;
-  const auto *entry = static_cast<const Entry *>(PyCapsule_GetPointer(capsule, kEntryCapsule));
-  if (entry == nullptr) return nullptr;
+  Py_ssize_t number = 0, threads = 0, next = 0;
+  if (PyArg_ParseTuple(arguments, "nOin", &number, &operands, &rank, &threads) == 0) return nullptr;
+  const KnownEntry &op = known_entry(number);
 
-  Args args(*entry);
+  Args args(op.entry);
   Buffers buffers;
   args.set_normalized_rank(rank);
-  for (const int i : entry->signature.all()) {
-    PyObject *operand = PyList_GetItem(tensors, i);
-    if (operand == nullptr || !buffers.borrow(i, operand, args)) return nullptr;
-  }
-  for (int i = 0; i < std::ssize(entry->signature.scalars); i++) {
-    if (PyObject *number = PyTuple_GetItem(scalars, i)) args.set_scalar(i, PyFloat_AsDouble(number));
-    if (PyErr_Occurred() != nullptr) return nullptr;
+  for (const auto *fields : {&op.inputs, &op.outputs}) {
+    for (const auto &[operand, index] : *fields) {
+      PyObject *given = PyList_GetItem(operands, next++);
+      if (given == nullptr) return nullptr;
+      if (operand->kind == Kind::kScalar) {
+        args.set_scalar(index, PyFloat_AsDouble(given));
+        if (PyErr_Occurred() != nullptr) return nullptr;
+      } else if (!buffers.borrow(index, given, args)) {
+        return nullptr;
+      }
+    }
   }
 
   PyThreadState *state = PyEval_SaveThread();
-  const normkiln_status status = run_on_threads(*entry, args, threads);
+  const normkiln_status status = run_on_threads(op.entry, args, threads);
   PyEval_RestoreThread(state);
   return status == NORMKILN_OK ? Py_NewRef(Py_None) : Py_BuildValue("is", status, normkiln_last_error());
 }

@@ -14,7 +14,8 @@ normkiln_dtype dtype_of(DLDataType type) {
     const DLDataTypeCode code = dtype == NORMKILN_BF16 ? kDLBfloat : kDLFloat;
     if (type.code == code && type.bits == 8 * internal::size_of(dtype) && type.lanes == 1) return dtype;
   }
-  return {};
+  if (type.bits != 8 || type.lanes != 1) return {};
+  return type.code == kDLInt ? NORMKILN_I8 : type.code == kDLFloat8_e4m3fn ? NORMKILN_F8E4M3 : normkiln_dtype{};
 }
 
 PyObject *describe_tensor(const DLTensor &tensor, uint64_t flags) {

@@ -1,26 +1,42 @@
-// A pass of an op as the bindings see it: its signature, its C functions, and the struct that they take.
+// A pass of an op as the bindings see it: its signature, how to run it, and the struct that it takes.
 #pragma once
 
 #include <cstring>
 
-#include "runtime/abi/norms.h"
+#include "runtime/abi/kernel.h"
 
 namespace normkiln::python {
 
-using internal::DtypeRule, internal::Kind, internal::Operand, internal::Pass, internal::Signature, internal::TensorSet;
+using internal::DtypeRule, internal::KernelTable, internal::Kind, internal::Operand, internal::Pass,
+    internal::Signature, internal::TensorSet;
 
 struct Entry {
+  normkiln_status run(const void *args, const normkiln_context *context) const {
+    if (table != nullptr) return normkiln_run(args, context, table, signature.pass);
+    return signature.pass == Pass::kForward
+               ? normkiln_forward(static_cast<const normkiln_forward_args *>(args), context)
+               : normkiln_backward(static_cast<const normkiln_backward_args *>(args), context);
+  }
+
+  normkiln_status workspace_size(const void *args, const normkiln_context *context, size_t *size) const {
+    if (table != nullptr) return normkiln_measure(args, context, size, table, signature.pass);
+    return signature.pass == Pass::kForward
+               ? normkiln_forward_workspace_size(static_cast<const normkiln_forward_args *>(args), context, size)
+               : normkiln_backward_workspace_size(static_cast<const normkiln_backward_args *>(args), context, size);
+  }
+
   const Signature &signature;
-  normkiln_status (*run)(const void *args, const normkiln_context *context);
-  normkiln_status (*workspace_size)(const void *args, const normkiln_context *context, size_t *size);
-  const void *blank_args;  // with its struct_size, and with no operand
+  const KernelTable *table = nullptr;  // of an op file
 };
 
 // An entry's struct. Its tensors are absent until they are set, and go by their indices in the signature.
 class Args {
  public:
   explicit Args(const Entry &entry) : signature_(entry.signature) {
-    std::memcpy(bytes_.data(), entry.blank_args, internal::read_field<size_t>(entry.blank_args, 0));
+    static_assert(offsetof(normkiln_forward_args, op) == offsetof(normkiln_backward_args, op));
+    std::memset(bytes_.data(), 0, signature_.layout.size);
+    write(0, size_t{signature_.layout.size});
+    if (entry.table == nullptr) write(offsetof(normkiln_forward_args, op), signature_.op);
   }
 
   const void *data() const { return bytes_.data(); }
@@ -35,10 +51,10 @@ class Args {
     write(offset + offsetof(normkiln_input, strides), tensor.strides);
   }
   void set_scalar(int index, double value) { write(signature_.scalars[index].offset, value); }
-  void set_normalized_rank(int32_t rank) { write(signature_.rank_offset, rank); }
+  void set_normalized_rank(int32_t rank) { write(signature_.layout.normalized_rank, rank); }
 
  private:
-  static constexpr size_t kMostBytes = (2 * sizeof(size_t)) + (internal::kMostTensors * sizeof(normkiln_input)) +
+  static constexpr size_t kMostBytes = (3 * sizeof(size_t)) + (internal::kMostTensors * sizeof(normkiln_input)) +
                                        (internal::kMostScalars * sizeof(double));
 
   template <typename Field>
@@ -50,31 +66,9 @@ class Args {
   alignas(normkiln_input) std::array<std::byte, kMostBytes> bytes_;
 };
 
-template <typename Struct, normkiln_op kOp>
-inline constexpr Struct kBlankArgs = [] {
-  Struct args{};
-  args.struct_size = sizeof(args);
-  args.op = kOp;
-  return args;
-}();
-
-template <normkiln_op kOp, Pass kPass, typename Struct, auto kRun, auto kWorkspaceSize>
-inline constexpr Entry kEntry = {
-    internal::norm_signature(kOp, kPass),
-    [](const void *args, const normkiln_context *context) { return kRun(static_cast<const Struct *>(args), context); },
-    [](const void *args, const normkiln_context *context, size_t *size) {
-      return kWorkspaceSize(static_cast<const Struct *>(args), context, size);
-    },
-    &kBlankArgs<Struct, kOp>};
-
 template <normkiln_op kOp>
-inline constexpr const Entry &kForward =
-    kEntry<kOp, Pass::kForward, normkiln_forward_args, normkiln_forward, normkiln_forward_workspace_size>;
+inline constexpr Entry kForward = {internal::norm_signature(kOp, Pass::kForward)};
 template <normkiln_op kOp>
-inline constexpr const Entry &kBackward =
-    kEntry<kOp, Pass::kBackward, normkiln_backward_args, normkiln_backward, normkiln_backward_workspace_size>;
-
-inline constexpr std::array kEntries = {&kForward<NORMKILN_LAYER_NORM>, &kBackward<NORMKILN_LAYER_NORM>,
-                                        &kForward<NORMKILN_RMS_NORM>, &kBackward<NORMKILN_RMS_NORM>};
+inline constexpr Entry kBackward = {internal::norm_signature(kOp, Pass::kBackward)};
 
 }  // namespace normkiln::python

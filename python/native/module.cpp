@@ -6,6 +6,7 @@
 
 #include "python/native/arrays.h"
 #include "python/native/dlpack.h"
+#include "python/native/registry.h"
 #include "python/native/torch/operators.h"
 #include "python/native/torch/stock.h"
 #include "python/native/torch/usage.h"
@@ -38,8 +39,10 @@ PyObject *set_torch_kernel(PyObject * /*module*/, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-std::array<PyMethodDef, 11> functions = {{{"entries", describe_entries, METH_NOARGS, nullptr},
-                                          {"run", run_on_arrays, METH_VARARGS, nullptr},
+std::array<PyMethodDef, 14> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
+                                          {"shipped_ops", guarded<shipped_ops>, METH_NOARGS, nullptr},
+                                          {"load_ops", guarded<load_ops>, METH_O, nullptr},
+                                          {"run", guarded<run_on_arrays>, METH_VARARGS, nullptr},
                                           {"is_dlpack_host", is_dlpack_host, METH_O, nullptr},
                                           {"read_dlpack", read_dlpack, METH_O, nullptr},
                                           {"torch_operators", describe_operators, METH_NOARGS, nullptr},
@@ -47,6 +50,7 @@ std::array<PyMethodDef, 11> functions = {{{"entries", describe_entries, METH_NOA
                                           {"set_kernel", guarded<set_torch_kernel>, METH_VARARGS, nullptr},
                                           {"keep_error", guarded<keep_error>, METH_VARARGS, nullptr},
                                           {"call_counts", call_counts, METH_NOARGS, nullptr},
+                                          {"entry_calls", guarded<entry_calls>, METH_O, nullptr},
                                           {"watch_shapes", guarded<watch_shapes>, METH_O, nullptr},
                                           {}}};
 

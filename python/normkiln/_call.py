@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from normkiln import _dlpack, _native
-from normkiln._dtypes import CODES, unknown_dtype
+from normkiln._dtypes import BY_CODE, CODES, unknown_dtype
+from normkiln._entry import Entry
 
 Array: TypeAlias = NDArray[Any]
 Tensor: TypeAlias = Array | _dlpack.SupportsDLPack
@@ -22,7 +23,7 @@ class ShapeMismatch(ValueError):
     __module__ = "normkiln"
 
 
-_ENTRIES = dict(_native.entries())
+_ENTRIES = {(entry.op, entry.pass_): entry for entry in map(Entry.read, _native.norm_entries())}
 _CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 4 << 20
 _ERRORS = {1: ValueError, 2: ShapeMismatch, 3: NotImplementedError, 4: MemoryError}  # by normkiln_status
 
@@ -37,8 +38,10 @@ def as_array(name: str, tensor: Any) -> Array:
     return np.asarray(tensor)
 
 
-def _operand(name: str, array: Array, written: bool) -> tuple[Array, int]:
-    dtype = CODES.get(array.dtype)
+def operand(name: str, array: Array, written: bool, fixed_dtype: int = 0) -> tuple[Array, int]:
+    if fixed_dtype and array.dtype != BY_CODE[fixed_dtype]:
+        raise unknown_dtype(name, array.dtype, BY_CODE[fixed_dtype])
+    dtype = fixed_dtype or CODES.get(array.dtype)
     if dtype is None:
         raise unknown_dtype(name, array.dtype)
     flags = array.flags
@@ -62,32 +65,42 @@ def normalized_dimensions(x: Array, normalized_shape: Shape) -> tuple[int, ...]:
     return shape
 
 
-def new_like(x: Array, dtype: np.dtype[Any]) -> Array:
-    """Keeps the order of the dimensions in memory, which keeps channels-first data on its own kernels."""
-    repeats = 0 in x.strides and any(size > 1 and step == 0 for size, step in zip(x.shape, x.strides, strict=True))
+def new_like(x: Array, dtype: np.dtype[Any], row_major: bool = False) -> Array:
+    """By default keeps the order of the dimensions in memory, which keeps channels-first data on its own kernels."""
+    if 0 in x.strides and any(size > 1 and step == 0 for size, step in zip(x.shape, x.strides, strict=True)):
+        row_major = True
     size = x.size * dtype.itemsize
     if size < _LEAST_ALIGNED_BYTES:
-        return np.empty_like(x, dtype, "C" if repeats else "K")
+        return np.empty_like(x, dtype, "C" if row_major else "K")
     # Streaming stores want whole cache lines, and NumPy aligns only to 16 bytes.
     room = np.empty(size + _CACHE_LINE, np.uint8)
-    order = sorted(range(x.ndim), key=lambda d: 0 if repeats else -abs(x.strides[d]))
+    order = sorted(range(x.ndim), key=lambda d: 0 if row_major else -abs(x.strides[d]))
     dense: Array = np.ndarray([x.shape[d] for d in order], dtype, room, -room.ctypes.data % _CACHE_LINE)
     return dense.transpose(np.argsort(order))
 
 
-class Pass:
-    """One pass of one op, run as its signature describes it.
+def run(entry: Entry, operands: list[Any], normalized_rank: int, threads: int, renamed: Mapping[str, str]) -> None:
+    """`renamed` has the user's names for tensors, where they differ from the signature's."""
+    if operator.index(threads) < 1:
+        raise ValueError(f"threads is {threads}; expected 1 or more")
+    if refusal := _native.run(entry.number, operands, normalized_rank, threads):
+        status, message = refusal
+        raise _ERRORS.get(status, RuntimeError)(re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), message))
 
-    `results` are the outputs that a call returns, in the signature's order, and allocates unless they are given.
-    `renamed` has the user's names for tensors, where they differ from the signature's.
+
+class Pass:
+    """One pass of a norm, run as its signature describes it.
+
+    `results` are the outputs that a call returns, in the order of the C struct, and allocates unless they are given.
     """
 
     def __init__(self, op: str, pass_: str, results: Sequence[str], renamed: Mapping[str, str]) -> None:
-        self._entry, tensors, _ = _ENTRIES[op, pass_]
+        self._entry = entry = _ENTRIES[op, pass_]
         self._renamed = renamed
         self._tensors = [
-            (renamed.get(name, name), kind, rule, written, optional, name in results)
-            for name, kind, rule, written, optional in tensors
+            (renamed.get(o.name, o.name), o.kind, o.rule, o in entry.outputs, o.optional, o.name in results)
+            for o in (*entry.inputs, *entry.outputs)
+            if o.kind != "scalar"
         ]
         # A column's gradient d<name> has the dtype of <name>, or of the first column if the pass does not take that.
         columns = [name for name, kind, _, written, *_ in self._tensors if kind == "column" and not written]
@@ -95,17 +108,12 @@ class Pass:
             name: name[1:] if name[1:] in columns else next(iter(columns), "") for name, *_ in self._tensors
         }
 
-    def run(
-        self, given: dict[str, Any], scalars: tuple[float, ...], normalized_shape: Shape, threads: int
-    ) -> list[Array]:
-        """`given` has the tensors by the user's names, and is changed. The scalars are in the signature's order."""
-        first = self._tensors[0][0]
-        x = given[first] = as_array(first, given[first])
+    def run(self, given: dict[str, Any], eps: float, normalized_shape: Shape, threads: int) -> list[Array]:
+        """`given` has the tensors by the user's names, and is changed."""
+        x = given["x"] = as_array("x", given["x"])
         shape = normalized_dimensions(x, normalized_shape)
-        if operator.index(threads) < 1:
-            raise ValueError(f"threads is {threads}; expected 1 or more")
         results: list[Any] = []
-        operands: list[tuple[Array, int] | None] = []
+        operands: list[Any] = [eps]
         for name, kind, rule, written, optional, returned in self._tensors:
             tensor = given.get(name)
             if tensor is None and returned:
@@ -116,16 +124,11 @@ class Pass:
             else:
                 if type(tensor) is not np.ndarray:
                     tensor = given[name] = as_array(name, tensor)
-                operands.append(_operand(name, tensor, written))
+                operands.append(operand(name, tensor, written))
             if returned:
                 results.append(tensor)
-        if refusal := _native.run(self._entry, operands, scalars, len(shape), threads):
-            status, message = refusal
-            raise _ERRORS.get(status, RuntimeError)(self._in_users_words(message))
+        run(self._entry, operands, len(shape), threads, self._renamed)
         return results
-
-    def _in_users_words(self, message: str) -> str:
-        return re.sub(r"\w+", lambda word: self._renamed.get(word[0], word[0]), message)
 
 
 def _allocate(kind: str, rule: str, x: Array, normalized_shape: tuple[int, ...], like: Array | None) -> Array:

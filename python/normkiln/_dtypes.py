@@ -5,14 +5,15 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-BY_CODE: dict[int, np.dtype[Any]] = {
+FLOATS: dict[int, np.dtype[Any]] = {
     1: np.dtype(np.float32),
     2: np.dtype(np.float16),
     3: np.dtype(ml_dtypes.bfloat16),
     4: np.dtype(np.float64),
 }
-CODES = {dtype: code for code, dtype in BY_CODE.items()}
+BY_CODE = {**FLOATS, 5: np.dtype(np.int8), 6: np.dtype(ml_dtypes.float8_e4m3fn)}
+CODES = {dtype: code for code, dtype in FLOATS.items()}  # those that an op can have
 
 
-def unknown_dtype(name: str, dtype: object) -> TypeError:
-    return TypeError(f"{name} has dtype {dtype}; expected float32, float16, bfloat16 or float64")
+def unknown_dtype(name: str, dtype: object, expected: object = "float32, float16, bfloat16 or float64") -> TypeError:
+    return TypeError(f"{name} has dtype {dtype}; expected {expected}")

@@ -7,8 +7,8 @@ from normkiln._call import Array, Pass, Shape, Tensor, as_array
 _FORWARD_NAMES = {"y": "out", "sum": "sum_out", "mean": "mean_out", "rstd": "rstd_out"}
 _LAYER_NORM = Pass("layer_norm", "forward", ["y"], _FORWARD_NAMES)
 _RMS_NORM = Pass("rms_norm", "forward", ["y"], _FORWARD_NAMES)
-_LAYER_NORM_BACKWARD = Pass("layer_norm", "backward", ["dweight", "dbias", "dx"], {"dx": "out"})
-_RMS_NORM_BACKWARD = Pass("rms_norm", "backward", ["dweight", "dx"], {"dx": "out"})
+_LAYER_NORM_BACKWARD = Pass("layer_norm", "backward", ["dx", "dweight", "dbias"], {"dx": "out"})
+_RMS_NORM_BACKWARD = Pass("rms_norm", "backward", ["dx", "dweight"], {"dx": "out"})
 
 
 def layer_norm(
@@ -41,7 +41,7 @@ def layer_norm(
         "mean_out": mean_out,
         "rstd_out": rstd_out,
     }
-    return _LAYER_NORM.run(tensors, (_number(eps),), normalized_shape, threads)[0]
+    return _LAYER_NORM.run(tensors, _number(eps), normalized_shape, threads)[0]
 
 
 def rms_norm(
@@ -62,7 +62,7 @@ def rms_norm(
     """
     x = as_array("x", x)
     tensors = {"x": x, "residual": residual, "weight": weight, "out": out, "sum_out": sum_out, "rstd_out": rstd_out}
-    return _RMS_NORM.run(tensors, (_rms_eps(x, eps),), normalized_shape, threads)[0]
+    return _RMS_NORM.run(tensors, _rms_eps(x, eps), normalized_shape, threads)[0]
 
 
 def layer_norm_backward(
@@ -85,7 +85,7 @@ def layer_norm_backward(
     dsum.
     """
     tensors = {"dy": dy, "x": x, "weight": weight, "mean": mean, "rstd": rstd, "dsum": dsum, "out": out}
-    dweight, dbias, dx = _LAYER_NORM_BACKWARD.run(tensors, (_number(eps),), normalized_shape, threads)
+    dx, dweight, dbias = _LAYER_NORM_BACKWARD.run(tensors, _number(eps), normalized_shape, threads)
     return dx, dweight, dbias
 
 
@@ -104,7 +104,7 @@ def rms_norm_backward(
     """Returns dx and dweight. The arguments are those of layer_norm_backward."""
     x = as_array("x", x)
     tensors = {"dy": dy, "x": x, "weight": weight, "rstd": rstd, "dsum": dsum, "out": out}
-    dweight, dx = _RMS_NORM_BACKWARD.run(tensors, (_rms_eps(x, eps),), normalized_shape, threads)
+    dx, dweight = _RMS_NORM_BACKWARD.run(tensors, _rms_eps(x, eps), normalized_shape, threads)
     return dx, dweight
 
 

@@ -3,17 +3,20 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Array: TypeAlias = tuple[NDArray[Any], int] | None  # with its normkiln_dtype
-_Operand: TypeAlias = tuple[str, str, str, bool, bool]  # name, kind, dtype rule, whether an output, whether optional
+_Operand: TypeAlias = tuple[str, str, str, int, bool, float, int]  # as _entry.Operand
+_Entry: TypeAlias = tuple[int, str, str, list[_Operand], list[_Operand], int, int]  # as _entry.Entry
 
 version: str
 
-def entries() -> list[tuple[tuple[str, str], tuple[object, list[_Operand], list[_Operand]]]]:
-    """For each (op, pass), its entry and its signature's tensors and scalars."""
+def norm_entries() -> list[_Entry]: ...
+def shipped_ops() -> list[tuple[str, list[_Entry]]]:
+    """For each op file, its description and its passes."""
 
-def run(
-    entry: object, tensors: list[_Array], scalars: tuple[float, ...], normalized_rank: int, threads: int, /
-) -> tuple[int, str] | None:
-    """Takes the operands in the signature's order. A refusal is a normkiln_status and its message."""
+def load_ops(content: bytes, /) -> list[tuple[str, list[_Entry]]]:
+    """The same for a shared library. A RuntimeError says why it is refused."""
+
+def run(entry: int, operands: list[_Array | float], normalized_rank: int, threads: int, /) -> tuple[int, str] | None:
+    """Takes the entry's inputs and then its outputs. A refusal is a normkiln_status and its message."""
 
 def is_dlpack_host(device_type: int, /) -> bool: ...
 def read_dlpack(capsule: object, /) -> tuple[int, int, list[int], list[int] | None, bool] | None:
@@ -31,5 +34,8 @@ def keep_error(error: BaseException, message: str, /) -> None: ...
 def call_counts() -> list[int]:
     """For each form, the forward's and then the backward's."""
 
-def watch_shapes(start: bool, /) -> list[tuple[tuple[int, int, int, int, int, int], int]]:
-    """Starts or ends one watch. Returns how often each (form, backward, dtype, rows, width, pixels) has been seen."""
+def entry_calls(entry: int, /) -> int:
+    """How often the pass of an op file has run for torch."""
+
+def watch_shapes(start: bool, /) -> list[tuple[tuple[int, int, int, int, int, int, int], int]]:
+    """Starts or ends one watch. Gives how often each (form, backward, dtype, rows, width, pixels, entry) was seen."""

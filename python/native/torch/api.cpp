@@ -57,6 +57,8 @@ void load_torch(const char *path) {
   torch.float16 = constant("aoti_torch_dtype_float16");
   torch.bfloat16 = constant("aoti_torch_dtype_bfloat16");
   torch.float64 = constant("aoti_torch_dtype_float64");
+  torch.int8 = constant("aoti_torch_dtype_int8");
+  torch.float8_e4m3fn = constant("aoti_torch_dtype_float8_e4m3fn");
   torch.cpu = constant("aoti_torch_device_type_cpu");
   torch.cuda = constant("aoti_torch_device_type_cuda");
 }

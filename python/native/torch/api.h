@@ -47,7 +47,7 @@ struct TorchApi {
   int32_t (*library_impl)(LibraryHandle, const char *name, BoxedKernel, uint64_t version);
   int32_t (*delete_library_object)(LibraryHandle);
 
-  int32_t float32, float16, bfloat16, float64, cpu, cuda;
+  int32_t float32, float16, bfloat16, float64, int8, float8_e4m3fn, cpu, cuda;
 };
 
 extern TorchApi torch;

@@ -37,6 +37,9 @@ void Call::set_tensor(int index, const View &tensor) {
   if (!tensor.present()) return;
   if (given_.empty()) device_ = tensor.device;
   devices_differ_ |= tensor.device != device_;
+  const Operand &operand = entry_.signature.tensors[index];
+  if ((index == 0 || !given_.has(first_)) && operand.kind == Kind::kElement && operand.dtype == DtypeRule::kOp)
+    first_ = index;
   given_.add(index);
   strided_.add(index, tensor.strides != nullptr);
   misaligned_.add(index, (reinterpret_cast<uintptr_t>(tensor.data) & (internal::size_of(tensor.dtype) - 1)) != 0);
@@ -64,12 +67,16 @@ const char *Call::run(TensorSet wanted) {
   for (const int i : wanted) {
     if (const char *why = allocate_output(i)) return why;
   }
-  const TensorSet inputs = signature.inputs & given_;
+  const TensorSet unused = (signature.inputs & given_) - signature.used_in[first().dtype - 1];
+  for (const int i : unused - signature.elements) args_.set_tensor(i, {});  // they only lent their shapes
+  const TensorSet inputs = (signature.inputs & given_) - unused;
   if (on_cpu()) {
-    for (const int i : (signature.columns & inputs & misaligned_) - strided_) align(i);
-    for (const int i : signature.elements & inputs & strided_) spread(i);
+    for (const int i : inputs &misaligned_) align(i);
+    for (const int i : (signature.elements & inputs & strided_) - misaligned_) spread(i);
   }
-  for (const int i : signature.rows &((inputs - strided_) | wanted)) flatten(i);
+  if (entry_.table == nullptr) {
+    for (const int i : signature.rows &((inputs - strided_) | wanted)) flatten(i);
+  }
 
   for (const int i : copied_ &inputs) widen(originals_[i], copy_of(i));
   if (const char *why = launch()) return why;
@@ -86,7 +93,7 @@ Value Call::release(int output) {
 // What normkiln itself cannot know to check.
 const char *Call::check() const {
   const normkiln_input x = first();
-  if (!given_.has(0) || x.dtype > NORMKILN_F64) return "x is not float32, float16, bfloat16 or float64";
+  if (!given_.has(first_) || x.dtype > NORMKILN_F64) return "x is not float32, float16, bfloat16 or float64";
   if (x.rank > NORMKILN_MAX_RANK) return "x has more than 64 dimensions";
   const size_t rank = normalized_shape.size();
   if (rank == 0 || rank > sizes_of(x).size() || !std::ranges::equal(normalized_shape, sizes_of(x).last(rank))) {
@@ -97,14 +104,14 @@ const char *Call::check() const {
 
 const char *Call::allocate_output(int index) {
   const Operand &operand = entry_.signature.tensors[index];
-  normkiln_input tensor = args_.tensor(given_.has(index) ? index : 0);
-  if (!given_.has(index)) {
+  const int like = given_.has(index) ? index : operand.shape_like;
+  const bool has_like = like >= 0 && given_.has(like);
+  normkiln_input tensor = has_like ? args_.tensor(like) : first();
+  if (!has_like) {
     if (operand.kind == Kind::kColumn) return "an absent parameter has no gradient";
     const bool is_row = operand.kind == Kind::kRow;
     if (is_row) tensor.shape = row_shape_.data();
-    if (operand.dtype == DtypeRule::kArithmetic && !(is_row && narrow_rows)) {
-      tensor.dtype = internal::compute_dtype(tensor.dtype);
-    }
+    if (!(is_row && narrow_rows)) tensor.dtype = operand.dtype_in_kernel(tensor.dtype);
   }
   if (!make(index, tensor, channels_first && operand.kind == Kind::kElement)) return kNoMemory;
   args_.set_tensor(index, tensor);
@@ -118,12 +125,19 @@ bool Call::make(int index, normkiln_input &tensor, bool channels_first_in_memory
 }
 
 // Parameters that are mapped from a file can lie at any address, as those of GPT-2's safetensors do.
-[[gnu::noinline]] void Call::align(int column) {
-  const normkiln_input given = args_.tensor(column);
-  normkiln_input copy = given;
-  if (!make(column, copy)) return;
-  std::memcpy(const_cast<void *>(copy.data), given.data, product(sizes_of(given)) * internal::size_of(given.dtype));
-  args_.set_tensor(column, copy);
+[[gnu::noinline]] void Call::align(int input) {
+  normkiln_input tensor = args_.tensor(input);
+  int64_t reach = product(sizes_of(tensor));
+  if (reach == 0) return;
+  if (tensor.strides != nullptr) {  // torch's are never negative
+    reach = 1;
+    for (int d = 0; d < tensor.rank; d++) reach += (tensor.shape[d] - 1) * tensor.strides[d];
+  }
+  normkiln_input copy = {nullptr, tensor.dtype, 1, &reach, nullptr};
+  if (!make(input, copy)) return;
+  std::memcpy(const_cast<void *>(copy.data), tensor.data, reach * internal::size_of(tensor.dtype));
+  tensor.data = copy.data;
+  args_.set_tensor(input, tensor);
 }
 
 // The dy of y.sum() is one value with strides of 0. As one dense row that is repeated, it needs no copy for each block.

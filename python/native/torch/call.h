@@ -16,11 +16,12 @@ class Call {
   Call &operator=(const Call &) = delete;
   ~Call();
 
-  // An input, or for an output the tensor whose shape and dtype it takes. A column output needs one.
+  // An input, or for an output the tensor whose shape and dtype it takes. A column output needs one, or a shape_like.
   void set_tensor(int index, const View &tensor);
   void set_scalar(int index, double value) { args_.set_scalar(index, value); }
 
-  normkiln_input first() const { return args_.tensor(0); }
+  // The first element tensor that has the op's dtype. A backward may go without x.
+  normkiln_input first() const { return args_.tensor(first_); }
   bool on_cpu() const { return device_.type == torch.cpu; }
   bool has_column_of_other_dtype() const;
 
@@ -40,7 +41,7 @@ class Call {
   const char *check() const;
   const char *allocate_output(int index);
   bool make(int index, normkiln_input &tensor, bool channels_first_in_memory = false);
-  void align(int column);
+  void align(int input);
   void spread(int element);
   void flatten(int row);
   std::span<float> copy_of(int row);
@@ -48,6 +49,7 @@ class Call {
 
   const Entry &entry_;
   Args args_;
+  int first_ = 0;
   Device device_;
   bool devices_differ_ = false;
   int64_t rows_ = 0, width_ = 0;

@@ -8,6 +8,7 @@
 
 #include "python/native/lists.h"
 #include "python/native/torch/call.h"
+#include "python/native/torch/op_file.h"
 #include "python/native/torch/schemas.h"
 #include "python/native/torch/stock.h"
 
@@ -115,7 +116,7 @@ void set_kernel(const char *name, const char *key, bool registered) {
   const std::string space(name, std::string_view(name).find(':'));
   if ((key == std::string_view("CUDA") && torch.get_current_cuda_stream == nullptr) ||
       torch.library_init_impl(space.c_str(), key, "normkiln", 0, &library) != 0 ||
-      torch.library_impl(library, name, kernels.at(name), kTorchVersion) != 0) {
+      torch.library_impl(library, name, kernels.contains(name) ? kernels.at(name) : run_op_file, kTorchVersion) != 0) {
     throw std::runtime_error(std::string("torch refuses a ") + key + " kernel for " + name);
   }
 }

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "python/native/torch/tensor.h"
+#include "runtime/abi/signature.h"
 
 namespace normkiln::python {
 
@@ -22,6 +23,7 @@ class Stack {
     const Value *value = own(optionals_, *next_++);
     return value != nullptr ? View(own(tensors_, *value)) : View();
   }
+  int64_t integer() { return std::bit_cast<int64_t>(*next_++); }
   double number() { return std::bit_cast<double>(*next_++); }
   double optional_number(double otherwise) {
     const Value *value = own(optionals_, *next_++);
@@ -54,7 +56,7 @@ class Stack {
  private:
   template <typename Handle>
   struct Owned {
-    std::array<Handle, 8> handles;
+    std::array<Handle, internal::kMostTensors> handles;
     int count = 0;
   };
 

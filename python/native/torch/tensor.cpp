@@ -14,7 +14,9 @@ namespace normkiln::python {
 namespace {
 
 // In the order of normkiln_dtype.
-std::array<int32_t, 4> torch_dtypes() { return {torch.float32, torch.float16, torch.bfloat16, torch.float64}; }
+std::array<int32_t, 6> torch_dtypes() {
+  return {torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.float8_e4m3fn};
+}
 
 bool is_contiguous(Shape sizes, const int64_t *strides) {
   int64_t dense = 1;
@@ -56,7 +58,7 @@ View::View(TensorHandle tensor) : View() {
 
 TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first) {
   std::array<int64_t, NORMKILN_MAX_RANK> steps;
-  if (tensor.dtype > NORMKILN_F64 || tensor.rank > NORMKILN_MAX_RANK) return nullptr;
+  if (tensor.dtype > NORMKILN_F8E4M3 || tensor.rank > NORMKILN_MAX_RANK) return nullptr;
   const int count = tensor.rank;
   int64_t step = 1;
   for (int place = count - 1; place >= 0; place--) {

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "python/native/lists.h"
+#include "python/native/registry.h"
 
 namespace normkiln::python {
 namespace {
@@ -24,10 +25,18 @@ std::map<Use, int64_t> uses;
 
 void note(const Use &use) {
   counts[(2 * static_cast<int>(use.form)) + (use.backward ? 1 : 0)].fetch_add(1, std::memory_order_relaxed);
+  note_shape(use);
+}
+
+void note_shape(const Use &use) {
   if (watchers.load(std::memory_order_relaxed) != 0) keep(use);
 }
 
 PyObject *call_counts(PyObject * /*module*/, PyObject * /*unused*/) { return list_of(counts, PyLong_FromLong); }
+
+PyObject *entry_calls(PyObject * /*module*/, PyObject *number) {
+  return PyLong_FromLong(known_entry(PyLong_AsLong(number)).torch_calls);
+}
 
 PyObject *watch_shapes(PyObject * /*module*/, PyObject *change) {
   std::unique_lock lock(uses_mutex);
@@ -37,7 +46,7 @@ PyObject *watch_shapes(PyObject * /*module*/, PyObject *change) {
   lock.unlock();
   return list_of(so_far, [](const auto &seen) {
     const auto &[u, count] = seen;
-    return Py_BuildValue("(iiilll)l", u.form, u.backward, u.dtype, u.rows, u.width, u.pixels, count);
+    return Py_BuildValue("(iiillll)l", u.form, u.backward, u.dtype, u.rows, u.width, u.pixels, u.entry, count);
   });
 }
 

@@ -10,22 +10,25 @@
 namespace normkiln::python {
 
 // In the order of their names in normkiln/torch/_usage.py.
-enum class Form { kLayerNorm, kRmsNorm, kAddLayerNorm, kLayerNorm2d };
+enum class Form { kLayerNorm, kRmsNorm, kAddLayerNorm, kLayerNorm2d, kOpFile };
 
 struct Use {
   Form form;
   bool backward;
   normkiln_dtype dtype;
   int64_t rows, width;
-  int64_t pixels;  // 0, unless the data is channels-first
+  int64_t pixels;     // 0, unless the data is channels-first
+  int64_t entry = 0;  // the number of an op file's
 
   auto operator<=>(const Use &) const = default;
 };
 
-void note(const Use &use);
+void note(const Use &use);  // counts a norm's call, and notes its shape
+void note_shape(const Use &use);
 
 // _native.pyi has the signatures.
 PyObject *call_counts(PyObject *module, PyObject *unused);
+PyObject *entry_calls(PyObject *module, PyObject *number);
 PyObject *watch_shapes(PyObject *module, PyObject *change);
 
 }  // namespace normkiln::python

@@ -3,6 +3,7 @@
 import os
 
 import torch
+from torch.autograd import forward_ad
 
 from normkiln import _native
 
@@ -12,6 +13,18 @@ _native.load_torch(os.fsencode(torch._C.__file__))
 
 LIBRARY = torch.library.Library("normkiln", "DEF")
 KEYS = ("CPU",) if torch.version.cuda is None else ("CPU", "CUDA")
+PLAIN = (torch.Tensor, torch.nn.Parameter)  # subclasses such as DTensor have no rules for our operators
+
+
+def is_transformed() -> bool:
+    """Our operators have no rules for vmap or forward-mode gradients, and a saved graph has to run without them."""
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._get_tracing_state() is not None
+        # Torch 2.10 takes is_exporting() for true in every compile, but has a flag that is right.
+        or (torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
+    )
 
 
 def define(name: str, signature: str) -> None:

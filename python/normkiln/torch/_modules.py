@@ -2,27 +2,22 @@
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from normkiln.torch import _operators, _switch
+from normkiln.torch._library import PLAIN, is_transformed
 
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-_PLAIN = (Tensor, nn.Parameter)
 
 
 def _covers(norm: nn.LayerNorm, x: Tensor) -> bool:
-    # Autocast on CUDA moves LayerNorm to f32. Our operators have no rules for vmap or for forward-mode gradients,
-    # and subclasses such as DTensor have none for our operators.
+    # Autocast on CUDA moves LayerNorm to f32.
     return (
-        type(x) in _PLAIN
+        type(x) in PLAIN
         and (x.is_cpu or (x.is_cuda and "CUDA" in _switch.enabled_keys and not torch.is_autocast_enabled("cuda")))
         and x.dtype in _DTYPES
         and not x.is_nested
         and x.shape[-len(norm.normalized_shape) :] == norm.normalized_shape
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-        # Torch 2.10 takes is_exporting() for true in every compile, but has a flag that is right.
-        and not (torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True))
+        and not is_transformed()
     )
 
 
@@ -35,7 +30,7 @@ class AddLayerNorm(nn.LayerNorm):
         """Returns the normalised sum, and the sum."""
         if (
             _covers(self, x)
-            and type(residual) in _PLAIN
+            and type(residual) in PLAIN
             and (x.shape, x.dtype, x.device) == (residual.shape, residual.dtype, residual.device)
         ):
             y, _, _, total = _operators.add_layer_norm(

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from normkiln import _native
-from normkiln.torch import _switch
+from normkiln.torch import _ops, _switch
 
 # In the order of native/torch/usage.h and of normkiln_dtype.
 _FORMS = ("layer_norm", "rms_norm", "add_layer_norm", "layer_norm_2d")
@@ -21,8 +21,15 @@ _MOST_SHAPES = 4096  # normkiln tune takes no more
 
 
 def call_counts() -> dict[str, int]:
-    """Returns how often each of our kernels has run for torch in this process. Calls left to torch are not counted."""
-    return dict(zip(map("_".join, itertools.product(_FORMS, _PASSES)), _native.call_counts(), strict=True))
+    """Returns how often each of our kernels has run for torch in this process. Calls left to torch are not counted.
+
+    A pass of an op file has a key once it has run, and reads as 0 until then.
+    """
+    counts = Counter(dict(zip(map("_".join, itertools.product(_FORMS, _PASSES)), _native.call_counts(), strict=True)))
+    for number, entry in list(_ops.entries.items()):
+        if calls := _native.entry_calls(number):
+            counts[f"{'ops.' if entry.op in _FORMS else ''}{entry.op}_{entry.pass_}"] += calls
+    return counts
 
 
 def record_shapes(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
@@ -52,8 +59,10 @@ def record_shapes(path: str | os.PathLike[str]) -> AbstractContextManager[object
     return finish
 
 
-def _entry(form: int, backward: int, dtype: int, rows: int, width: int, pixels: int) -> dict[str, object]:
+def _entry(form: int, backward: int, dtype: int, rows: int, width: int, pixels: int, number: int) -> dict[str, object]:
     entry = {"rows": rows, "width": width, "dtype": _DTYPES[dtype], "pass": _PASSES[backward]}
+    if form == len(_FORMS):
+        return entry | {"op": _ops.entries[number].op}
     entry["op"] = "rms_norm" if _FORMS[form] == "rms_norm" else "layer_norm"
     if _FORMS[form] == "add_layer_norm":
         entry["residual"] = True

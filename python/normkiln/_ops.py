@@ -1,0 +1,107 @@
+"""Op files as functions on arrays."""
+
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from normkiln._call import Array, ShapeMismatch, as_array, new_like, operand, run
+from normkiln._dtypes import BY_CODE
+from normkiln._entry import Entry, Operand
+from normkiln._op_files import SHIPPED, Function, Library, OpFile, read_library
+
+_OPTIONS = ("normalized_rank", "threads")
+
+
+class _Forward(Function):
+    def __init__(self, op: OpFile) -> None:
+        super().__init__(op.name, op.about, op.forward.inputs, _OPTIONS)
+        self._entry = op.forward
+
+    def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
+        operands = _read(self._entry.inputs, self._bind(given, named))
+        x = operands[0][0]
+        rank = _rank(x, normalized_rank)
+        results = [_allocate(output, x, rank) for output in self._entry.outputs]
+        return _run(self._entry, operands, results, rank, threads)
+
+
+class _Backward(Function):
+    def __init__(self, entry: Entry) -> None:
+        # Which tensors it needs depends on the dtype, and the runtime names one that is missing.
+        self._inputs = [o._replace(optional=o.kind != "scalar") for o in entry.inputs]
+        about = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row that is not given."
+        super().__init__(f"{entry.op}_backward", about, self._inputs, _OPTIONS, named=True)
+        self._entry = entry
+
+    def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
+        operands = _read(self._inputs, self._bind(given, named))
+        arrays = {o.name: a[0] for o, a in zip(self._inputs, operands, strict=True) if isinstance(a, tuple)}
+        telling = [o.name for o in self._inputs if (o.kind, o.rule) == ("element", "op")]
+        x = next((arrays[name] for name in telling if name in arrays), None)
+        if x is None:
+            raise TypeError(f"{self.__name__} needs {' or '.join(telling)}, for the op's dtype")
+        rank = _rank(x, normalized_rank)
+        results: list[Array | None] = []
+        for output in self._entry.outputs:
+            if output.kind == "element":
+                results.append(_allocate(output, x, rank))
+            else:
+                like = arrays.get(output.name[1:])
+                results.append(None if like is None else np.empty(like.shape, like.dtype))
+        return _run(self._entry, operands, results, rank, threads)
+
+
+def _read(inputs: Sequence[Operand], values: Sequence[Any]) -> list[Any]:
+    operands: list[Any] = []
+    for (name, kind, _, fixed_dtype, optional, _, _), value in zip(inputs, values, strict=True):
+        if kind == "scalar":
+            if not hasattr(value, "__float__") or getattr(value, "ndim", 0) != 0:
+                raise TypeError(f"{name} is a {type(value).__name__}; expected a number")
+            operands.append(value)
+        elif value is None and optional:
+            operands.append(None)
+        else:
+            operands.append(operand(name, as_array(name, value), False, fixed_dtype))
+    return operands
+
+
+def _rank(x: Array, normalized_rank: int) -> int:
+    rank = operator.index(normalized_rank)
+    if not 1 <= rank <= x.ndim:
+        raise ShapeMismatch(f"normalized_rank is {rank}; expected 1 or more, and at most the rank of {x.shape}")
+    return rank
+
+
+def _allocate(output: Operand, x: Array, rank: int) -> Array:
+    if output.kind == "row":
+        return np.empty(x.shape[:-rank] + (1,) * rank, np.float64 if x.dtype == np.float64 else np.float32)
+    return new_like(x, BY_CODE.get(output.fixed_dtype, x.dtype), row_major=True)
+
+
+def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], rank: int, threads: int) -> Any:
+    for output, result in zip(entry.outputs, results, strict=True):
+        operands.append(None if result is None else operand(output.name, result, True, output.fixed_dtype))
+    run(entry, operands, rank, threads, {})
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _functions(files: Sequence[OpFile]) -> list[Function]:
+    return [*map(_Forward, files), *(_Backward(op.backward) for op in files if op.backward is not None)]
+
+
+def load(path: str | os.PathLike[str]) -> Library:
+    """Returns the ops of a shared library that normkiln-gen wrote, as functions like those of normkiln.ops.
+
+    It reads the file as it is now. Functions from an earlier load keep their kernels.
+    """
+    return Library(_functions(read_library(path)), load, os.path.abspath(path))
+
+
+def _shipped() -> Library:
+    return ops
+
+
+ops: Library = Library(_functions(SHIPPED), _shipped)
