@@ -26,9 +26,11 @@ bool is_plain(const normkiln_context *context, int64_t elements) {
   return true;
 }
 
+constexpr normkiln_op kAny = NORMKILN_OP_MAX_ENUM;
+
 // Knowing the signature while compiling saves a fifth of a small call's time and costs 6 KB, which the norms' forwards
 // earn.
-template <const Signature *kKnown>
+template <normkiln_op kForwardOf>
 class DenseCall {
  public:
   DenseCall(const Signature &signature, const void *args)
@@ -89,14 +91,14 @@ class DenseCall {
 
  private:
   const Signature &signature() const {
-    if constexpr (kKnown != nullptr) return *kKnown;
+    if constexpr (kForwardOf != kAny) return norm_signature(kForwardOf, Pass::kForward);
     return signature_;
   }
 
   template <typename Test>
   bool all_of(TensorSet tensors, Test test) const {
-    if constexpr (kKnown != nullptr) {
-      constexpr int kCount = kKnown->tensors.size();
+    if constexpr (kForwardOf != kAny) {
+      constexpr int kCount = norm_signature(kForwardOf, Pass::kForward).tensors.size();
 #pragma GCC unroll 32
       for (int i = 0; i < kCount; i++) {
         if (tensors.has(i) && !test(i)) return false;
@@ -119,7 +121,7 @@ class DenseCall {
     return all_of(tensors, [&](int i) {
       const Operand &operand = signature().tensors[i];
       const Field &t = field(i);
-      const bool is_used = kKnown != nullptr || signature().used_in[x.dtype - 1].has(i);
+      const bool is_used = kForwardOf != kAny || signature().used_in[x.dtype - 1].has(i);
       arguments_.data[i] = const_cast<void *>(t.data);
       if (kKind == Kind::kElement) arguments_.stride[i] = static_cast<int32_t>(width_);
       const bool may_be_null = operand.is_output() || kKind == Kind::kColumn || operand.is_extra;
@@ -161,11 +163,11 @@ class DenseCall {
   KernelArguments arguments_;
 };
 
-template <const Signature *kKnown>
+template <normkiln_op kForwardOf>
 [[gnu::flatten, gnu::noinline]] bool run_as(const Signature &signature, const void *args,
                                             const normkiln_context *context, const Dispatch &dispatch,
                                             std::span<std::byte> scratch) {
-  DenseCall<kKnown> call(signature, args);
+  DenseCall<kForwardOf> call(signature, args);
   return call.read() && call.run(context, dispatch, scratch);
 }
 
@@ -174,9 +176,9 @@ template <const Signature *kKnown>
 bool run_if_dense(const Signature &signature, const void *args, const normkiln_context *context,
                   const Dispatch &dispatch, std::span<std::byte> scratch) {
   using namespace norms;
-  const auto run = &signature == &kLayerForward ? run_as<&kLayerForward>
-                   : &signature == &kRmsForward ? run_as<&kRmsForward>
-                                                : run_as<nullptr>;
+  const auto run = &signature == &kLayerForward ? run_as<NORMKILN_LAYER_NORM>
+                   : &signature == &kRmsForward ? run_as<NORMKILN_RMS_NORM>
+                                                : run_as<kAny>;
   return run(signature, args, context, dispatch, scratch);
 }
 
