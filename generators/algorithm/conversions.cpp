@@ -6,8 +6,6 @@ using namespace Halide;
 
 namespace {
 
-Expr bits_of(const Expr &value) { return reinterpret<uint32_t>(value); }
-
 // f16 without the instruction. Halide's own emulation turns NaN into infinity.
 constexpr int kRebias = (127 - 15) << 23;
 
@@ -29,17 +27,61 @@ Expr narrow_f16_in_software(const Expr &value) {
   return cast<uint16_t>(bits | ((bits_of(value) >> 31) << 15));
 }
 
+// Floats from 2^23 up are 1 apart, so these additions convert whole numbers, and round others.
+Expr from_whole(const Expr &number, int less) { return reinterpret<float>(number | 0x4b000000) - (0x1p23F + less); }
+
+Expr narrow_i8(const Expr &value) {
+  const Expr low = select(value < -128, -128.0F, value), clamped = select(127 < low, 127.0F, low);
+  return cast<uint8_t>(bits_of(select(is_not_a_number(value), 0.0F, clamped) + 0x1.8p23F));
+}
+
+Expr widen_f8(const Expr &stored) {
+  const Expr code = cast<uint32_t>(stored) & 0x7f;
+  const Expr bits = select(code < 8, bits_of(from_whole(code, 0) * 0x1p-9F), code < 0x7f, (code << 20) + (120 << 23),
+                           Expr(0x7fc00000U));
+  return reinterpret<float>(bits | (cast<uint32_t>(stored) >> 7 << 31));
+}
+
+// Adding 2^20 times the value's power of two leaves it three bits behind the first, and subnormals fewer.
+Expr narrow_f8(const Expr &value) {
+  const Expr magnitude = bits_of(value) & 0x7fffffff, limited = min(magnitude, Expr(std::bit_cast<uint32_t>(448.0F)));
+  const Expr power = max(limited & 0x7f800000, Expr(121U << 23)), magic = power + (20 << 23);
+  const Expr code =
+      bits_of(reinterpret<float>(limited) + reinterpret<float>(magic)) - magic + (power >> 20) - (121 << 3);
+  return cast<uint8_t>(select(0x7f800000 < magnitude, Expr(0x7fU), code) | ((bits_of(value) >> 24) & 0x80));
+}
+
 }  // namespace
 
-Type storage_type_of(normkiln_dtype dtype) { return size_of(dtype) == 2 ? UInt(16) : Float(8 * size_of(dtype)); }
+Type storage_type_of(normkiln_dtype dtype) {
+  return size_of(dtype) <= 2 ? UInt(8 * size_of(dtype)) : Float(8 * size_of(dtype));
+}
+
+Expr bits_of(const Expr &value) { return reinterpret(UInt(value.type().bits()), value); }
+Expr is_not_a_number(const Expr &value) { return value != value; }  // NOLINT(misc-redundant-expression)
+
+// Rounds toward zero, and sets the last bit if anything is lost.
+Expr on_the_way_to(normkiln_dtype dtype, const Expr &value) {
+  if (dtype == NORMKILN_F64 || value.type().bits() == 32) return value;
+  Expr single = cast<float>(value);
+  if (dtype == NORMKILN_F32) return single;
+  const Expr back = cast<double>(single), went_out = bits_of(value) < bits_of(back);
+  return reinterpret<float>(
+      select(back < value || value < back, (bits_of(single) - cast<uint32_t>(went_out)) | 1, bits_of(single)));
+}
 
 Expr widen(const Expr &stored, normkiln_dtype dtype, bool converts_f16) {
+  if (dtype == NORMKILN_I8) return from_whole(cast<uint32_t>(stored) ^ 0x80, 128);
+  if (dtype == NORMKILN_F8E4M3) return widen_f8(stored);
   if (dtype == NORMKILN_BF16) return reinterpret<float>(cast<uint32_t>(stored) << 16);
   if (dtype != NORMKILN_F16) return stored;
   return converts_f16 ? cast<float>(reinterpret(Float(16), stored)) : widen_f16_in_software(stored);
 }
 
-Expr narrow(const Expr &value, normkiln_dtype dtype, bool converts_f16) {
+Expr narrow(const Expr &given, normkiln_dtype dtype, bool converts_f16) {
+  Expr value = on_the_way_to(dtype, given);
+  if (dtype == NORMKILN_I8) return narrow_i8(value);
+  if (dtype == NORMKILN_F8E4M3) return narrow_f8(value);
   if (dtype == NORMKILN_BF16) {
     const Expr bits = bits_of(plain_nan(value));
     return cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
@@ -49,7 +91,7 @@ Expr narrow(const Expr &value, normkiln_dtype dtype, bool converts_f16) {
 }
 
 Expr plain_nan(const Expr &value) {
-  return reinterpret<float>(select(is_nan(value), cast<uint32_t>(0x7fc00000), bits_of(value)));
+  return reinterpret<float>(select(is_not_a_number(value), cast<uint32_t>(0x7fc00000), bits_of(value)));
 }
 
 }  // namespace normkiln::compiler

@@ -5,13 +5,20 @@
 
 namespace normkiln::compiler {
 
-// 16-bit dtypes are held as their bits: Halide's own bf16 cast turns some NaNs into zero.
+// Dtypes of 8 and 16 bits are held as their bits: Halide's own bf16 cast turns some NaNs into zero.
 Halide::Type storage_type_of(normkiln_dtype dtype);
 
+Expr bits_of(const Expr &value);
+Expr is_not_a_number(const Expr &value);
+
+// To f32, unless the dtype is f64.
 Expr widen(const Expr &stored, normkiln_dtype dtype, bool converts_f16);
 
-// Rounds to nearest even.
-Expr narrow(const Expr &value, normkiln_dtype dtype, bool converts_f16);
+// Rounds f32 or f64 once, to nearest even. i8 and f8e4m3 saturate.
+Expr narrow(const Expr &given, normkiln_dtype dtype, bool converts_f16);
+
+// A value in f32 that rounds to the dtype, if that is a smaller one, as the given f32 or f64 would.
+Expr on_the_way_to(normkiln_dtype dtype, const Expr &value);
 
 // Replaces every f32 NaN by one that rounding to bf16 cannot carry out of.
 Expr plain_nan(const Expr &value);

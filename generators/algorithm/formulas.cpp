@@ -1,114 +1,104 @@
-// The formulas, for every op, target and dtype. docs/numerics.md explains why they are accurate.
+// An op file's formula in terms of Rows, and the generator that runs it or one of the norms.
 #include "generators/algorithm/formulas.h"
+
+#include "generators/algorithm/conversions.h"
+#include "generators/algorithm/functions.h"
+#include "generators/algorithm/norms.h"
 
 namespace normkiln::compiler {
 namespace {
 
-using Halide::Func;
-using Halide::Internal::make_const;
-
-// Zero, unless the value is infinite or NaN. Adding it turns an overflow into NaN instead of a finite wrong result.
-Expr nan_unless_finite(const Expr &value) { return value - value; }  // NOLINT(misc-redundant-expression)
-
-// A row seen from `centre`: its mean is centre + drift.
-struct Moments {
-  explicit Moments(const Values &values) : centre(values[0]), drift(values[1]), variance(values[2]) {}
-  Expr centre, drift, variance;
-};
-
-Values moments_about(const Expr &centre, const Expr &x, Rows &row) {
-  const Expr centred = x - centre;
-  const Values average = row.averages("moments", {{centred}, {centred, centred}});
-  const Expr &drift = average[0];
-  return {centre, drift, average[1] - drift * drift};
-}
-
-// The variance above cancels unless the centre is close to the mean: here, within half a deviation.
-Expr is_off_centre(const Moments &m) { return m.drift != 0 && !(4 * m.drift * m.drift < m.variance); }
-
-// xhat = (x - centre) * rstd + shift. RMSNorm has rstd alone.
-struct Normaliser {
-  Expr centre, rstd, shift;
-
-  Expr operator()(const Expr &x) const { return centre.defined() ? fused(x - centre, rstd, shift) : x * rstd; }
-};
-
-// Most activations are centred near zero and need one pass. Other rows move the centre to the mean and measure again.
-// The second move puts it on the float nearest to the mean, which makes a constant row exact.
-Normaliser measure_deviation(const Expr &x, const Expr &eps, Rows &row) {
-  const Expr zero = cast(x.type(), 0);
-  const Moments m(row.settle(
-      moments_about(zero, x, row), 2, [](const Values &state) { return is_off_centre(Moments(state)); },
-      [&](const Values &state) {
-        const Moments last(state);
-        return moments_about(row.per_row("centre", {last.centre + last.drift})[0], x, row);
-      }));
-  const Expr rstd = 1 / sqrt(select(m.variance < 0, zero, m.variance) + eps) + nan_unless_finite(m.variance);
-  row.store("mean", m.centre + m.drift);
-  row.store("rstd", rstd);
-  const Values stats = row.per_row("stats", {m.centre, rstd, zero - m.drift * rstd});
-  return {stats[0], stats[1], stats[2]};
-}
-
-// An infinite x makes rstd zero. Squares that merely overflow must not, so such a row is scaled down and measured
-// again.
-Normaliser measure_root_mean_square(const Expr &x, const Expr &eps, Rows &row) {
-  const auto square_at = [&](const Expr &scale) {
-    return Values{row.averages("squares", {{x * scale, x * scale}})[0], scale};
-  };
-  const Halide::Type type = x.type();
-  const Values m = row.settle(
-      square_at(cast(type, 1)), 1, [&](const Values &state) { return state[0] == make_const(type, INFINITY); },
-      [&](const Values &) { return square_at(make_const(type, type.bits() == 32 ? 0x1p-80 : 0x1p-550)); });
-  const Expr &square = m[0], &scale = m[1];
-  const Expr rstd = scale / sqrt(square + eps * scale * scale);
-  row.store("rstd", rstd);
-  return {{}, row.per_row("stats", {rstd})[0], {}};
-}
-
-bool centres(const Rows &row) { return row.signature().op == NORMKILN_LAYER_NORM; }
-
-void forward(Rows &row) {
-  const Expr given = row.load("x"), x = row.stored(plus(given, row.load("residual")));
-  row.store("sum", x);
-  const Expr weight = row.load("weight"), bias = centres(row) ? row.load("bias") : Expr();
-  const Expr xhat = (centres(row) ? measure_deviation : measure_root_mean_square)(x, row.load("eps"), row)(x);
-  row.store("y", centres(row) ? fused(xhat, weight, bias) : xhat * weight);
-}
-
-// With g = dy * weight:  dx = rstd * (g - average(g) - xhat * average(g * xhat)) + dsum.  RMSNorm has no average(g).
-void backward(Rows &row) {
-  const Expr x = row.load("x"), dy = row.load("dy"), dsum = row.load("dsum");
-  const Expr weight = row.load("weight"), rstd = row.load("rstd");
-  Expr g = dy * weight, xhat = x * rstd, slope, scale = rstd;
-  if (centres(row)) {
-    // The saved mean is rounded, so what is left after subtracting it is measured and taken off too.
-    const Expr deviation = x - row.load("mean");
-    const Values average = row.averages("sums", {{deviation}, {g}, {g, deviation * rstd}});
-    const Expr shift = 0 - average[0] * rstd, offset = 0 - average[1];
-    slope = offset * shift - average[2];
-    const Values terms = row.per_row("terms", {shift, offset + nan_unless_finite(slope), slope});
-    xhat = fused(deviation, rstd, terms[0]);
-    g = fused(dy, weight, terms[1]);
-    slope = terms[2];
-    // A single column has no gradient, but the fused product would leave its rounding error.
-    scale = select(row.width() == 1, 0, rstd);
-  } else {
-    slope = row.per_row("terms", {0 - row.averages("sums", {{g, xhat}})[0]})[0];
+class Translation {
+ public:
+  Translation(const Formula &formula, Rows &row)
+      : nodes_(formula.nodes), row_(row), values_(nodes_.size()), kept_(nodes_.size()) {
+    // Every tensor is opened before the first sum, during which the back ends fetch ahead.
+    for (size_t i = 0; i < nodes_.size(); i++) {
+      if (nodes_[i].fn == Fn::kInput) values_[i] = row_.load(nodes_[i].name);
+    }
+    for (size_t i = 0; i < nodes_.size(); i++) {
+      if (nodes_[i].fn != Fn::kInput) values_[i] = translate(static_cast<int>(i));
+    }
+    for (const Result &result : formula.results) store(result);
+    // The back ends need a main output. If the op has no element to write, it is one that no call has.
+    const Tensor &main = row_.tensors().back();
+    if (main.offset == 0) row_.store(main.name, row_.spread(number(0)));
   }
-  row.sum_over_rows("dweight", {dy, xhat});
-  if (centres(row)) row.sum_over_rows("dbias", {dy});
-  row.store("dx", plus(fused(xhat, slope, g) * scale, dsum));
-}
+
+ private:
+  Expr number(double value) const { return Halide::Internal::make_const(row_.compute_type(), value); }
+
+  // For the elements of a row, what they share is computed once.
+  Expr in_element(int node) {
+    if (nodes_[node].kind == Kind::kElement || nodes_[node].fn == Fn::kNumber) return values_[node];
+    if (!kept_[node].defined()) kept_[node] = row_.per_row("value", {compact(values_[node])})[0];
+    return kept_[node];
+  }
+  Expr as_element(int node) {
+    return nodes_[node].kind == Kind::kElement ? values_[node] : row_.spread(in_element(node));
+  }
+
+  Expr translate(int index) {
+    const Node &node = nodes_[index];
+    switch (node.fn) {
+      case Fn::kNumber:
+        return number(node.number);
+      case Fn::kStored:
+        if (size_of(row_.dtype()) > 2) return values_[node.args[0]];
+        return row_.stored(node.kind == Kind::kElement ? values_[node.args[0]] : plain_nan(values_[node.args[0]]));
+      case Fn::kLayerNorm:
+      case Fn::kRmsNorm: {
+        const Expr x = as_element(node.args[0]);
+        return (norms_[index] =
+                    measure(node.fn == Fn::kLayerNorm, compact(x), compact(values_[node.args[1]]), row_))(x);
+      }
+      case Fn::kNormGradient:
+        return norm_gradient(norms_.at(node.args[0]), values_[node.args[0]], as_element(node.args[1]), row_);
+      case Fn::kRowSum:
+        return row_.sums("sum", {{compact(as_element(node.args[0]))}})[0];
+      case Fn::kRowMean:
+        return row_.averages("mean", {{compact(as_element(node.args[0]))}})[0];
+      case Fn::kRowMax: {
+        const bool is_magnitude = nodes_[node.args[0]].fn == Fn::kAbs;
+        const Term term = {compact(to_order(as_element(node.args[0]), is_magnitude)), {}, /*takes_largest=*/true};
+        return from_order(row_.sums("largest", {term})[0], is_magnitude);
+      }
+      default:
+        Values args;
+        for (const int arg : node.args) args.push_back(node.kind == Kind::kElement ? in_element(arg) : values_[arg]);
+        return apply(node.fn, args);
+    }
+  }
+
+  void store(const Result &result) {
+    const Operand &output = row_.signature().tensors[row_.signature().index_of(result.name)];
+    if (output.role == Role::kSummed) {
+      row_.sum_over_rows(result.name, {compact(as_element(result.node)),
+                                       result.factor < 0 ? Expr() : compact(in_element(result.factor))});
+    } else {
+      row_.store(result.name, output.kind == Kind::kRow ? compact(values_[result.node]) : as_element(result.node));
+    }
+  }
+
+  const std::vector<Node> &nodes_;
+  Rows &row_;
+  Values values_, kept_;
+  std::map<int, Normaliser> norms_;
+};
 
 // Its inputs and further outputs are those of the signature, which the back end declares.
-class NormGenerator : public Halide::Generator<NormGenerator> {
+class OpGenerator : public Halide::Generator<OpGenerator> {
  public:
-  Output<Func> main_output{"main_output"};
+  Output<Halide::Func> main_output{"main_output"};
   Rows *row = nullptr;
 
   void generate() {
-    (row->signature().pass == Pass::kForward ? forward : backward)(*row);
+    const Pass pass = row->signature().pass;
+    if (const Op *op = find_op(row->signature().op)) {
+      const Translation translation(op->formula(pass, row->dtype()), *row);
+    } else {
+      (pass == Pass::kForward ? norm_forward : norm_backward)(*row);
+    }
     main_output = row->finish();
   }
 };
@@ -116,7 +106,7 @@ class NormGenerator : public Halide::Generator<NormGenerator> {
 }  // namespace
 
 Halide::Pipeline run_formulas(Rows &rows, const Halide::Target &target) {
-  const auto generator = NormGenerator::create(Halide::GeneratorContext(target), "norm", "norm");
+  const auto generator = OpGenerator::create(Halide::GeneratorContext(target), "op", "op");
   generator->row = &rows;
   return static_cast<Halide::Internal::AbstractGenerator &>(*generator).build_pipeline();
 }

@@ -15,20 +15,35 @@ Expr plus(const Expr &a, const Expr &b) {
   return number && *number == 0 && std::signbit(*number) ? a : a + b;
 }
 
-Rows::Rows(const Conditions &kernel) : conditions_(kernel) {
+Expr compact(const Expr &value) { return Halide::Internal::common_subexpression_elimination(value); }
+
+Expr Term::larger_bits(const Expr &a, const Expr &b) {
+  const Halide::Type bits = a.type().with_code(Halide::Type::UInt);
+  return reinterpret(a.type(), max(reinterpret(bits, a), reinterpret(bits, b)));
+}
+
+Compensated Term::joined(const Compensated &sum, const Expr &more) const {
+  if (takes_largest) return {joined(sum.total, more), sum.excess};
+  const Expr term = more - sum.excess, next = sum.total + term, error = (next - sum.total) - term;
+  const Expr zero = Halide::Internal::make_zero(error.type());
+  return {next, select(error * zero == zero, error, zero)};
+}
+
+Rows::Rows(const Conditions &kernel) : conditions_(kernel), signature_(signature_of(kernel)) {
   for (const int i : signature().all()) {
     const Operand &operand = signature().tensors[i];
     const std::string prefix = !operand.is_output() ? "in" : operand.kind == Kind::kElement ? kOutputBuffer : "per";
-    tensors_.push_back({operand, i, i == signature().main_output() ? prefix : prefix + "_" + operand.name});
+    tensors_.push_back({operand, i, operand.dtype_in_kernel(kernel.dtype),
+                        i == signature().main_output() ? prefix : prefix + "_" + operand.name});
   }
 }
 
-Halide::Type Rows::storage_type() const { return storage_type_of(conditions_.dtype); }
 Halide::Type Rows::compute_type() const { return storage_type_of(compute_dtype(conditions_.dtype)); }
 
 // A test in a CPU's loop would cost every call, so the extras have kernels of their own there.
 bool Rows::is_left_out(const Tensor &tensor) const {
-  return conditions_.target != Target::kCuda && !tensors_in_kernel(signature(), conditions_.form).has(tensor.index);
+  return conditions_.target != Target::kCuda &&
+         !tensors_in_kernel(signature(), dtype(), conditions_.form).has(tensor.index);
 }
 
 bool Rows::is_stored(const Expr &value) const {
@@ -45,11 +60,17 @@ Expr Rows::load(const std::string &name) {
   if (is_left_out(input)) return value = Halide::Internal::make_const(compute_type(), input.if_absent);
   if (input.kind != Kind::kRow) inputs_.push_back(&input);
   value = read(input);
-  if (input.kind == Kind::kElement) stored_.push_back(value);
+  if (input.kind == Kind::kElement && input.stored_as == dtype()) stored_.push_back(value);
   return value;
 }
 
 Expr Rows::stored(const Expr &value) { return is_stored(value) ? value : stored_.emplace_back(rounded(value)); }
+
+Values Rows::averages(const std::string &name, const std::vector<Term> &terms) {
+  Values result = sums(name, terms);
+  for (Expr &sum : result) sum *= inverse_width();
+  return result;
+}
 
 void Rows::store(const std::string &name, const Expr &value) {
   const Tensor &output = *tensor(name);

@@ -22,30 +22,37 @@ constexpr const char *kFusedCall = "normkiln:fused:";
 // a + b, with no addition if b is the -0 that an absent tensor reads as.
 Expr plus(const Expr &a, const Expr &b);
 
+// The same value, in which each part that is used several times stands once. Walking it then takes linear time.
+Expr compact(const Expr &value);
+
+// Kahan's sum. `excess` is what rounding has added to the total.
+struct Compensated {
+  Expr total, excess;
+};
+
 // What a sum adds: `value`, or `value * factor` with no rounding between the product and the sum.
 struct Term {
   Expr value;
   Expr factor = Expr();
+  bool takes_largest = false;  // then "adding" two values keeps the one whose bits are the larger unsigned number
 
   // LLVM drops an addition of -0, which saves an instruction, but a fused product needs its addition.
-  Expr empty_sum() const { return Halide::Internal::make_const(value.type(), factor.defined() ? 0.0 : -0.0); }
-  Expr added_to(const Expr &sum) const { return factor.defined() ? fused(value, factor, sum) : sum + value; }
-};
-
-// Kahan's sum. `excess` is what rounding has added to the total. It stays finite, so that an infinite total stays so.
-struct Compensated {
-  Expr total, excess;
-
-  Compensated plus(const Expr &value) const {
-    const Expr term = value - excess, next = total + term, error = (next - total) - term;
-    const Expr zero = Halide::Internal::make_zero(error.type());
-    return {next, select(error * zero == zero, error, zero)};
+  Expr empty_sum() const {
+    return Halide::Internal::make_const(value.type(), factor.defined() || takes_largest ? 0.0 : -0.0);
   }
+  Expr added_to(const Expr &sum) const { return factor.defined() ? fused(value, factor, sum) : joined(sum, value); }
+
+  // Of two partial sums. The excess stays finite, so that an infinite total stays so.
+  Expr joined(const Expr &a, const Expr &b) const { return takes_largest ? larger_bits(a, b) : a + b; }
+  Compensated joined(const Compensated &sum, const Expr &more) const;
+
+  static Expr larger_bits(const Expr &a, const Expr &b);
 };
 
 // An operand, as a kernel reaches it.
 struct Tensor : Operand {
-  int index;           // in the signature
+  int index;  // in the signature
+  normkiln_dtype stored_as;
   std::string buffer;  // its name in Halide, which clashes with no other
 };
 
@@ -59,8 +66,10 @@ class Rows {
   Rows &operator=(const Rows &) = delete;
   virtual ~Rows() = default;
 
-  const Signature &signature() const { return signature_of(conditions_); }
+  const Signature &signature() const { return signature_; }
   const std::vector<Tensor> &tensors() const { return tensors_; }
+  normkiln_dtype dtype() const { return conditions_.dtype; }
+  Halide::Type compute_type() const;
   virtual Expr width() const = 0;
 
   // An input of any kind, in the compute type. An absent one reads as its signature says.
@@ -69,8 +78,12 @@ class Rows {
   // The value, rounded to the op's dtype as if it had been written and read again.
   Expr stored(const Expr &value);
 
-  // Each term's average over its row, all in one pass.
-  virtual Values averages(const std::string &name, const std::vector<Term> &terms) = 0;
+  // The value as one that each element has, even if it is the same throughout its row.
+  virtual Expr spread(const Expr &value) { return value; }
+
+  // Each term's sum or average over its row, all in one pass.
+  virtual Values sums(const std::string &name, const std::vector<Term> &terms) = 0;
+  Values averages(const std::string &name, const std::vector<Term> &terms);
 
   // The same values, computed once for each row.
   virtual Values per_row(const std::string &name, const Values &values) = 0;
@@ -94,12 +107,10 @@ class Rows {
   };
 
   virtual Expr read(const Tensor &input) = 0;
+  virtual Expr inverse_width() const = 0;
   virtual Expr read_scalar(int index) = 0;
   virtual Expr rounded(const Expr &value) = 0;
   virtual void store_for_row(const Tensor &output, const Expr &value) = 0;
-
-  Halide::Type storage_type() const;  // of the op's dtype; 16-bit dtypes are held as their bits
-  Halide::Type compute_type() const;
 
   // Whether the value comes straight from read() or rounded(), so that storing it rounds nothing.
   bool is_stored(const Expr &value) const;
@@ -113,6 +124,7 @@ class Rows {
   const Tensor *tensor(const std::string &name) const { return &tensors_.at(signature().index_of(name)); }
   bool is_left_out(const Tensor &tensor) const;
 
+  const Signature &signature_;
   std::vector<Tensor> tensors_;
   std::map<std::string, Expr> loaded_;
   Values stored_;

@@ -32,17 +32,35 @@ class CpuBase : public Rows {
   }
 
   Expr read_scalar(int index) override { return cast(compute_type(), Halide::Param<double>(scalar_name(index))); }
-  Expr rounded(const Expr &value) override { return widened(narrowed(value)); }
+  Expr inverse_width() const override { return 1 / cast(compute_type(), width_); }
 
-  Expr widened(const Expr &bits) {
-    const Expr value = converts_pairs_ ? widen_paired(bits) : widen(bits, conditions_.dtype, target_.converts_f16);
-    return bits_.emplace_back(value, bits).first;
+  Expr rounded(const Expr &value) override {
+    const Expr bits = narrowed(value, dtype());
+    return converts_pairs_ ? known_.emplace_back(Known{round_paired(value), bits, dtype()}).value
+                           : widened(bits, dtype());
   }
-  Expr narrowed(const Expr &value) const {
-    for (const auto &[wide, bits] : bits_) {
-      if (wide.same_as(value)) return bits;
+
+  Expr widened(const Expr &bits, normkiln_dtype from) {
+    Expr value = cast(compute_type(), widen(bits, from, target_.converts_f16));
+    if (converts_pairs_) value = from == NORMKILN_BF16 ? widen_paired(bits) : pair(plain_nan(value));
+    return known_.emplace_back(Known{value, bits, from}).value;
+  }
+
+  Expr narrowed(const Expr &value, normkiln_dtype to) const {
+    for (const Known &known : known_) {
+      if (known.value.same_as(value) && known.dtype == to) return known.bits;
     }
-    return converts_pairs_ ? narrow_paired(value) : narrow(value, conditions_.dtype, target_.converts_f16);
+    if (converts_pairs_ && to == NORMKILN_BF16) return narrow_paired(value);
+    const Expr bits = narrow(value, to, target_.converts_f16);
+    return converts_pairs_ ? unpair(bits) : bits;
+  }
+
+  // Those that most calls have.
+  std::vector<const Tensor *> outputs_to_prefetch() const {
+    std::vector<const Tensor *> outputs;
+    for (const int i : (signature().written & signature().elements) - signature().extras)
+      outputs.push_back(&tensors()[i]);
+    return outputs;
   }
 
   std::vector<const Tensor *> element_inputs() const {
@@ -57,11 +75,17 @@ class CpuBase : public Rows {
   int group_;  // columns in a group
   int lanes_;  // of a vector of the compute type
   Expr width_;
-  bool settling_ = false;
+  int sweeps_ = 0;  // over the row so far, of which the first fetches ahead
 
  private:
+  // A value that its bits hold exactly.
+  struct Known {
+    Expr value, bits;
+    normkiln_dtype dtype;
+  };
+
   bool converts_pairs_;
-  std::vector<std::pair<Expr, Expr>> bits_;  // the values that came from widened(), and from what
+  std::vector<Known> known_;
 };
 
 }  // namespace normkiln::compiler

@@ -67,8 +67,8 @@ void compile(const Stmt &kernel, const std::vector<std::string> &buffers, const 
              const Finishing &finishing, const std::filesystem::path &stem, bool listings) {
   const Halide::Target target = halide_target(finishing.target);
   const Halide::Argument pointer("arguments", Halide::Argument::InputScalar, Handle(), 0, {});
-  const Stmt body =
-      bind_arguments(lower_markers(kernel, repeats, finishing.streaming_alignment), pointer.name, buffers);
+  const Stmt body = bind_arguments(lower_markers(kernel, repeats, finishing.streaming_alignment, finishing.is_op_file),
+                                   pointer.name, buffers);
 
   Halide::Module module(finishing.symbol, target);
   module.set_any_strict_float(true);
@@ -92,6 +92,7 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
       return run_formulas(rows, halide_target(conditions.target));
     };
     Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch};
+    finishing.is_op_file = !is_norm(conditions.form.op);
     if (conditions.form.channels_first != 0)
       return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
     CpuRows rows(spec);

@@ -34,7 +34,9 @@ class Widen : public IRMutator {
   using IRMutator::mutate;
 
   Expr mutate(const Expr &e) override {
-    if (!expr_uses_var(e, kInStep)) return Broadcast::make(e, lanes_);
+    if (!expr_uses_var(e, kInStep) && !expr_uses_vars(e, widened_)) return Broadcast::make(e, lanes_);
+    if (const auto *let = e.as<Let>()) return widen_let(*let);
+    if (const auto *variable = e.as<Variable>()) return Variable::make(e.type().with_lanes(lanes_), variable->name);
     const Type type = e.type().with_lanes(lanes_);
     if (const auto *load = e.as<Load>()) return element_of(load->name, type, substitute(kInStep, first_, load->index));
     if (const auto *cast = e.as<Cast>()) return Cast::make(type, mutate(cast->value));
@@ -47,7 +49,15 @@ class Widen : public IRMutator {
   }
 
  private:
+  Expr widen_let(const Let &let) {
+    const Expr value = mutate(let.value);
+    const auto *same = value.as<Broadcast>();
+    const ScopedBinding<> binding(same == nullptr, widened_, let.name);
+    return Let::make(let.name, same != nullptr ? same->value : value, mutate(let.body));
+  }
+
   int first_, lanes_;
+  Scope<> widened_;
 };
 
 class PixelRows : public CpuBase {
@@ -63,31 +73,32 @@ class PixelRows : public CpuBase {
   }
 
   Expr read(const Tensor &input) override {
-    if (input.kind == Kind::kElement) return widened(place_in(input));
+    if (input.kind == Kind::kElement) return widened(place_in(input), input.stored_as);
     return element_of(input.buffer, compute_type(),
                       input.kind == Kind::kRow ? row() : integer(paired_ ? kSlot : kColumn));
   }
 
   // ---- Values of a row ----
 
-  Values averages(const std::string &name, const std::vector<Term> &terms) override {
+  Values sums(const std::string &name, const std::vector<Term> &terms) override {
     const size_t count = terms.size();
     Values totals;
     if (conditions_.width.max / group_ <= kGroupsPerSegment) {
       totals = sum_segment(terms, 0);
     } else {
-      totals = per_row(name, Values(count, make_const(compute_type(), -0.0)));
+      for (const Term &term : terms) totals.push_back(make_const(compute_type(), term.takes_largest ? 0.0 : -0.0));
+      totals = per_row(name, totals);
       const Values excess = per_row("excess", Values(count, make_zero(compute_type())));
       loop("segment", (width_ / group_ + (kGroupsPerSegment - 1)) / kGroupsPerSegment, [&](const Expr &segment) {
         const Values sums = sum_segment(terms, segment * kGroupsPerSegment);
         for (size_t i = 0; i < count; i++) {
-          const Compensated next = Compensated{totals[i], excess[i]}.plus(sums[i]);
+          const Compensated next = terms[i].joined({totals[i], excess[i]}, sums[i]);
           assign({totals[i], excess[i]}, {next.total, next.excess});
         }
       });
     }
-    for (Expr &total : totals) total *= 1 / cast(compute_type(), width_);
-    return per_row(name, totals);
+    sweeps_++;
+    return totals;
   }
 
   Values per_row(const std::string &name, const Values &values) override {
@@ -101,7 +112,6 @@ class PixelRows : public CpuBase {
   Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                 const std::function<Values(const Values &)> &step) override {
     const Values current = per_row("state", state);
-    settling_ = true;
     loop("repeat", limit, [&](const Expr &) {
       Expr flags = const_false(lanes_);
       for (int first = 0; first < step_; first += lanes_)
@@ -112,7 +122,6 @@ class PixelRows : public CpuBase {
         assign(current, next);
       });
     });
-    settling_ = false;
     return current;
   }
 
@@ -144,7 +153,7 @@ class PixelRows : public CpuBase {
           Values conditions(places.size(), const_true());
           for (const auto &[output, value] : outputs_ | std::views::reverse) {
             places.push_back(place_in(*output));
-            values.push_back(narrowed(value));
+            values.push_back(compact(narrowed(value, output->stored_as)));
             conditions.push_back(output->optional && output != &tensors().back() ? is_given(*output) : const_true());
           }
           assign(places, values, conditions);
@@ -171,7 +180,9 @@ class PixelRows : public CpuBase {
   Expr index_in(const Tensor &tensor) const {
     return cast<int64_t>(integer(kColumn)) * cast<int64_t>(integer(stride_name(tensor.buffer))) + row();
   }
-  Expr place_in(const Tensor &tensor) const { return element_of(tensor.buffer, storage_type(), index_in(tensor)); }
+  Expr place_in(const Tensor &tensor) const {
+    return element_of(tensor.buffer, storage_type_of(tensor.stored_as), index_in(tensor));
+  }
 
   // For each row of the step. All of a vector's values are computed before any is stored.
   void assign(const Values &places, const Values &values, const Values &conditions = {}) {
@@ -207,13 +218,15 @@ class PixelRows : public CpuBase {
 
   // Some lines of a later step are fetched while summing and the rest while writing, so that memory never idles.
   void prefetch_inputs(bool summing) {
-    const int per_line = kCacheLine / storage_type().bytes(), early = schedule_.prefetch_early * step_ / kLargestGroup;
+    const int per_line = kCacheLine / size_of(dtype()), early = schedule_.prefetch_early * step_ / kLargestGroup;
     const auto fetch = [&](const Tensor &tensor, int row) {
-      program_.run(
-          prefetch(tensor.buffer, storage_type(), substitute(kInStep, row, substitute(column_, index_in(tensor)))));
+      program_.run(prefetch(tensor.buffer, storage_type_of(tensor.stored_as),
+                            substitute(kInStep, row, substitute(column_, index_in(tensor)))));
     };
-    for (int first = 0; first < step_ && !settling_; first += per_line) {
-      if (summing && schedule_.prefetch_output) fetch(tensors().back(), first);
+    for (int first = 0; first < step_ && !(summing && sweeps_ > 0); first += per_line) {
+      for (const Tensor *output : outputs_to_prefetch()) {
+        if (summing && schedule_.prefetch_output) fetch(*output, first);
+      }
       if (schedule_.prefetch == Prefetch::kNone || (first < early) != summing) continue;
       for (const Tensor *input : element_inputs()) fetch(*input, first + schedule_.prefetch_rows);
     }
@@ -253,7 +266,7 @@ class PixelRows : public CpuBase {
       const Expr finished = program_.let("finished", count_trailing_zeros(turn + 1));
       loop("level", finished, [&](const Expr &level) {
         next = at_level(level);
-        for (size_t i = 0; i < terms.size(); i++) next[i] += sums[i];
+        for (size_t i = 0; i < terms.size(); i++) next[i] = terms[i].joined(next[i], sums[i]);
         assign(sums, next);
       });
       assign(at_level(finished), sums);

@@ -66,12 +66,12 @@ Expr CpuRows::index_in(const Tensor &tensor, const Expr &column, const Expr &row
 
 Expr CpuRows::read(const Tensor &input) {
   const bool is_element = input.kind == Kind::kElement;
-  ImageParam buffer(is_element ? storage_type() : compute_type(), is_element ? 2 : 1, input.buffer);
+  ImageParam buffer(storage_type_of(input.stored_as), is_element ? 2 : 1, input.buffer);
   buffer.dim(0).set_min(0);
   if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);
   if (input.kind == Kind::kRow) return paired_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
   buffer.dim(1).set_min(0).set_stride(stride_of(input));
-  return widened(buffer(column_, row()));
+  return widened(buffer(column_, row()), input.stored_as);
 }
 
 // ---- Prefetching ----
@@ -80,13 +80,14 @@ Expr CpuRows::read(const Tensor &input) {
 Expr CpuRows::prefetch_distance() const {
   return schedule_.prefetch_bytes == 0
              ? schedule_.prefetch_rows
-             : max(schedule_.prefetch_bytes / storage_type().bytes() / width_, schedule_.prefetch_rows);
+             : max(schedule_.prefetch_bytes / size_of(dtype()) / width_, schedule_.prefetch_rows);
 }
 
 void CpuRows::prefetch_group(Values &effects, const Tensor &tensor, const Expr &column, int columns,
                              const Expr &rows_ahead) const {
-  for (int offset = 0; offset < columns; offset += kCacheLine / storage_type().bytes()) {
-    const Expr fetch = prefetch(tensor.buffer, storage_type(), index_in(tensor, column + offset, rows_ahead));
+  for (int offset = 0; offset < columns; offset += kCacheLine / size_of(tensor.stored_as)) {
+    const Expr fetch =
+        prefetch(tensor.buffer, storage_type_of(tensor.stored_as), index_in(tensor, column + offset, rows_ahead));
     effects.push_back(select(piece_index_ == 0, fetch, 0));
   }
 }
@@ -94,19 +95,21 @@ void CpuRows::prefetch_group(Values &effects, const Tensor &tensor, const Expr &
 // The first part of a later row is fetched while summing and the rest while writing, so that memory never idles.
 Values CpuRows::prefetches_while_summing(const Expr &group) const {
   Values effects;
-  if (settling_) return effects;
+  if (sweeps_ > 0) return effects;
   const int early = schedule_.prefetch_early * group_ / kLargestGroup;
   for (const Tensor *input : element_inputs())
     prefetch_group(effects, *input, group * early, early, prefetch_distance());
-  if (schedule_.prefetch_output)
-    prefetch_group(effects, tensors().back(), group * group_, group_, prefetch_distance() - schedule_.prefetch_rows);
+  for (const Tensor *output : outputs_to_prefetch()) {
+    if (schedule_.prefetch_output)
+      prefetch_group(effects, *output, group * group_, group_, prefetch_distance() - schedule_.prefetch_rows);
+  }
   return effects;
 }
 
 Values CpuRows::prefetches_while_writing(const Expr &group) const {
   Values effects;
   if (schedule_.prefetch == Prefetch::kNone) return effects;
-  const int early = schedule_.prefetch_early * group_ / kLargestGroup, late = group_ - early;
+  const int early = sweeps_ == 0 ? 0 : schedule_.prefetch_early * group_ / kLargestGroup, late = group_ - early;
   for (const Tensor *input : element_inputs()) {
     for (int row = 0; row < schedule_.write_rows; row++)
       prefetch_group(effects, *input, whole_groups() * early + group * late, late, prefetch_distance() + row);
@@ -183,13 +186,14 @@ Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &ter
 
 // Adds the upper half of a group's running sums to the lower half, until one piece is left. lane_sum() goes on in the
 // same way, so the order does not depend on the size of a piece.
-Func CpuRows::folded(const std::string &name, Func sums) {
+Func CpuRows::folded(const std::string &name, const std::vector<Term> &terms, Func sums) {
   std::vector<Values> pieces;
   pieces.reserve(group_ / piece_);
   for (int i = 0; i < group_ / piece_; i++) pieces.push_back(values_of(sums(lane_, i, in_step_, step_, segment_)));
   for (size_t half = pieces.size() / 2; half >= 1; half /= 2) {
     for (size_t i = 0; i < half; i++) {
-      for (size_t term = 0; term < pieces[i].size(); term++) pieces[i][term] += pieces[i + half][term];
+      for (size_t term = 0; term < pieces[i].size(); term++)
+        pieces[i][term] = terms[term].joined(pieces[i][term], pieces[i + half][term]);
     }
   }
   Func f(name + "_folded");
@@ -201,12 +205,13 @@ Func CpuRows::folded(const std::string &name, Func sums) {
   return f;
 }
 
-Values CpuRows::averages(const std::string &name, const std::vector<Term> &terms) {
+Values CpuRows::sums(const std::string &name, const std::vector<Term> &terms) {
   const bool segmented = conditions_.width.max / group_ > kGroupsPerSegment;
-  Func lanes = folded(name, running_sums(name, terms, segmented));
+  Func lanes = folded(name, terms, running_sums(name, terms, segmented));
+  sweeps_++;
   const auto total_of = [&](size_t term, const Expr &segment) {
     return lane_sum(buffer_of(lanes, term), values_of(lanes(0, 0, step_, segment))[term], in_step_ * piece_, piece_,
-                    paired_);
+                    paired_, terms[term].takes_largest);
   };
 
   const size_t count = terms.size();
@@ -214,13 +219,13 @@ Values CpuRows::averages(const std::string &name, const std::vector<Term> &terms
   Values next;
   if (segmented) {
     // The totals, and then the excess of each.
-    next.assign(count, make_const(compute_type(), -0.0));
+    for (const Term &term : terms) next.push_back(make_const(compute_type(), term.takes_largest ? 0.0 : -0.0));
     next.resize(2 * count, make_zero(compute_type()));
     totals(in_step_, step_) = Tuple(next);
     const RDom segment(0, (whole_groups() + kGroupsPerSegment - 1) / kGroupsPerSegment, "segments");
     const Values old = values_of(totals(in_step_, step_));
     for (size_t i = 0; i < count; i++) {
-      const Compensated sum = Compensated{old[i], old[count + i]}.plus(total_of(i, segment));
+      const Compensated sum = terms[i].joined({old[i], old[count + i]}, total_of(i, segment));
       next[i] = sum.total;
       next[count + i] = sum.excess;
     }
@@ -236,7 +241,6 @@ Values CpuRows::averages(const std::string &name, const std::vector<Term> &terms
 
   Values result = values_of(totals(in_step_, step_));
   result.resize(count);
-  for (Expr &total : result) total *= 1 / cast(compute_type(), width_);
   return result;
 }
 
@@ -271,9 +275,7 @@ Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(
   Values old = values_of(current(in_step_, step_));
 
   const LoopLevel outer = std::exchange(level_, LoopLevel(again, step_));
-  settling_ = true;
   const Values next = with_flag(step({old.begin(), old.end() - 1}));
-  settling_ = false;
   level_ = outer;
 
   Values stores;
@@ -309,7 +311,9 @@ Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
   const RDom ragged = once_if_ragged();
   Func tail("tail"), late(kRunsLast);
   Values values = stored;
-  tail(at) = Tuple(Values(stored.size(), make_zero(storage_type())));
+  Values zeros;
+  for (const Expr &value : stored) zeros.push_back(make_zero(value.type()));
+  tail(at) = Tuple(zeros);
   Values effects = additions;
   effects.emplace_back(ragged.x);
   values[0] = after(values[0], effects);
@@ -331,13 +335,14 @@ Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
 
 Func CpuRows::finish() {
   Values stored, additions;
-  for (const auto &[output, value] : outputs_) stored.push_back(narrowed(value));
+  for (const auto &[output, value] : outputs_) stored.push_back(compact(narrowed(value, output->stored_as)));
   for (const auto &[output, term] : column_sums_) {
-    ImageParam sums(compute_type(), 1, output->buffer);
-    sums.dim(0).set_min(0);
-    additions.push_back(store_at(output->buffer, slot_, term.added_to(sums(slot_))));
+    ImageParam partial(compute_type(), 1, output->buffer);
+    partial.dim(0).set_min(0);
+    additions.push_back(store_at(output->buffer, slot_, term.added_to(partial(slot_))));
   }
   Values effects = prefetches_while_writing(group_index_);
+  if (!saves_.empty()) effects.push_back(per_row("saves", {make_zero(compute_type())})[0]);
   if (may_be_ragged()) effects.push_back(write_tail(stored, additions));
   const Values stores = stores_of(stored);  // Halide makes the main one itself
   effects.insert(effects.end(), stores.begin() + 1, stores.end());

@@ -13,7 +13,8 @@ class CpuRows : public CpuBase {
  public:
   explicit CpuRows(const KernelSpec &spec);
 
-  Values averages(const std::string &name, const std::vector<Term> &terms) override;
+  Expr spread(const Expr &value) override { return after(value, {column_}); }
+  Values sums(const std::string &name, const std::vector<Term> &terms) override;
   Values per_row(const std::string &name, const Values &values) override;
   Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                 const std::function<Values(const Values &)> &step) override;
@@ -46,7 +47,7 @@ class CpuRows : public CpuBase {
   Expr write_tail(const Values &stored, const Values &additions);
 
   Halide::Func running_sums(const std::string &name, const std::vector<Term> &terms, bool segmented);
-  Halide::Func folded(const std::string &name, Halide::Func sums);
+  Halide::Func folded(const std::string &name, const std::vector<Term> &terms, Halide::Func sums);
   void schedule_per_row(Halide::Func f);
   void vectorize_rows(Halide::Stage stage) const;
   void vectorize_group(Halide::Stage stage) const;

@@ -15,6 +15,7 @@ struct Finishing {
   int streaming_alignment;  // of the output, or 0 for normal stores
   Prefetch prefetch;
   int rows_together = 1;
+  bool is_op_file = false;
 };
 
 // Writes an object file and, unless its path is empty, the assembly.

@@ -35,12 +35,17 @@ Expr load(const std::string &buffer, Type type, const Expr &index) {
 // is multiplied by a tag, which the LLVM stage turns into the instruction. Each use tags both operands of its addition
 // with its own number, or LLVM would merge halves of those in different branches. Scalars make the call, since LLVM
 // would gather their additions into vectors, out of the tag's reach.
-Expr lower_fused(const Values &args, int use) {
+Expr lower_fused(Values args, int use, bool shields_factors) {
   const Type type = args[0].type();
   if (type.is_scalar()) return Call::make(type, "llvm.fma.f" + std::to_string(type.bits()), args, Call::PureExtern);
   const auto tagged = [&](const Expr &value, const char *tag) {
     return Mul::make(value, Broadcast::make(Call::make(type.element_of(), tag, {use}, Call::PureExtern), type.lanes()));
   };
+  if (shields_factors) {  // by ones that LLVM cannot know to be the same in every lane
+    const Expr lanes = Cast::make(type, Ramp::make(0, 1, type.lanes())), one = tagged(make_one(type), kAddendTag);
+    args[0] = Mul::make(args[0], Add::make(one, Mul::make(Sub::make(one, make_one(type)), lanes)));
+    args[1] = tagged(args[1], kAddendTag);
+  }
   // LLVM would take the slices of a product for the product of two slices, out of the tag's reach too.
   const auto *shuffle = args[0].as<Shuffle>();
   const Expr factor = shuffle != nullptr && shuffle->vectors.size() == 1 ? tagged(args[0], kAddendTag) : args[0];
@@ -49,14 +54,15 @@ Expr lower_fused(const Values &args, int use) {
 
 class LowerMarkers : public IRMutator {
  public:
-  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes)
-      : repeats_(repeats), streamed_bytes_(streamed_bytes) {}
+  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes, bool shields_factors)
+      : repeats_(repeats), streamed_bytes_(streamed_bytes), shields_factors_(shields_factors) {}
 
  private:
   using IRMutator::visit;
 
   const std::vector<Repeat> &repeats_;
   int streamed_bytes_;
+  bool shields_factors_;
   int fused_uses_ = 0;
   Bindings bindings_;          // of the statement being rewritten
   std::vector<Stmt> effects_;  // likewise
@@ -136,9 +142,10 @@ class LowerMarkers : public IRMutator {
     for (const Expr &arg : op->args) args.push_back(mutate(arg));
 
     if (kind == "after") return args[0];
-    if (op->name == kFusedCall) return lower_fused(args, fused_uses_++);
+    if (op->name == kFusedCall) return lower_fused(args, fused_uses_++, shields_factors_);
     if (kind == "widen_paired") return widen_words(args[0], bindings_);
     if (kind == "narrow_paired") return narrow_to_words(args[0], bindings_);
+    if (kind == "round_paired") return round_to_high_halves(args[0], bindings_);
     if (kind == "pair") return evens_then_odds(args[0], bindings_);
     if (kind == "unpair") return interleave_halves(args[0], bindings_);
 
@@ -187,9 +194,10 @@ class LowerMarkers : public IRMutator {
         vectors.push_back(load(buffer, type.with_lanes(width), simplify(index + (row * lanes) + (half * width))));
       }
     }
-    const Expr sums = bindings_.bind(sum_lanes(vectors, bindings_));
+    const Term term = {{}, {}, is_const_one(args[3])};
+    const Expr sums = bindings_.bind(sum_lanes(vectors, term, bindings_));
     return halves == 1 ? sums
-                       : Add::make(Shuffle::make_slice(sums, 0, 1, rows), Shuffle::make_slice(sums, rows, 1, rows));
+                       : term.joined(Shuffle::make_slice(sums, 0, 1, rows), Shuffle::make_slice(sums, rows, 1, rows));
   }
 };
 
@@ -214,17 +222,20 @@ Expr prefetch(const std::string &buffer, Type element, const Expr &index) {
   return marker(Int(32), "prefetch", {index, make_zero(element)}, buffer);
 }
 
-Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired) {
-  return marker(any_element.type(), "lane_sum", {index, lanes, paired ? 1 : 0, any_element}, buffer);
+Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired,
+              bool takes_largest) {
+  return marker(any_element.type(), "lane_sum", {index, lanes, paired ? 1 : 0, takes_largest ? 1 : 0, any_element},
+                buffer);
 }
 
 Expr widen_paired(const Expr &bits) { return marker(Float(32), "widen_paired", {bits}); }
 Expr narrow_paired(const Expr &value) { return marker(UInt(16), "narrow_paired", {value}); }
+Expr round_paired(const Expr &value) { return marker(Float(32), "round_paired", {value}); }
 Expr pair(const Expr &value) { return marker(value.type(), "pair", {value}); }
 Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value}); }
 
-Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streamed_bytes) {
-  return LowerMarkers(repeats, streamed_bytes).mutate(body);
+Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streamed_bytes, bool shields_factors) {
+  return LowerMarkers(repeats, streamed_bytes, shields_factors).mutate(body);
 }
 
 }  // namespace normkiln::compiler

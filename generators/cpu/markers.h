@@ -20,12 +20,14 @@ Expr prefetch(const std::string &buffer, Halide::Type element, const Expr &index
 // The sum of the `lanes` elements of a buffer from `index` on, in the order of sum_lanes(). Paired lanes hold the even
 // columns and then the odd ones. Without a read of `any_element` of the buffer, Halide would hoist the sum out of its
 // loop.
-Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired);
+Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired,
+              bool takes_largest);
 
 // Vectors of bf16 bits or f32, between column order and paired order. narrow_paired() needs every NaN to be one whose
 // low 16 bits are zero.
 Expr widen_paired(const Expr &bits);
 Expr narrow_paired(const Expr &value);
+Expr round_paired(const Expr &value);  // the same as both of those, and so in any order
 Expr pair(const Expr &value);
 Expr unpair(const Expr &value);
 
@@ -42,8 +44,9 @@ struct Repeat {
   int limit;
 };
 
-// Also cuts each store of an element output into blocks of `streamed_bytes`, unless that is 0.
+// Also cuts each store of an element output into blocks of `streamed_bytes`, unless that is 0. `shields_factors` is
+// for formulas that nobody has tried, whose fused products LLVM might otherwise rewrite out of their tags' reach.
 Halide::Internal::Stmt lower_markers(const Halide::Internal::Stmt &body, const std::vector<Repeat> &repeats,
-                                     int streamed_bytes);
+                                     int streamed_bytes, bool shields_factors);
 
 }  // namespace normkiln::compiler

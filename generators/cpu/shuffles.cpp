@@ -26,7 +26,7 @@ struct Mixed {
 
 // Adds the lanes that are `distance` apart in a and in b, into one vector. Its two shuffles move either whole 128-bit
 // blocks or lanes inside a block, which every target does in one instruction.
-Mixed merge(const Mixed &a, const Mixed &b, int distance, Bindings &bindings) {
+Mixed merge(const Mixed &a, const Mixed &b, int distance, const Term &term, Bindings &bindings) {
   const int lanes = a.sums.type().lanes(), block_lanes = 16 / a.sums.type().bytes();
   const int span = distance >= block_lanes ? lanes : std::min(lanes, block_lanes);
   std::vector<int> lower, upper, source;
@@ -41,7 +41,7 @@ Mixed merge(const Mixed &a, const Mixed &b, int distance, Bindings &bindings) {
     }
   }
   const Values both = {a.sums, b.sums};
-  return {bindings.bind(Add::make(Shuffle::make(both, lower), Shuffle::make(both, upper))), source};
+  return {bindings.bind(term.joined(Shuffle::make(both, lower), Shuffle::make(both, upper))), source};
 }
 
 }  // namespace
@@ -57,7 +57,7 @@ Stmt Bindings::around(Stmt body) const {
   return body;
 }
 
-Expr sum_lanes(const Values &vectors, Bindings &bindings) {
+Expr sum_lanes(const Values &vectors, const Term &term, Bindings &bindings) {
   const int lanes = vectors[0].type().lanes(), count = static_cast<int>(vectors.size());
   std::vector<Mixed> level;
   level.reserve(count);
@@ -65,7 +65,7 @@ Expr sum_lanes(const Values &vectors, Bindings &bindings) {
   for (int distance = lanes / 2; distance >= 1; distance /= 2) {
     std::vector<Mixed> next;
     for (size_t i = 0; i < level.size(); i += 2) {
-      next.push_back(merge(level[i], level[std::min(i + 1, level.size() - 1)], distance, bindings));
+      next.push_back(merge(level[i], level[std::min(i + 1, level.size() - 1)], distance, term, bindings));
     }
     level = next;
   }
@@ -106,6 +106,14 @@ Expr narrow_to_words(const Expr &value, Bindings &bindings) {
   if (has_masks) return high;
   const Expr low = lanes == 8 ? alternate(even, 0, odd, 0) : alternate(even, 0, odd << 16, 1);
   return high & saturating_add(low, make_const(low.type(), 0xfffe));
+}
+
+Expr round_to_high_halves(const Expr &value, Bindings &bindings) {
+  const Expr bits = bindings.bind(view_as(UInt(32), value));
+  const bool has_masks = value.type().lanes() == 32;
+  const Expr raised =
+      has_masks ? select((bits & 0x17fff) != 0, bits + 0x8000, bits) : bits + 0x7fff + ((bits >> 16) & 1);
+  return view_as(Float(32), raised & make_const(bits.type(), 0xffff0000U));
 }
 
 Values transposed(Values vectors, const std::function<Expr(const Expr &)> &bind) {

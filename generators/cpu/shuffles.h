@@ -19,11 +19,14 @@ class Bindings {
 
 // Lane i of the result is the sum of vectors[i], whose upper half is added to its lower half until one lane is left.
 // The number of vectors is a power of two.
-Expr sum_lanes(const Values &vectors, Bindings &bindings);
+Expr sum_lanes(const Values &vectors, const Term &term, Bindings &bindings);
 
 // bf16 bits in column order to f32 in paired order, and back with rounding to nearest even.
 Expr widen_words(const Expr &bits, Bindings &bindings);
 Expr narrow_to_words(const Expr &value, Bindings &bindings);
+
+// The same rounding for values that stay f32.
+Expr round_to_high_halves(const Expr &value, Bindings &bindings);
 
 // Row i of the result is lane i of each vector. Their number is a power of two, and at most that of their lanes.
 Values transposed(Values vectors, const std::function<Expr(const Expr &)> &bind);

@@ -39,16 +39,18 @@ class GeneralRows : public CudaRows {
     return batch;
   }
 
-  Expr row_address(const Tensor &tensor) override { return TensorArgument(tensor).row_anywhere(program_, row_); }
-  void open(const Tensor &element) override { rows_of_[&element] = row_address(element); }
+  Expr row_address(const Tensor &tensor) override {
+    return TensorArgument(tensor).row_anywhere(program_, tensor.kind == Kind::kColumn ? group_ : group_start_ + row_);
+  }
+  void open(const Tensor &tensor) override { rows_of_[&tensor] = row_address(tensor); }
 
   Values read_element(const Tensor &input, const Batch &batch) {
     const Values offsets = TensorArgument(input).column_offsets(program_, batch.columns);
     Values values;
     for (int i = 0; i < batch_; i++) {
       const Expr bits = ptx::load(is_given(input) && batch.inside[i], rows_of_[&input] + offsets[i],
-                                  bits_if_absent(input, conditions_.dtype));
-      values.push_back(widened(program_.let(input.buffer, bits), conditions_.dtype));
+                                  bits_if_absent(input, input.stored_as));
+      values.push_back(widened(program_.let(input.buffer, bits), input.stored_as));
     }
     return values;
   }
@@ -56,14 +58,16 @@ class GeneralRows : public CudaRows {
   Values read_column(const Tensor &input, const Batch &batch) {
     const TensorArgument tensor(input);
     const Values offsets = tensor.column_offsets(program_, batch.columns);
+    const Expr row = input.broadcasts ? rows_of_[&input] : tensor.data();
     const auto read = [&](normkiln_dtype dtype, int i, const Expr &otherwise) {
-      return program_.let(input.buffer, ptx::load(tensor.has_dtype(dtype) && batch.inside[i],
-                                                  tensor.data() + offsets[i], otherwise, ptx::Use::kReadOnly));
+      return program_.let(input.buffer, ptx::load(tensor.has_dtype(dtype) && batch.inside[i], row + offsets[i],
+                                                  otherwise, ptx::Use::kReadOnly));
     };
     const normkiln_dtype dtype = conditions_.dtype;
     Values values;
     for (int i = 0; i < batch_; i++) values.push_back(widened(read(dtype, i, bits_if_absent(input, dtype)), dtype));
-    for (int i = 0; i < batch_ && size_of(dtype) == 2; i++) values[i] = read(NORMKILN_F32, i, values[i]);
+    for (int i = 0; i < batch_ && size_of(dtype) == 2; i++)
+      values[i] = or_default(input, dtype, read(NORMKILN_F32, i, values[i]));
     return values;
   }
 
@@ -101,7 +105,7 @@ class GeneralRows : public CudaRows {
     const Values offsets = TensorArgument(output).column_offsets(program_, batch.columns);
     for (int i = 0; i < batch_; i++) {
       program_.run(ptx::store(batch.inside[i], rows_of_[&output] + offsets[i],
-                              ptx::narrow(at(value, columns, i), conditions_.dtype)));
+                              ptx::narrow(at(value, columns, i), output.stored_as)));
     }
   }
 
@@ -127,7 +131,7 @@ class GeneralRows : public CudaRows {
       });
       for (size_t i = 0; i < terms.size(); i++) {
         const Compensated next =
-            Compensated{program_.let("total", totals[i]), program_.let("excess", excess[i])}.plus(sums[i]);
+            terms[i].joined({program_.let("total", totals[i]), program_.let("excess", excess[i])}, sums[i]);
         program_.set(totals[i], next.total);
         program_.set(excess[i], next.excess);
       }
@@ -183,28 +187,29 @@ class SlicedRows : public GeneralRows {
   // The slices act the parts of the threads of a dense kernel, a warp at a time, so the sums have that kernel's bits.
   Values sum_row(const std::vector<Term> &terms) override {
     const Expr threads = NORMKILN_CUDA_ARGUMENT(UInt(32), row_threads);
-    Values totals = emptied(terms.size());
+    Values totals = emptied(terms);
     program_.loop("warp", (threads + (kWarp - 1)) / kWarp, [&](const Expr &warp) {
-      const Values pair = emptied(terms.size());
+      const Values pair = emptied(terms);
       program_.loop("half", select(threads < kWarp, 1, 2), [&](const Expr &half) {
         const auto own = std::exchange(turn_of_, {threads, warp * kWarp + half * kMostPixelSlices + thread_});
         const Values sums = sum_own_columns(terms);
-        for (size_t i = 0; i < terms.size(); i++) program_.set(pair[i], pair[i] + sums[i]);
+        for (size_t i = 0; i < terms.size(); i++) program_.set(pair[i], terms[i].joined(pair[i], sums[i]));
         turn_of_ = own;
       });
-      add_slices(pair, totals);
+      add_slices(terms, pair, totals);
     });
     return totals;
   }
 
-  // Variables that hold -0, which changes no sum.
-  Values emptied(size_t count) {
-    Values variables = zeroed("sum", count);
-    for (const Expr &variable : variables) program_.set(variable, Internal::make_const(compute_type(), -0.0));
+  // Variables that change no sum.
+  Values emptied(const std::vector<Term> &terms) {
+    Values variables = zeroed("sum", terms.size());
+    for (size_t i = 0; i < terms.size(); i++)
+      program_.set(variables[i], Term{terms[i].value, {}, terms[i].takes_largest}.empty_sum());
     return variables;
   }
 
-  void add_slices(const Values &own, const Values &totals) {
+  void add_slices(const std::vector<Term> &terms, const Values &own, const Values &totals) {
     const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostPixelSlices * kWarp) + row_in_block_);
     const auto place = [&](size_t term, const Expr &slice) {
       return slice_sums_(first + (slice + static_cast<int>(term * kMostPixelSlices)) * kWarp);
@@ -213,7 +218,7 @@ class SlicedRows : public GeneralRows {
     program_.run(ptx::barrier());
     program_.set(shared_half_, shared_half_ ^ 1);
     for (size_t i = 0; i < own.size(); i++) {
-      const Values slices = emptied(kMostPixelSlices);
+      const Values slices = emptied(std::vector(kMostPixelSlices, terms[i]));
       program_.set(slices[0], place(i, Expr(0U)));
       for (uint32_t half = 1; half < kMostPixelSlices; half *= 2) {
         program_.when(Expr(half) < row_threads_, [&] {
@@ -221,9 +226,10 @@ class SlicedRows : public GeneralRows {
         });
       }
       for (int half = kMostPixelSlices / 2; half > 0; half /= 2) {
-        for (int slice = 0; slice < half; slice++) program_.set(slices[slice], slices[slice] + slices[slice + half]);
+        for (int slice = 0; slice < half; slice++)
+          program_.set(slices[slice], terms[i].joined(slices[slice], slices[slice + half]));
       }
-      program_.set(totals[i], totals[i] + slices[0]);
+      program_.set(totals[i], terms[i].joined(totals[i], slices[0]));
     }
   }
 

@@ -14,31 +14,41 @@ namespace {
 
 constexpr int kLoadsAtOnce = 8;
 
-void store_total(ThreadProgram &program, const TensorArgument &gradient, const Expr &column, const Expr &total) {
-  const Expr address = gradient.data() + gradient.column_offsets(program, {column})[0];
+// `total` is in f64, and `type` is that of the partial sums.
+void store_total(ThreadProgram &program, const TensorArgument &target, const Expr &row, const Expr &column,
+                 const Expr &total, Type type) {
+  const Expr address = target.row_anywhere(program, row) + target.column_offsets(program, {column})[0];
   for (const normkiln_dtype dtype : kDtypes) {
-    if (storage_type_of(compute_dtype(dtype)) != total.type()) continue;
-    program.run(ptx::store(gradient.has_dtype(dtype), address, ptx::narrow(total, dtype)));
+    if (storage_type_of(compute_dtype(dtype)) != type) continue;
+    program.when(target.has_dtype(dtype), [&] {
+      const Expr accumulates = NORMKILN_CUDA_ARGUMENT(UInt(32), accumulates) != 0;
+      const Expr old = program.let("old", ptx::load(accumulates, address, Internal::make_zero(storage_type_of(dtype))));
+      const Expr sum = total + cast<double>(widen(old, dtype, /*converts_f16=*/true));
+      program.run(ptx::store(Internal::const_true(), address, ptx::narrow(cast(type, sum), dtype)));
+    });
   }
 }
 
-// A block takes a warp's columns of a summed tensor, and each row of the grid another of those. Each slice of its
-// threads adds every kTotalsSlices'th part, and then the slices are added, all in f64 and in rising order.
+// A block takes a warp's columns of one row of one target. Each slice of its threads adds every kTotalsSlices'th part,
+// and then the slices are added, all in f64 and in rising order.
 Internal::Stmt totals_thread(Type type) {
   ThreadProgram program;
-  const Expr lane = ptx::special("tid.x"), slice = ptx::special("tid.y"), gradient = ptx::special("ctaid.y");
+  const Expr lane = ptx::special("tid.x"), slice = ptx::special("tid.y"), target = ptx::special("ctaid.y");
   const Expr width = NORMKILN_CUDA_ARGUMENT(UInt(32), width), parts = NORMKILN_CUDA_ARGUMENT(UInt(64), parts);
   const Expr column = program.let("column", ptx::special("ctaid.x") * kWarp + lane);
+  const Expr row = program.let("row", NORMKILN_CUDA_ARGUMENT(UInt(64), first_group) + ptx::special("ctaid.z"));
+  const TensorArgument sums(Expr(0U));
+  const Expr start =
+      program.let("start", sums.row_anywhere(program, row) + (cast<uint64_t>(target) * width + column) * type.bytes());
   const Expr total = program.variable("total", Expr(0.0));
   constexpr int kPartsPerTurn = kTotalsSlices * kLoadsAtOnce;
   program.loop("turn", (parts + (kPartsPerTurn - 1)) / kPartsPerTurn, [&](const Expr &turn) {
-    Values loaded;
+    Values own(kLoadsAtOnce), loaded;
+    for (int i = 0; i < kLoadsAtOnce; i++) own[i] = cast<uint64_t>(turn) * kPartsPerTurn + (i * kTotalsSlices + slice);
+    const Values offsets = sums.column_offsets(program, own);
     for (int i = 0; i < kLoadsAtOnce; i++) {
-      const Expr part = cast<uint64_t>(turn * kPartsPerTurn + i * kTotalsSlices + slice);
-      const Expr index = (part * NORMKILN_CUDA_ARGUMENT(UInt(32), summed) + gradient) * width + column;
-      const Expr address = NORMKILN_CUDA_ARGUMENT(UInt(64), sums) + index * type.bytes();
-      loaded.push_back(
-          program.let("part", ptx::load(part < parts && column < width, address, Internal::make_zero(type))));
+      loaded.push_back(program.let(
+          "part", ptx::load(own[i] < parts && column < width, start + offsets[i], Internal::make_zero(type))));
     }
     for (const Expr &part : loaded) program.set(total, total + cast<double>(part));
   });
@@ -48,8 +58,7 @@ Internal::Stmt totals_thread(Type type) {
   program.run(ptx::barrier());
   program.when(slice == 0 && column < width, [&] {
     for (int i = 1; i < kTotalsSlices; i++) program.set(total, total + slices(i * kWarp + lane));
-    const Expr rounded = program.let("rounded", cast(type, total));
-    store_total(program, TensorArgument(NORMKILN_CUDA_ARGUMENT(UInt(32), first_summed) + gradient), column, rounded);
+    store_total(program, TensorArgument(target + 1), row, column, total, type);
   });
   return program.finish();
 }

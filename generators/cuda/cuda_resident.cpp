@@ -1,4 +1,5 @@
 // CUDA kernels that read a row once, into registers. A thread's part of a row is a few chunks, of one access each.
+#include "generators/algorithm/conversions.h"
 #include "generators/cuda/cuda_rows.h"
 
 namespace normkiln::compiler {
@@ -18,7 +19,7 @@ constexpr int kColumnsPerRound = 8;
 constexpr int kPassingWords = 16;
 
 Expr joined(const Values &values, size_t first, size_t count) {
-  return Shuffle::make_concat({values.begin() + first, values.begin() + first + count});
+  return count == 1 ? values[first] : Shuffle::make_concat({values.begin() + first, values.begin() + first + count});
 }
 
 Values lanes_of(const Expr &vector) {
@@ -50,55 +51,85 @@ class ResidentRows : public CudaRows {
   Expr address_of(const Expr &row, int chunk, int element_size) const {
     return row + cast<uint64_t>(thread_ * per_access_ * element_size) + chunk * per_chunk_ * element_size;
   }
-  Expr address_of(const Expr &row, int chunk) const { return address_of(row, chunk, size_of(conditions_.dtype)); }
 
-  static bool is_pair(const Expr &word, normkiln_dtype dtype) { return word.type().bytes() > size_of(dtype); }
+  // A chunk is held as it is stored: in words of 32 bits or, if an access is scalar, in the one value's bits.
+  struct Held {
+    normkiln_dtype dtype;
+    std::vector<Values> chunks;
+  };
 
-  Expr filled_with(const Expr &bits) const {
-    if (per_access_ == 1) return bits;
-    return Shuffle::make_concat(
-        Values(kWordsPerVector, bits.type().bits() == 16 ? cast<uint32_t>(bits) * 0x10001 : bits));
+  Values filled_with(const Expr &bits) const {
+    if (per_access_ == 1) return {bits};
+    const uint32_t repeated = UINT32_MAX / static_cast<uint32_t>((uint64_t{1} << bits.type().bits()) - 1);
+    return Values(per_access_ * bits.type().bytes() / 4, cast<uint32_t>(bits) * Expr(repeated));
   }
 
-  static Values unpacked(const Expr &chunk, normkiln_dtype dtype) {
+  Values unpacked(const Values &words, normkiln_dtype dtype) const {
+    const int bits = 8 * size_of(dtype);
     Values values;
-    for (const Expr &word : lanes_of(chunk)) {
-      values.push_back(widened(cast(UInt(8 * size_of(dtype)), word), dtype));
-      if (is_pair(word, dtype)) values.push_back(widened(cast<uint16_t>(word >> 16), dtype));
+    for (const Expr &word : words) {
+      for (int shift = 0; shift < word.type().bits(); shift += bits)
+        values.push_back(widened(cast(UInt(bits), shift == 0 ? word : word >> shift), dtype));
     }
     return values;
   }
 
-  Expr packed(const Expr &value, const Columns &columns) {
-    const bool pairs = per_access_ > kWordsPerVector;
+  Values packed(const Expr &value, normkiln_dtype dtype, const Columns &columns) {
     Values values, words;
     for (int lane = 0; lane < per_access_; lane++) values.push_back(program_.let("value", at(value, columns, lane)));
-    for (size_t i = 0; i < values.size(); i += pairs ? 2 : 1) {
-      words.push_back(pairs ? ptx::narrow(values[i], values[i + 1], conditions_.dtype)
-                            : ptx::narrow(values[i], conditions_.dtype));
+    const int in_word = std::min(4 / size_of(dtype), per_access_);
+    for (int i = 0; i < per_access_; i += in_word) {
+      Expr word = in_word == 2 ? ptx::narrow(values[i], values[i + 1], dtype) : bits_of(ptx::narrow(values[i], dtype));
+      for (int byte = 1; byte < in_word && in_word == 4; byte++)
+        word = word | cast<uint32_t>(ptx::narrow(values[i + byte], dtype)) << (8 * byte);
+      words.push_back(program_.let("word", word));
     }
-    return Shuffle::make_concat(words);
+    return words;
+  }
+
+  // A chunk of a wider dtype than the op's takes two accesses.
+  Values load_chunk(const Expr &when, const Expr &row, int chunk, normkiln_dtype dtype, const Values &otherwise,
+                    ptx::Use use) {
+    Values words;
+    for (size_t i = 0; i < otherwise.size(); i += kWordsPerVector) {
+      const Expr address = address_of(row, chunk, size_of(dtype)) + static_cast<int>(4 * i);
+      const Expr loaded = ptx::load(when && is_inside(chunk), address,
+                                    joined(otherwise, i, std::min<size_t>(otherwise.size(), kWordsPerVector)), use);
+      std::ranges::copy(lanes_of(program_.let("chunk", loaded)), std::back_inserter(words));
+    }
+    return words;
+  }
+
+  void store_chunk(const Expr &when, const Expr &row, int chunk, normkiln_dtype dtype, const Values &words) {
+    for (size_t i = 0; i < words.size(); i += kWordsPerVector) {
+      const Expr address = address_of(row, chunk, size_of(dtype)) + static_cast<int>(4 * i);
+      program_.run(ptx::store(when && is_inside(chunk), address,
+                              joined(words, i, std::min<size_t>(words.size(), kWordsPerVector))));
+    }
   }
 
   // ---- Inputs ----
 
   Expr row_address(const Tensor &tensor) override {
-    return program_.let(tensor.buffer + "_row", TensorArgument(tensor).row_in_runs(row_));
+    const TensorArgument argument(tensor);
+    return program_.let(tensor.buffer + "_row", tensor.kind == Kind::kColumn
+                                                    ? argument.row_of_group(group_)
+                                                    : argument.row_in_runs(group_start_ + row_));
   }
 
   // Scalar accesses to one sector come from several instructions, so those want L1.
-  Expr read_chunk(const Tensor &input, const Expr &row, int chunk, const Expr &wanted) {
-    const ptx::Use use = per_access_ == 1 ? ptx::Use::kPlain : ptx::Use::kOnce;
-    return program_.let("chunk", ptx::load(wanted && row_exists_ && is_inside(chunk), address_of(row, chunk),
-                                           filled_with(bits_if_absent(input, conditions_.dtype)), use));
+  Values read_chunk(const Tensor &input, const Expr &row, int chunk) {
+    return load_chunk(is_given(input) && row_exists_, row, chunk, input.stored_as,
+                      filled_with(bits_if_absent(input, input.stored_as)),
+                      per_access_ == 1 ? ptx::Use::kPlain : ptx::Use::kOnce);
   }
 
   // What a sum reads stays in registers.
   void hold(const Tensor &input) {
     if (held_.contains(input.buffer)) return;
     const Expr row = row_address(input);
-    for (int chunk = 0; chunk < chunks_; chunk++)
-      held_[input.buffer].push_back(read_chunk(input, row, chunk, is_given(input)));
+    Held &held = held_[input.buffer] = {input.stored_as, {}};
+    for (int chunk = 0; chunk < chunks_; chunk++) held.chunks.push_back(read_chunk(input, row, chunk));
     fetched_.insert(&input);
   }
 
@@ -108,18 +139,17 @@ class ResidentRows : public CudaRows {
     program_.when(is_given(input), [&] {
       const Expr row = row_address(input);
       for (int chunk = first_chunk; chunk < chunks_; chunk++)
-        program_.run(ptx::prefetch(row_exists_ && is_inside(chunk), address_of(row, chunk)));
+        program_.run(ptx::prefetch(row_exists_ && is_inside(chunk), address_of(row, chunk, size_of(input.stored_as))));
     });
   }
 
   // A rounded value is held in the place of its operands, which pass through a few chunks at a time.
   void open(const Rounded &element) override {
     if (element.otherwise != nullptr) hold(*element.otherwise);
-    const Expr zeros = filled_with(make_zero(UInt(storage_type().bits())));
+    const Values zeros = filled_with(make_zero(UInt(8 * size_of(dtype()))));
     std::vector<Values> words(chunks_);
     for (int chunk = 0; chunk < chunks_; chunk++) {
-      for (const Expr &word :
-           lanes_of(element.otherwise != nullptr ? held_[element.otherwise->buffer][chunk] : zeros)) {
+      for (const Expr &word : element.otherwise != nullptr ? held_[element.otherwise->buffer].chunks[chunk] : zeros) {
         words[chunk].push_back(program_.variable("word", make_zero(word.type())));
         program_.set(words[chunk].back(), word);
       }
@@ -128,29 +158,29 @@ class ResidentRows : public CudaRows {
       const int at_once = kPassingWords / floats_per_access_;
       for (const Tensor *input : used({element.value}, Kind::kElement)) fetch(*input, at_once);
       sweep({element.value}, at_once, [&](int chunk, const Columns &columns) {
-        const Values lanes =
-            lanes_of(program_.let(element.name, reinterpret(zeros.type(), packed(element.value, columns))));
-        for (size_t i = 0; i < lanes.size(); i++) program_.set(words[chunk][i], lanes[i]);
+        const Values rounded = packed(element.value, dtype(), columns);
+        for (size_t i = 0; i < rounded.size(); i++) program_.set(words[chunk][i], rounded[i]);
       });
     });
-    for (const Values &chunk : words)
-      held_[element.name].push_back(program_.let(element.name, Shuffle::make_concat(chunk)));
+    for (Values &chunk : words) chunk = program_.let(element.name, chunk);
+    held_[element.name] = {dtype(), words};
   }
 
   void prefetch_next_rows() {
     const Expr next = program_.let("next", row_ + blocks_ * launch_.rows);
     for (const Tensor *input : inputs_) {
       if (!held_.contains(input->buffer)) continue;
-      const Expr row = program_.let("next_row", TensorArgument(*input).row_in_runs(next));
+      const Expr row = program_.let("next_row", TensorArgument(*input).row_in_runs(group_start_ + next));
       for (int chunk = 0; chunk < chunks_; chunk++) {
-        program_.run(ptx::prefetch(is_given(*input) && next < rows_ && is_inside(chunk), address_of(row, chunk)));
+        program_.run(ptx::prefetch(is_given(*input) && next < rows_ && is_inside(chunk),
+                                   address_of(row, chunk, size_of(input->stored_as))));
       }
     }
   }
 
   // A call of one row would otherwise wait for memory twice: for the row, and after the sums for the columns.
   void prefetch_columns() {
-    program_.when(block_ == 0, [&] {
+    program_.when(block_ == 0 && group_ == 0, [&] {
       for (const Tensor *input : inputs_) {
         const TensorArgument tensor(*input);
         const Expr size = select(tensor.has_dtype(NORMKILN_F32), Expr(4U), size_of(conditions_.dtype));
@@ -161,16 +191,10 @@ class ResidentRows : public CudaRows {
     });
   }
 
-  Values read_column(const Tensor &input, normkiln_dtype dtype, int chunk) {
-    const TensorArgument tensor(input);
-    const Expr if_absent = filled_with(bits_if_absent(input, dtype));
-    Values values;
-    while (std::ssize(values) < per_access_) {
-      const Expr address =
-          address_of(tensor.data(), chunk, size_of(dtype)) + static_cast<int>(values.size()) * size_of(dtype);
-      const Expr bits = ptx::load(tensor.is_present() && is_inside(chunk), address, if_absent, ptx::Use::kReadOnly);
-      std::ranges::copy(unpacked(program_.let(input.buffer, bits), dtype), std::back_inserter(values));
-    }
+  Values read_column(const Tensor &input, const Expr &row, normkiln_dtype dtype, int chunk) {
+    const Values if_absent = filled_with(bits_if_absent(input, dtype));
+    Values values = unpacked(load_chunk(is_given(input), row, chunk, dtype, if_absent, ptx::Use::kReadOnly), dtype);
+    for (Expr &value : values) value = or_default(input, dtype, value);
     return values;
   }
 
@@ -180,6 +204,8 @@ class ResidentRows : public CudaRows {
   // that reads columns is there once for each dtype that they may have.
   void sweep(const Values &users, int at_once, const std::function<void(int, const Columns &)> &visit) {
     const std::vector<const Tensor *> needed = used(users, Kind::kColumn);
+    Values column_rows;
+    for (const Tensor *input : needed) column_rows.push_back(row_address(*input));
     std::vector<std::pair<const Tensor *, Expr>> passing;
     for (const Tensor *input : used(users, Kind::kElement)) {
       if (!held_.contains(input->buffer)) passing.emplace_back(input, row_address(*input));
@@ -188,14 +214,14 @@ class ResidentRows : public CudaRows {
       std::vector<Columns> chunks(chunks_);
       for (int chunk = 0; chunk < chunks_; chunk++) {
         Columns &columns = chunks[chunk];
-        for (const auto &[name, words] : held_) {
-          if (uses(users, name)) columns[name] = unpacked(held(name, chunk), conditions_.dtype);
+        for (const auto &[name, held] : held_) {
+          if (uses(users, name)) columns[name] = unpacked(held, chunk);
         }
-        for (const Tensor *input : needed) columns[input->buffer] = read_column(*input, dtype, chunk);
+        for (size_t i = 0; i < needed.size(); i++)
+          columns[needed[i]->buffer] = read_column(*needed[i], column_rows[i], dtype, chunk);
         for (int ahead = chunk; chunk % at_once == 0 && ahead < std::min(chunk + at_once, chunks_); ahead++) {
           for (const auto &[input, row] : passing)
-            chunks[ahead][input->buffer] =
-                unpacked(read_chunk(*input, row, ahead, is_given(*input)), conditions_.dtype);
+            chunks[ahead][input->buffer] = unpacked(read_chunk(*input, row, ahead), input->stored_as);
         }
         visit(chunk, columns);
       }
@@ -207,11 +233,12 @@ class ResidentRows : public CudaRows {
   }
 
   // Each sweep unpacks for itself. Left to share that work, the compilers keep the row in twice the registers.
-  Expr held(const std::string &name, int chunk) {
-    Values words = lanes_of(held_[name][chunk]);
-    if (sweeps_ == 0 || !is_pair(words[0], conditions_.dtype)) return held_[name][chunk];
-    for (Expr &word : words) word = program_.let(name, ptx::disguised(word));
-    return Shuffle::make_concat(words);
+  Values unpacked(const Held &held, int chunk) {
+    Values words = held.chunks[chunk];
+    if (sweeps_ > 0 && words[0].type().bytes() > size_of(held.dtype)) {
+      for (Expr &word : words) word = program_.let("word", ptx::disguised(word));
+    }
+    return unpacked(words, held.dtype);
   }
 
   Values sum_own_columns(const std::vector<Term> &terms) override {
@@ -239,12 +266,14 @@ class ResidentRows : public CudaRows {
       if (!held_.contains(input->buffer)) return;
     }
     std::erase_if(outputs_, [&](const Output<Expr> &output) {
-      if (!is_stored(output.value)) return false;
+      const auto *name = output.value.as<Internal::Variable>();
+      if (name == nullptr || !held_.contains(name->name) || held_[name->name].dtype != output.tensor->stored_as)
+        return false;
       program_.when(TensorArgument(*output.tensor).is_present(), [&] {
         const Expr row = row_address(*output.tensor);
-        const Values &chunks = held_.at(output.value.as<Internal::Variable>()->name);
+        const Held &held = held_[name->name];
         for (int chunk = 0; chunk < chunks_; chunk++)
-          program_.run(ptx::store(row_exists_ && is_inside(chunk), address_of(row, chunk), chunks[chunk]));
+          store_chunk(row_exists_, row, chunk, held.dtype, held.chunks[chunk]);
       });
       return true;
     });
@@ -257,8 +286,9 @@ class ResidentRows : public CudaRows {
     for (const auto &[output, value] : outputs_) rows.push_back(row_address(*output));
     sweep(parts_of_outputs(), 1, [&](int chunk, const Columns &columns) {
       for (size_t i = 0; i < outputs_.size(); i++) {
-        const Expr wanted = row_exists_ && TensorArgument(*outputs_[i].tensor).is_present() && is_inside(chunk);
-        program_.run(ptx::store(wanted, address_of(rows[i], chunk), packed(outputs_[i].value, columns)));
+        const Tensor &output = *outputs_[i].tensor;
+        store_chunk(row_exists_ && TensorArgument(output).is_present(), rows[i], chunk, output.stored_as,
+                    packed(outputs_[i].value, output.stored_as, columns));
       }
       for (size_t i = 0; i < column_sums_.size(); i++) {
         const Values places = totals_of(i, chunk), old = program_.let("total", places);
@@ -341,10 +371,10 @@ class ResidentRows : public CudaRows {
   int per_chunk_;  // of all threads of a row
   int chunks_;
   int shared_totals_;
-  int sweeps_ = 0;                      // that have summed so far
-  std::map<std::string, Values> held_;  // the chunks of each element that stays in registers, as they are stored
-  std::set<const Tensor *> fetched_;    // the inputs that are in L2, or on their way
-  Values totals_;                       // for each of column_sums_, the place of each of the thread's columns
+  int sweeps_ = 0;                    // that have summed so far
+  std::map<std::string, Held> held_;  // the elements that stay in registers
+  std::set<const Tensor *> fetched_;  // the inputs that are in L2, or on their way
+  Values totals_;                     // for each of column_sums_, the place of each of the thread's columns
 };
 
 }  // namespace

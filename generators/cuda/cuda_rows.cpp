@@ -28,6 +28,10 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
       width_(conditions_.width.min == conditions_.width.max ? Expr(static_cast<uint32_t>(conditions_.width.max))
                                                             : NORMKILN_CUDA_ARGUMENT(UInt(32), width)),
       rows_(NORMKILN_CUDA_ARGUMENT(UInt(64), rows)),
+      group_(signature().broadcasting.empty()
+                 ? cast<uint64_t>(0)
+                 : NORMKILN_CUDA_ARGUMENT(UInt(64), first_group) + ptx::special("ctaid.z")),
+      group_start_(group_ * rows_),
       shared_half_(program_.variable("half", cast<uint32_t>(0))),
       warp_sums_(program_.shared("warp_sums", compute_type(), 2 * kMostTerms * kMostWarps)) {}
 
@@ -62,7 +66,7 @@ Expr CudaRows::read(const Tensor &input) {
     const Expr address = row_address(input);
     return program_.let(input.buffer, ptx::load(row_exists_, address, make_zero(compute_type())));
   }
-  if (input.kind == Kind::kElement) open(input);
+  if (input.kind == Kind::kElement || input.broadcasts) open(input);
   return Internal::Variable::make(compute_type(), input.buffer);
 }
 
@@ -72,11 +76,13 @@ Expr CudaRows::read_scalar(int index) {
 
 Expr CudaRows::rounded(const Expr &value) {
   const auto element_of = [&](const Expr &e) {
-    return is_stored(e) && used({e}, Kind::kElement).size() == 1 ? used({e}, Kind::kElement)[0] : nullptr;
+    return e.as<Internal::Variable>() != nullptr && used({e}, Kind::kElement).size() == 1 ? used({e}, Kind::kElement)[0]
+                                                                                          : nullptr;
   };
   const auto *sum = value.as<Internal::Add>();
   const Tensor *a = sum != nullptr ? element_of(sum->a) : nullptr, *b = a != nullptr ? element_of(sum->b) : nullptr;
-  const bool may_skip = b != nullptr && b->optional && b->if_absent == 0 && std::signbit(b->if_absent);
+  if (b == nullptr) return widened(ptx::narrow(value, dtype()), dtype());
+  const bool may_skip = b->optional && b->if_absent == 0 && std::signbit(b->if_absent);
   rounded_.push_back({"rounded" + std::to_string(rounded_.size()), value,
                       may_skip ? is_given(*b) : Internal::const_true(), may_skip ? a : nullptr});
   open(rounded_.back());
@@ -116,15 +122,23 @@ Values CudaRows::parts_of_outputs() const {
   return parts;
 }
 
-Expr CudaRows::widened(const Expr &bits, normkiln_dtype dtype) {
-  return widen(reinterpret(storage_type_of(dtype), bits), dtype, /*converts_f16=*/true);
+Expr CudaRows::widened(const Expr &bits, normkiln_dtype dtype) const {
+  return cast(compute_type(), widen(reinterpret(storage_type_of(dtype), bits), dtype, /*converts_f16=*/true));
 }
 
 Expr CudaRows::bits_if_absent(const Tensor &input, normkiln_dtype dtype) {
-  const float value = input.if_absent;
+  const auto value = static_cast<float>(input.if_absent);
+  if (size_of(dtype) == 1) return cast<uint8_t>(0);  // only a gradient may be absent
   if (size_of(dtype) == 2)
     return Expr(dtype == NORMKILN_F16 ? float16_t(value).to_bits() : bfloat16_t(value).to_bits());
-  return dtype == NORMKILN_F32 ? Expr(std::bit_cast<uint32_t>(value)) : Expr(std::bit_cast<uint64_t>(double{value}));
+  return dtype == NORMKILN_F32 ? Expr(std::bit_cast<uint32_t>(value)) : Expr(std::bit_cast<uint64_t>(input.if_absent));
+}
+
+Expr CudaRows::or_default(const Tensor &input, normkiln_dtype dtype, const Expr &value) const {
+  const auto wanted = static_cast<float>(input.if_absent);
+  const bool is_held = dtype == NORMKILN_F16 ? static_cast<float>(float16_t(wanted)) == wanted
+                                             : static_cast<float>(bfloat16_t(wanted)) == wanted;
+  return size_of(dtype) != 2 || is_held ? value : select(is_given(input), value, wanted);
 }
 
 // ---- Sums ----
@@ -138,7 +152,7 @@ Values CudaRows::zeroed(const std::string &name, size_t count) {
   return variables;
 }
 
-void CudaRows::add_across_warps(const Values &sums) {
+void CudaRows::add_across_warps(const std::vector<Term> &terms, const Values &sums) {
   const Expr warps = Internal::simplify(row_threads_ / kWarp);
   const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostWarps) + row_in_block_ * warps);
   const auto place = [&](int term, const Expr &warp) { return warp_sums_(first + term * kMostWarps + warp); };
@@ -152,7 +166,7 @@ void CudaRows::add_across_warps(const Values &sums) {
 
   for (int i = 0; i < count; i++) program_.set(sums[i], place(i, 0));
   const auto add_next = [&](const Expr &done) {
-    for (int i = 0; i < count; i++) program_.set(sums[i], sums[i] + place(i, done + 1));
+    for (int i = 0; i < count; i++) program_.set(sums[i], terms[i].joined(sums[i], place(i, done + 1)));
   };
   const std::optional<uint64_t> known = Internal::as_const_uint(warps);
   if (!known) return program_.loop("warp", warps - 1, add_next);
@@ -164,17 +178,16 @@ Values CudaRows::sum_row(const std::vector<Term> &terms) {
   Values sums = sum_own_columns(terms);
   for (int mask = kWarp / 2; mask > 0; mask /= 2) {
     program_.when(mask < row_threads_, [&] {
-      for (const Expr &sum : sums) program_.set(sum, sum + ptx::exchange(sum, mask));
+      for (size_t i = 0; i < sums.size(); i++)
+        program_.set(sums[i], terms[i].joined(sums[i], ptx::exchange(sums[i], mask)));
     });
   }
-  program_.when(row_threads_ > kWarp, [&] { add_across_warps(sums); });
+  program_.when(row_threads_ > kWarp, [&] { add_across_warps(terms, sums); });
   return sums;
 }
 
-Values CudaRows::averages(const std::string &name, const std::vector<Term> &terms) {
-  Values result;
-  for (const Expr &sum : sum_row(terms)) result.push_back(sum * NORMKILN_CUDA_ARGUMENT(compute_type(), inverse_width));
-  return program_.let(name, result);
+Values CudaRows::sums(const std::string &name, const std::vector<Term> &terms) {
+  return program_.let(name, sum_row(terms));
 }
 
 // ---- Values of a row ----
@@ -211,16 +224,20 @@ Values CudaRows::settle(const Values &state, int limit, const std::function<Expr
 
 void CudaRows::store_for_row(const Tensor &output, const Expr &value) {
   const Expr address = row_address(output);
-  program_.run(ptx::store(row_exists_ && thread_ == 0 && TensorArgument(output).is_present(), address, value));
+  const bool may_be_empty = conditions_.access == Access::kGeneral;  // as on the CPU, no columns give NaN
+  program_.run(ptx::store(row_exists_ && thread_ == 0 && TensorArgument(output).is_present(), address,
+                          may_be_empty ? select(width_ == 0, Internal::make_const(value.type(), NAN), value) : value));
 }
 
 Expr CudaRows::partial_sums(const Expr &part, size_t index) const {
-  const Expr row = part * signature().summed.size() + (column_sums_[index].tensor->index - *signature().summed);
+  const Expr row = (group_ * NORMKILN_CUDA_ARGUMENT(UInt(64), parts) + part) * signature().summed.size() +
+                   (column_sums_[index].tensor->index - *signature().summed);
   return NORMKILN_CUDA_ARGUMENT(UInt(64), sums) + row * cast<uint64_t>(width_) * compute_type().bytes();
 }
 
 // The statement is complete without a pipeline, but a generator wants an output.
 Func CudaRows::finish() {
+  for (auto &output : outputs_) output.value = compact(output.value);
   write_own_columns();
   return lambda(0);
 }

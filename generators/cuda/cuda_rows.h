@@ -17,7 +17,7 @@ class CudaRows : public Rows {
   Halide::Internal::Stmt thread(const std::function<void()> &formulas);
 
   Expr width() const override { return width_; }
-  Values averages(const std::string &name, const std::vector<Term> &terms) override;
+  Values sums(const std::string &name, const std::vector<Term> &terms) override;
   Values per_row(const std::string &name, const Values &values) override;
   Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                 const std::function<Values(const Values &)> &step) override;
@@ -26,7 +26,8 @@ class CudaRows : public Rows {
  protected:
   using Columns = std::map<std::string, Values>;  // some columns of each tensor, in the compute type
 
-  // What stored() has made. If it only adds an optional tensor to an element, it is that element in a call without.
+  // The stored sum of two element inputs, which later sweeps read in their place. In a call without the second, if that
+  // is optional and reads as -0, it is the first.
   struct Rounded {
     std::string name;
     Expr value;
@@ -39,7 +40,7 @@ class CudaRows : public Rows {
   virtual void before_rows() {}
   virtual void after_rows() {}
   virtual Expr row_address(const Tensor &tensor) = 0;
-  virtual void open(const Tensor & /*element*/) {}
+  virtual void open(const Tensor & /*input*/) {}
   virtual void open(const Rounded & /*element*/) {}
   virtual Values sum_row(const std::vector<Term> &terms);
   virtual Values sum_own_columns(const std::vector<Term> &terms) = 0;
@@ -54,8 +55,11 @@ class CudaRows : public Rows {
   Values zeroed(const std::string &name, size_t count);  // variables that are set to zero here
 
   // A value of a dtype from its bits, and the bits that an absent input stands for.
-  static Expr widened(const Expr &bits, normkiln_dtype dtype);
+  Expr widened(const Expr &bits, normkiln_dtype dtype) const;
   static Expr bits_if_absent(const Tensor &input, normkiln_dtype dtype);
+
+  // Corrects a column whose default those bits cannot hold.
+  Expr or_default(const Tensor &input, normkiln_dtype dtype, const Expr &value) const;
 
   // Where a part of the partial sums starts, for the `index`th of column_sums_.
   Expr partial_sums(const Expr &part, size_t index) const;
@@ -63,7 +67,8 @@ class CudaRows : public Rows {
   ThreadProgram program_;
   Expr row_threads_, block_rows_;
   Expr thread_, row_in_block_, block_, blocks_;
-  Expr width_, rows_;
+  Expr width_, rows_;  // rows count within the group
+  Expr group_, group_start_;
   Expr turn_, row_;  // a backward's block takes a step of rows in each turn
   Expr row_exists_;  // a row past the end reads as zeros, which adds nothing to a sum over the rows
   std::vector<Rounded> rounded_;
@@ -72,12 +77,13 @@ class CudaRows : public Rows {
 
  private:
   Expr read(const Tensor &input) override;
+  Expr inverse_width() const override { return NORMKILN_CUDA_ARGUMENT(compute_type(), inverse_width); }
   Expr read_scalar(int index) override;
   Expr rounded(const Expr &value) override;
   void store_for_row(const Tensor &output, const Expr &value) override;
 
   void enter_step(const Expr &first_row);
-  void add_across_warps(const Values &sums);
+  void add_across_warps(const std::vector<Term> &terms, const Values &sums);
   Expr any_that_runs_along(const Expr &condition) const;
 
   ThreadProgram::Array warp_sums_;

@@ -22,6 +22,11 @@ class TensorArgument {
   // The address of a row, in the layouts that kernels with a row in registers take.
   Expr row_in_runs(const Expr &row) const;
 
+  // The same for a column, which has a row for each group.
+  Expr row_of_group(const Expr &group) const {
+    return data() + group * field(offsetof(CudaTensor, rows) + offsetof(CudaAxis, stride));
+  }
+
   // The same in any layout, and the bytes from there to some columns.
   Expr row_anywhere(ThreadProgram &program, const Expr &row) const;
   Values column_offsets(ThreadProgram &program, const Values &columns) const;

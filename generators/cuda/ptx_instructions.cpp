@@ -1,5 +1,7 @@
 #include "generators/cuda/ptx_instructions.h"
 
+#include "generators/algorithm/conversions.h"
+
 namespace normkiln::compiler::ptx {
 
 using namespace Halide;
@@ -25,6 +27,9 @@ std::string operands(int first, int lanes) {
   for (int lane = 1; lane < lanes; lane++) list += ", " + operand(first + lane);
   return list + "}";
 }
+
+// A byte is held in a register of 16 bits.
+Expr in_register(const Expr &value) { return value.type().bits() == 8 ? cast<uint16_t>(value) : value; }
 
 std::string suffix(Type type) {
   return (type.is_vector() ? ".v" + std::to_string(type.lanes()) : "") + ".b" + std::to_string(type.bits());
@@ -57,22 +62,22 @@ Expr load(const Expr &when, const Expr &address, const Expr &otherwise, Use use)
   const Type type = otherwise.type();
   const int lanes = type.lanes();
   const std::string hint = use == Use::kOnce ? ".L1::no_allocate" : use == Use::kReadOnly ? ".nc" : "";
-  return effect(type,
-                "@" + operand(lanes) + " ld.global" + hint + suffix(type) + " " + operands(0, lanes) + ", [" +
-                    operand(lanes + 1) + "];",
-                {when, address, otherwise});
+  return cast(type, effect(in_register(otherwise).type(),
+                           "@" + operand(lanes) + " ld.global" + hint + suffix(type) + " " + operands(0, lanes) +
+                               ", [" + operand(lanes + 1) + "];",
+                           {when, address, in_register(otherwise)}));
 }
 
 Expr store(const Expr &when, const Expr &address, const Expr &value) {
   return effect("@$0 st.global" + suffix(value.type()) + " [$1], " + operands(2, value.type().lanes()) + ";",
-                {when, address, value});
+                {when, address, in_register(value)});
 }
 
 Expr prefetch(const Expr &when, const Expr &address) { return effect("@$0 prefetch.global.L2 [$1];", {when, address}); }
 
 Expr narrow(const Expr &value, normkiln_dtype dtype) {
-  if (size_of(dtype) > 2) return value;
-  return pure(UInt(16), std::string("cvt.rn.") + name_of(dtype) + ".f32 $0, $1;", {value});
+  if (size_of(dtype) != 2) return compiler::narrow(value, dtype, /*converts_f16=*/true);
+  return pure(UInt(16), std::string("cvt.rn.") + name_of(dtype) + ".f32 $0, $1;", {on_the_way_to(dtype, value)});
 }
 
 Expr narrow(const Expr &low, const Expr &high, normkiln_dtype dtype) {

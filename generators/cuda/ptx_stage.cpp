@@ -137,6 +137,13 @@ class Translator {
     return builder_.CreateCmp(type.is_float() ? on_floats : on_integers, a, b);
   }
 
+  template <typename Node>
+  Value *extreme(const Expr &e, llvm::Intrinsic::ID intrinsic) {
+    if (!e.type().is_uint()) refuse(e);
+    Value *a = value(e.as<Node>()->a), *b = value(e.as<Node>()->b);
+    return builder_.CreateBinaryIntrinsic(intrinsic, a, b);
+  }
+
   Value *convert(const Expr &e) {
     const Expr &from = e.as<Cast>()->value;
     Value *source = value(from);
@@ -163,6 +170,11 @@ class Translator {
     if (const auto *number = e.as<IntImm>()) return llvm::ConstantInt::getSigned(type_of(e.type()), number->value);
     if (const auto *number = e.as<UIntImm>()) return llvm::ConstantInt::get(type_of(e.type()), number->value);
     if (const auto *variable = e.as<Variable>()) return names_.at(variable->name);
+    if (const auto *let = e.as<Let>()) {
+      Value *bound = value(let->value), *outer = std::exchange(names_[let->name], bound), *result = value(let->body);
+      names_[let->name] = outer;
+      return result;
+    }
     if (const auto *load = e.as<Load>()) {
       return builder_.CreateAlignedLoad(type_of(e.type()), address(load->name, e.type(), load->index),
                                         llvm::Align(e.type().bytes()));
@@ -188,6 +200,8 @@ class Translator {
     if (e.as<Sub>()) return binary<Sub>(e, Instruction::FSub, Instruction::Sub);
     if (e.as<Mul>()) return binary<Mul>(e, Instruction::FMul, Instruction::Mul);
     if (e.as<Div>() && !e.type().is_int()) return binary<Div>(e, Instruction::FDiv, Instruction::UDiv);
+    if (e.as<Min>()) return extreme<Min>(e, llvm::Intrinsic::umin);
+    if (e.as<Max>()) return extreme<Max>(e, llvm::Intrinsic::umax);
     if (e.as<And>()) return binary<And>(e, Instruction::And, Instruction::And);
     if (e.as<Or>()) return binary<Or>(e, Instruction::Or, Instruction::Or);
     if (e.as<EQ>()) return compare<EQ>(e, CmpInst::FCMP_OEQ, CmpInst::ICMP_EQ);
@@ -249,7 +263,7 @@ class Translator {
 
   llvm::Function &function_;
   llvm::IRBuilder<> builder_;
-  std::map<std::string, Value *> names_;  // ThreadProgram uses none twice
+  std::map<std::string, Value *> names_;
 };
 
 }  // namespace

@@ -1,0 +1,163 @@
+#include "generators/algorithm/functions.h"
+
+#include <numbers>
+
+#include "generators/algorithm/conversions.h"
+
+namespace normkiln::compiler {
+namespace {
+
+using Halide::select;
+
+bool is_double(const Expr &x) { return x.type().bits() == 64; }
+Expr like(const Expr &x, double number) { return Halide::Internal::make_const(x.type(), number); }
+Expr with_bits(const Expr &x, const Expr &bits) { return reinterpret(x.type(), bits); }
+Expr sign_bit(const Expr &x) {
+  return Halide::Internal::make_const(bits_of(x).type(), uint64_t{1} << (x.type().bits() - 1));
+}
+Expr negated(const Expr &x) { return with_bits(x, bits_of(x) ^ sign_bit(x)); }
+Expr magnitude(const Expr &x) { return with_bits(x, bits_of(x) & (sign_bit(x) - 1)); }
+
+// A NaN passes through both.
+Expr at_least(const Expr &x, double limit) { return select(x < like(x, limit), like(x, limit), x); }
+Expr at_most(const Expr &x, double limit) { return select(like(x, limit) < x, like(x, limit), x); }
+
+// The highest power comes first.
+Expr polynomial(const Expr &x, const std::vector<double> &coefficients) {
+  Expr sum = like(x, coefficients[0]);
+  for (size_t i = 1; i < coefficients.size(); i++) sum = fused(x, sum, like(x, coefficients[i]));
+  return sum;
+}
+
+// exp(x) = 2^n * (1 + r * series), where x = n * ln 2 + r.
+struct Exponential {
+  // `bias` is added to n, in the low bits of `exponent`.
+  Exponential(const Expr &x, int bias) : fraction_bits(is_double(x) ? 52 : 23) {
+    // From here on floats are 1 apart, so the sum rounds to a whole number.
+    const Expr magic = like(x, std::ldexp(1.5, fraction_bits) + bias),
+               sum = fused(x, like(x, std::numbers::log2e), magic);
+    const double high = is_double(x) ? std::numbers::ln2 : std::numbers::ln2_v<float>;
+    const double low = is_double(x) ? 2.3190468138462996e-17 : std::numbers::ln2 - high;
+    r = fused(sum - magic, like(x, -low), fused(sum - magic, like(x, -high), x));
+    std::vector<double> taylor = {1};
+    for (int power = 2; power <= (is_double(x) ? 13 : 6); power++) taylor.insert(taylor.begin(), taylor[0] / power);
+    series = polynomial(r, taylor);
+    exponent = bits_of(sum);
+  }
+
+  Expr mantissa() const { return fused(r, series, like(r, 1)); }
+  Expr power_of_two(const Expr &biased) const { return with_bits(r, biased << fraction_bits); }
+
+  int fraction_bits;
+  Expr r, series, exponent;
+};
+
+int bias_of(const Expr &x) { return is_double(x) ? 1023 : 127; }
+
+// In two factors, which overflow and underflow as the result does.
+Expr exponential(const Expr &x) {
+  const Exponential e(at_most(at_least(x, is_double(x) ? -746 : -104), is_double(x) ? 710 : 89), 2 * bias_of(x));
+  const Expr half = e.exponent >> 1;
+  return e.mantissa() * e.power_of_two(half) * e.power_of_two(e.exponent - half);
+}
+
+// For x <= 0. What would be subnormal may be zero.
+Expr decay(const Expr &x) {
+  const Exponential e(at_least(x, is_double(x) ? -709 : -88), bias_of(x));
+  return e.mantissa() * e.power_of_two(e.exponent);
+}
+
+// From exp(2x) - 1, so that it keeps its relative accuracy near zero.
+Expr hyperbolic_tangent(const Expr &x) {
+  const Expr size = at_most(magnitude(x), 20);
+  const Exponential e(size + size, bias_of(x));
+  const Expr scale = e.power_of_two(e.exponent), less_one = fused(e.r * e.series, scale, scale - 1);
+  return with_bits(x, bits_of(less_one / (less_one + 2)) | (bits_of(x) & sign_bit(x)));
+}
+
+// Neither member cancels at either end.
+struct Sigmoid {
+  explicit Sigmoid(const Expr &x) {
+    const Expr small = decay(with_bits(x, bits_of(x) | sign_bit(x))), upper = 1 / (1 + small), lower = small * upper;
+    value = select(x < 0, lower, upper);
+    slope = lower * upper;
+  }
+  Expr value, slope;
+};
+
+// The normal distribution. Its tail beyond a is exp(-a^2 / 2) * t * p(1 - 2kt), with t = 1 / (a + k) and p a Chebyshev
+// fit up to where the exponential ends. The fit is within 7e-8 in f32, and 2e-17 in f64.
+struct Normal {
+  explicit Normal(const Expr &x) {
+    static const std::vector<double> kSingle = {0.000223918997, -0.000491897252, -0.00302530687,
+                                                0.006526545,    0.0173690202,    -0.116061467,
+                                                0.315428272,    -0.565561319,    0.744416026};
+    static const std::vector<double> kDouble = {
+        2.224938767716443e-09, 7.630410417873182e-09,  -1.0618274174239376e-08, -6.667529339227571e-08,
+        4.375841598285575e-08, 4.3443907263764586e-07, -3.374965203524632e-07,  -2.7703209441469523e-06,
+        3.981182741532577e-06, 1.668170360977268e-05,  -4.9762853165030135e-05, -5.937586616736071e-05,
+        0.000544899062695852,  -0.0007978693748911934, -0.002993376769094473,   0.020795066797569855,
+        -0.06911863870647982,  0.1650203661705007,     -0.3135331566712971,     0.49530561596997413,
+        -0.6653825028900567,   0.769193049750063};
+    const double k = is_double(x) ? 5 : 3.5;
+    const Expr t = 1 / (magnitude(x) + like(x, k)), bell = decay(x * x * like(x, -0.5));
+    const Expr tail = bell * t * polynomial(fused(t, like(x, -2 * k), like(x, 1)), is_double(x) ? kDouble : kSingle);
+    below = select(x < 0, tail, 1 - tail);
+    density = bell * like(x, std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+  }
+  Expr below, density;
+};
+
+// gelu_tanh(x) = x * sigmoid(x * (kLinear + kCubic * x^2)).
+constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = kLinear * 0.044715;
+
+Sigmoid gelu_gate(const Expr &x) { return Sigmoid(x * fused(x * x, like(x, kCubic), like(x, kLinear))); }
+
+}  // namespace
+
+Expr apply(Fn function, const Values &args) {
+  const Expr &x = args[0], &y = args.back();
+  switch (function) {
+      // clang-format off
+    case Fn::kAdd: return x + y;
+    case Fn::kSub: return x - y;
+    case Fn::kMul: return x * y;
+    case Fn::kDiv: return x / y;
+    case Fn::kNeg: return negated(x);
+    case Fn::kFma: return fused(x, args[1], y);
+    case Fn::kAbs: return magnitude(x);
+    case Fn::kMin: return select(x < y || is_not_a_number(x), x, y);
+    case Fn::kMax: return select(y < x || is_not_a_number(x), x, y);
+    case Fn::kSqrt: return sqrt(x);
+    case Fn::kExp: return exponential(x);
+    case Fn::kTanh: return hyperbolic_tangent(x);
+    case Fn::kSigmoid: return Sigmoid(x).value;
+    case Fn::kRelu: return at_least(x, 0);
+    case Fn::kSilu: return x * Sigmoid(x).value;
+    case Fn::kGelu: return x * Normal(x).below;
+    case Fn::kGeluTanh: return x * gelu_gate(x).value;
+    case Fn::kIfLess: return select(x < args[1], args[2], y);
+    case Fn::kSiluSlope: return fused(x, Sigmoid(x).slope, Sigmoid(x).value);
+    case Fn::kGeluSlope: return fused(x, Normal(x).density, Normal(x).below);
+    // clang-format on
+    case Fn::kGeluTanhSlope:  // the gate is flat long before the limit, which keeps the square finite
+      return fused(x * gelu_gate(x).slope, fused(at_most(x * x, 1e4), like(x, 3 * kCubic), like(x, kLinear)),
+                   gelu_gate(x).value);
+    default:
+      throw std::logic_error("a function of rows is applied to elements");
+  }
+}
+
+Expr to_order(const Expr &value, bool is_magnitude) {
+  if (is_magnitude) return value;
+  return with_bits(value, select(value < 0, bits_of(value) ^ (sign_bit(value) | (sign_bit(value) - 1)),
+                                 bits_of(value) | sign_bit(value)));
+}
+
+Expr from_order(const Expr &order, bool is_magnitude) {
+  if (is_magnitude) return order;
+  const Expr bits = bits_of(order), sign = sign_bit(order);
+  return with_bits(order, select(bits < sign, bits ^ (sign | (sign - 1)), bits ^ sign));
+}
+
+}  // namespace normkiln::compiler

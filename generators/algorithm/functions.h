@@ -1,0 +1,18 @@
+// The functions of op files, in f32 and f64. Halide's own call libm or differ between targets, so these are written
+// from fused products and bit operations, which give the same bits everywhere.
+#pragma once
+
+#include "generators/algorithm/rows.h"
+#include "generators/spec/formula.h"
+
+namespace normkiln::compiler {
+
+// Of a function that takes its arguments element by element.
+Expr apply(Fn function, const Values &args);
+
+// An unsigned number of the same size that orders as the value does, with every NaN last, held in a float. Both
+// directions are free for a value that cannot be negative.
+Expr to_order(const Expr &value, bool is_magnitude);
+Expr from_order(const Expr &order, bool is_magnitude);
+
+}  // namespace normkiln::compiler
