@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-pytest.register_assert_rewrite("reference", "torch_support")
+pytest.register_assert_rewrite("op_support", "reference", "torch_support")
 
 
 @pytest.fixture(autouse=True)

@@ -67,9 +67,7 @@ const char *Call::run(TensorSet wanted) {
   for (const int i : wanted) {
     if (const char *why = allocate_output(i)) return why;
   }
-  const TensorSet unused = (signature.inputs & given_) - signature.used_in[first().dtype - 1];
-  for (const int i : unused - signature.elements) args_.set_tensor(i, {});  // they only lent their shapes
-  const TensorSet inputs = (signature.inputs & given_) - unused;
+  const TensorSet inputs = signature.inputs & given_ & signature.used_in[first().dtype - 1];
   if (on_cpu()) {
     for (const int i : inputs &misaligned_) align(i);
     for (const int i : (signature.elements & inputs & strided_) - misaligned_) spread(i);

@@ -17,13 +17,17 @@ class Derivative:
     def __init__(self, formula: Formula, rows: Rows, known: Sequence[Any]) -> None:
         """`known` has the forward's inputs and outputs, with None for those that were not saved."""
         self._formula, self._rows, self._known = formula, rows, known
-        self._values: dict[int, Tensor] = {}
-        for node, output in zip(formula.results, known[len(formula.inputs) :], strict=True):
-            if output is not None:
-                self._values[node] = output.to(rows.wide)
-                while formula.nodes[node][0] == "stored" and rows.x.dtype == rows.wide:  # it rounds nothing
-                    node = formula.nodes[node][1][0]
-                    self._values[node] = output.to(rows.wide)
+        # In f32 and f64 `stored` rounds nothing, which makes some nodes equal. The first of them holds the value.
+        self._first: list[int] = []
+        seen: dict[object, int] = {}
+        for node, (fn, args) in enumerate(formula.nodes):
+            firsts = tuple(self._first[a] for a in arguments(fn, args))
+            if fn == "stored" and rows.x.dtype == rows.wide:
+                self._first.append(firsts[0])
+            else:
+                self._first.append(seen.setdefault((fn, firsts) if firsts else node, node))
+        outputs = zip(formula.results, known[len(formula.inputs) :], strict=True)
+        self._values = {self._first[node]: output.to(rows.wide) for node, output in outputs if output is not None}
 
     def gradients(self, arriving: Sequence[Tensor | None], wanted: Mapping[int, Any]) -> dict[int, Tensor]:
         """`wanted` has the shape and dtype of inputs, by their places."""
@@ -53,18 +57,18 @@ class Derivative:
         return totals | {place: rows.x.new_zeros(shape, dtype=dtype) for place, (shape, dtype) in unreached.items()}
 
     def _total(self, g: Tensor, place: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        operand = self._formula.inputs[place]
-        aligned = self._rows.read(operand, torch.empty(shape, device="meta").to(self._rows.wide)).shape
+        aligned = self._rows.read(self._formula.inputs[place], torch.empty(shape, device="meta")).shape
         total = g.sum_to_size(aligned).reshape(shape)
         return (total.clamp(-448, 448) if dtype == torch.float8_e4m3fn else total).to(dtype)
 
     def _value(self, wanted: int) -> Tensor:
-        formula, values = self._formula, self._values
+        formula, values, first = self._formula, self._values, self._first
+        wanted = first[wanted]
         pending = [wanted]  # a long formula is deeper than Python's stack
         while wanted not in values:
             node = pending[-1]
             fn, args = formula.nodes[node]
-            if missing := [a for a in arguments(fn, args) if a not in values]:
+            if missing := [first[a] for a in arguments(fn, args) if first[a] not in values]:
                 pending.append(missing[0])
                 continue
             if fn == "input":
@@ -75,7 +79,7 @@ class Derivative:
             elif fn == "number":
                 values[node] = self._rows.number(args[0])
             else:
-                values[node] = self._rows.apply(fn, [values[a] for a in args])
+                values[node] = self._rows.apply(fn, [values[first[a]] for a in args])
             pending.pop()
         return values[wanted]
 

@@ -116,6 +116,8 @@ class Formula:
             self.lacks_backward = "it has an i8 or f8e4m3 output"
         elif any(fn == "row_max" for fn, _ in self.nodes):
             self.lacks_backward = "it uses row_max"
+        elif all(operand.kind == "row" for operand in self.outputs):
+            self.lacks_backward = "it has only row outputs"
 
     def run(self, inputs: Sequence[Any], rank: int) -> tuple[Tensor, ...]:
         rows = Rows(inputs[0], rank)

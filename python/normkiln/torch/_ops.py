@@ -105,8 +105,9 @@ class _Kernels:
                 self.saved[dtype] = [place for place, o in read if o.kind != "scalar" and has_dtype(o.used_in, code)]
 
     def _traced(self, rank: int, inputs: tuple[Any, ...]) -> Any:
-        absent = (None,) * (len(self.formula.inputs) - len(inputs))
-        return _Autograd.apply((self, rank, True), *inputs, *absent)
+        if torch.is_grad_enabled() and any(isinstance(a, Tensor) and a.requires_grad for a in inputs):
+            return _Autograd.apply((self, rank, True), *inputs)
+        return self.forward(self.number, rank, -1, *inputs)
 
     def _fake_forward(self, _entry: int, rank: int, _wanted: int, *inputs: Any) -> Any:
         self.formula.check(inputs, rank)

@@ -1,0 +1,154 @@
+"""Formulas that are not shipped, against torch's autograd in float64. A line of a formula is also one of Python.
+
+NORMKILN_FORMULAS names a library, or a folder of libraries, to take in the place of the few that are made here. Each
+op needs both passes in f64, or else in f32.
+"""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import pytest
+import torch
+from op_support import as_tuple, generate, layer, rms, stored
+from torch.nn import functional as F
+from torch_support import counting
+
+import normkiln.torch
+from normkiln import _op_files
+from normkiln._entry import has_dtype
+
+SHAPE = (2, 3, 37)
+DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+DTYPES |= {"i8": torch.int8, "f8e4m3": torch.float8_e4m3fn}
+INPUTS = {"x": "element", "z": "element", "w": {"kind": "column", "default": 2}, "r": "row", "eps": "scalar"}
+
+# Between them, the seeds use each of these.
+STEPS = """A + B; A - B; A * B; A / (2 + abs(B)); -A; fma(A, B, w); min(A, B); max(A, B); sqrt(1 + A * A); exp(tanh(A));
+sigmoid(A); relu(A); silu(A); gelu(A); gelu_tanh(A); stored(A); layer_norm(A + x, eps); rms_norm(A * z, eps);
+A - row_mean(B); A * row_sum(B) / 37""".split(";")
+
+
+def random_op(seed, steps):
+    choose, lines = random.Random(seed).choice, ["v0 = x * w + z * r"]
+    for i, step in enumerate(steps):
+        other = choose(["x", "z", "w", "r", *(f"v{j}" for j in range(i))])
+        lines.append(f"v{i + 1} = " + step.strip().replace("A", f"v{i}").replace("B", other))
+    lines += [f"y = v{len(steps)} + eps", "m = row_mean(v1)"]
+    outputs = {"m": "row", "y": "element", choose(["v0", "v1", "v2"]): "element"}
+    return {"name": f"random{seed}", "inputs": INPUTS, "formula": lines, "outputs": outputs}
+
+
+def own_ops():
+    steps = random.Random(0).sample(STEPS, len(STEPS))
+    # Its backward has only y and e, and so has a second derivative.
+    lines = ["e = exp(stored(x + z))", "y = sigmoid(exp(x + z) - 2)"]
+    outputs = {"e": "element", "y": "element"}
+    stand_in = {"name": "stand_in", "inputs": {"x": "element", "z": "element"}, "formula": lines, "outputs": outputs}
+    return [stand_in, *(random_op(seed, steps[seed::3]) for seed in range(3))]
+
+
+def pytest_generate_tests(metafunc):
+    if given := os.environ.get("NORMKILN_FORMULAS"):
+        libraries = sorted(Path(given).rglob("*.so")) if Path(given).is_dir() else [Path(given)]
+        cases = [(library, op.name) for library in libraries for op in _op_files.read_library(library)]
+    else:
+        cases = [(None, op["name"]) for op in own_ops()]
+    metafunc.parametrize("library, name", cases, ids=[name for _, name in cases])
+
+
+@pytest.fixture(scope="module")
+def own_library(tmp_path_factory):
+    return generate(tmp_path_factory.mktemp("formulas") / "lib.so", *own_ops(), dtypes="f64")
+
+
+def declared(file, side):
+    return {name: {"kind": o} if isinstance(o, str) else o for name, o in file[side].items()}
+
+
+def evaluate(file, dtype, inputs):
+    def whole(v):
+        return torch.as_tensor(v, dtype=torch.float64).expand(SHAPE)
+
+    functions = {name: getattr(torch, name) for name in "abs sqrt exp tanh sigmoid relu".split()}
+    functions |= {"min": torch.minimum, "max": torch.maximum, "silu": F.silu, "gelu": F.gelu}
+    functions |= {"gelu_tanh": lambda v: F.gelu(v, approximate="tanh"), "fma": lambda a, b, c: a * b + c}
+    functions |= {"layer_norm": layer, "rms_norm": rms, "stored": lambda v: stored(v, dtype)}
+    for name, reduce in {"row_sum": torch.sum, "row_mean": torch.mean, "row_max": torch.amax}.items():
+        functions[name] = lambda v, reduce=reduce: reduce(v, -1, keepdim=True)
+    scope = {name: lambda *args, f=f: f(*map(whole, args)) for name, f in functions.items()}
+    for (name, operand), value in zip(declared(file, "inputs").items(), inputs, strict=True):
+        if operand["kind"] == "row" and value.shape in (SHAPE[:2], (6,)):
+            value = value.reshape(*SHAPE[:2], 1)
+        scope[name] = whole(operand["default"] if value is None else value)
+    for line in file["formula"]:
+        exec(line, scope)
+    outputs = declared(file, "outputs").items()
+    return [whole(scope[n])[..., :1].detach() if o["kind"] == "row" else whole(scope[n]) for n, o in outputs]
+
+
+def make_input(operand, dtype, variant):
+    if operand["kind"] == "scalar":
+        return 0.25
+    if "default" in operand and variant == 2:
+        return None
+    shapes = {
+        "element": [SHAPE] * 4,
+        "column": [(37,), (2, 1, 37), (37,), (3, 37)],
+        "row": [(2, 3), (2, 1, 1), (), (6,)],
+    }
+    own = DTYPES.get(operand.get("dtype"), dtype)
+    tensor = (torch.randn(shapes[operand["kind"]][variant]) * (3 if own == torch.int8 else 1)).to(own)
+    return tensor.requires_grad_(tensor.is_floating_point())
+
+
+def gradients(values, inputs, create_graph=False):
+    """Of a sum with weights that each dtype holds exactly."""
+    values = [v for v in values if v.requires_grad]
+    weights = [(torch.arange(v.numel()).view(v.shape) % 7 - 2) / 4 for v in values]
+    inputs = [t for t in inputs if isinstance(t, torch.Tensor) and t.requires_grad]
+    if not values:
+        return [torch.zeros_like(t) for t in inputs]
+    loss = sum((v.double() * weight).sum() for v, weight in zip(values, weights, strict=True))
+    return torch.autograd.grad(loss, inputs, create_graph=create_graph, retain_graph=True, materialize_grads=True)
+
+
+def assert_all_near(results, values, least):
+    for got, wanted in zip(results, values, strict=True):
+        finite = wanted.detach().isfinite()
+        assert got.shape == wanted.shape
+        got, wanted, own = got.detach().double()[finite], wanted.detach()[finite], got.dtype
+        if own == torch.int8:
+            torch.testing.assert_close(got, wanted.clamp(-128, 127), rtol=0, atol=0.51)
+        elif wanted.numel() > 0:
+            wanted = wanted.clamp(-448, 448) if own == torch.float8_e4m3fn else wanted
+            share = max(least, torch.finfo(own).eps)
+            torch.testing.assert_close(got, wanted, rtol=share, atol=share * (1 + wanted.abs().max().item()))
+
+
+@pytest.mark.parametrize("variant", range(4))
+def test_both_passes_and_the_fallbacks_agree_with_autograd(library, name, variant, request):
+    library = library or request.getfixturevalue("own_library")
+    known = next(op for op in _op_files.read_library(library) if op.name == name)
+    file, op = json.loads(known.description)["file"], getattr(normkiln.torch.load(library), name)
+    dtype, least = (torch.float64, 1e-9) if has_dtype(known.forward.on_cpu, 4) else (torch.float32, 2e-4)
+    inputs = [make_input(operand, dtype, variant) for operand in declared(file, "inputs").values()]
+    wide = [t.detach().double().requires_grad_(t.requires_grad) if isinstance(t, torch.Tensor) else t for t in inputs]
+    wanted = evaluate(file, dtype, wide)
+    with counting() as ran:
+        by_kernel = as_tuple(op(*inputs))
+        with torch.autograd.forward_ad.dual_level():
+            by_formula = as_tuple(op(*inputs))
+        for got in by_kernel, by_formula:
+            assert_all_near(got, wanted, least)
+        if known.backward is not None:
+            first = gradients(wanted, wide, create_graph=True)
+            for got in by_kernel, by_formula:
+                assert_all_near(gradients(got, inputs), first, least)
+            again = gradients(by_kernel, inputs, create_graph=True)
+            assert_all_near(again, first, least)
+    assert ran == {f"{name}_forward": 1} | ({} if known.backward is None else {f"{name}_backward": 1})
+    # A gradient in a narrow dtype is rounded on its way into the second derivative.
+    if known.backward is not None and all(t.dtype == dtype for t in (*again, *by_kernel)):
+        assert_all_near(gradients(again, inputs), gradients(first, wide), 10 * least)
