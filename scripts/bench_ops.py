@@ -264,8 +264,8 @@ def summarise(results: dict[tuple[str, str, str, str], dict[str, float]]) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, choices in {"--ops": OPS, "--dtypes": DTYPES, "--sizes": SIZES, "--passes": PASSES}.items():
-        parser.add_argument(flag, nargs="+", choices=list(choices), default=list(choices))
+    for flag, names in {"--ops": [*OPS], "--dtypes": [*DTYPES], "--sizes": [*SIZES], "--passes": [*PASSES]}.items():
+        parser.add_argument(flag, nargs="+", choices=names, default=names)
     parser.add_argument("--compile-only", action="store_true", help="fill the caches and verify, but time nothing")
     built = Path(__file__).resolve().parent.parent / "build/bin/normkiln-gen"
     gen = os.environ.get("NORMKILN_GEN", str(built) if built.exists() else "normkiln-gen")

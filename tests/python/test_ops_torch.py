@@ -147,7 +147,7 @@ class Model(nn.Module):
     [
         lambda model, x: torch.export.export(model, (x,)).module(),
         lambda model, x: torch.export.export(model, (x,), strict=True).module(),
-        lambda model, x: torch.jit.trace(model, x),
+        lambda model, x: torch.jit._trace.trace(model, x),  # torch 2.16 has no public name for it
         lambda model, x: torch.fx.symbolic_trace(model),
     ],
     ids=["export", "strict_export", "jit", "fx"],
@@ -165,7 +165,7 @@ def test_a_captured_graph_has_only_torchs_operators(capture):
 def test_compile_calls_the_kernels_without_a_graph_break(backend, dynamic):
     model, x = Model(), torch.randn(2, 3, 8)
     torch.compiler.reset()
-    compiled = torch.compile(lambda x: model(x)[:2], backend=backend, dynamic=dynamic, fullgraph=True)
+    compiled = torch.compile(model, backend=backend, dynamic=dynamic, fullgraph=True)
     with counting() as ran:
         got = outputs_and_gradients(lambda x: compiled(x)[0], x, parameters=[model.weight])
     assert {*both("add_rms_norm_f32"), *both("adaptive_layer_norm"), "layer_norm_i8_forward"} <= set(ran)

@@ -27,7 +27,7 @@ class Derivative:
             else:
                 self._first.append(seen.setdefault((fn, firsts) if firsts else node, node))
         outputs = zip(formula.results, known[len(formula.inputs) :], strict=True)
-        self._values = {self._first[node]: output.to(rows.wide) for node, output in outputs if output is not None}
+        self._values: dict[int, Tensor] = {self._first[node]: y.to(rows.wide) for node, y in outputs if y is not None}
 
     def gradients(self, arriving: Sequence[Tensor | None], wanted: Mapping[int, Any]) -> dict[int, Tensor]:
         """`wanted` has the shape and dtype of inputs, by their places."""
@@ -58,7 +58,7 @@ class Derivative:
 
     def _total(self, g: Tensor, place: int, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         aligned = self._rows.read(self._formula.inputs[place], torch.empty(shape, device="meta")).shape
-        total = g.sum_to_size(aligned).reshape(shape)
+        total: Tensor = g.sum_to_size(aligned).reshape(shape)
         return (total.clamp(-448, 448) if dtype == torch.float8_e4m3fn else total).to(dtype)
 
     def _value(self, wanted: int) -> Tensor:

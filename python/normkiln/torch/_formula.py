@@ -83,7 +83,8 @@ class Rows:
             return v * self.rstd(v, args[1])
         if fn == "row_mean":
             return self.mean(v)
-        return {"row_sum": torch.sum, "row_max": torch.amax}[fn](v.expand_as(self.x), self.dims, keepdim=True)
+        whole = v.expand_as(self.x)
+        return whole.sum(self.dims, keepdim=True) if fn == "row_sum" else whole.amax(self.dims, keepdim=True)
 
     def write(self, operand: Operand, value: Tensor, copy: bool) -> Tensor:
         if operand.kind == "row":

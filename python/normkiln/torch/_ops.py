@@ -53,7 +53,9 @@ def _one_or_all(results: Sequence[Any]) -> Any:
 
 
 def _no_backward(gradient: Tensor, message: str) -> Tensor:
-    raise RuntimeError(message)
+    if gradient.any():  # a compiled graph hands in zeros for an output that the loss does not use
+        raise RuntimeError(message)
+    return gradient.new_zeros(())
 
 
 # As an operator it raises when a backward runs, and not when torch.compile traces one that may never run.
@@ -117,7 +119,7 @@ class _Kernels:
 
     def _fake_backward(self, _entry: int, _rank: int, wanted: int, *inputs: Any) -> Any:
         x = next(inputs[i] for i in self.telling if inputs[i] is not None)
-        results = []
+        results: list[Tensor | None] = []
         for i, place in enumerate(self.differentiated):
             o, like = self.formula.inputs[place], inputs[place]
             if not wanted >> i & 1:
