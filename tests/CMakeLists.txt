@@ -50,6 +50,7 @@ add_test(NAME gpt2_example COMMAND gpt2_example "${PROJECT_SOURCE_DIR}/examples/
 if(NOT TARGET normkiln::Halide)  # the compiler is built elsewhere
   set(NORMKILN_ALL_TESTS OFF)
   add_subdirectory(runtime)
+  add_subdirectory(formulas)
   return()
 endif()
 
@@ -66,6 +67,7 @@ if(NORMKILN_CUDA)
 else()
   normkiln_lacks_tool(cuda_tests NORMKILN_CUDA=ON)
 endif()
+add_subdirectory(formulas)
 add_subdirectory(generators)
 add_subdirectory(tools)
 add_subdirectory(tune)

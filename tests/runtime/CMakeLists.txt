@@ -31,7 +31,7 @@ endif()
 
 # The runtime is compiled again, so only the kernels come from the library. Guard pages watch over those.
 _normkiln_add_runtime(sanitized_runtime)
-normkiln_add_runtime_tests(sanitized_tests -EveryKernel.Keeps*
+normkiln_add_runtime_tests(sanitized_tests -Every*Kernel.Keeps*
                            sanitized_runtime "$<TARGET_PROPERTY:normkiln,NORMKILN_KERNELS>")
 add_dependencies(sanitized_tests normkiln)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -43,7 +43,7 @@ add_test(NAME arm_build COMMAND "${PROJECT_SOURCE_DIR}/scripts/cross-arm" "${arm
                                 "-DNORMKILN_HALIDE_ROOT=${halide_root}" "-DNORMKILN_LLVM_CONFIG=${NORMKILN_LLVM_CONFIG}")
 set_tests_properties(arm_build PROPERTIES FIXTURES_SETUP arm DEPENDS neon_loops COST 1000 ENVIRONMENT "${reuse_compiler}")
 # Both cores run the same code, so they share the tests. The older one, which lacks more instructions, runs every kernel.
-set(runtime_only Layout.*:Resources.*)
+set(runtime_only Layout.*:Resources.*:OpLayout.*:OpCalls.*)
 set(filter_cortex-a53 ${not_huge}:${runtime_only})
 set(filter_neoverse-n1 ${runtime_only}:Values.*:Rounding.*)
 foreach(cpu cortex-a53 neoverse-n1)

@@ -1,74 +1,13 @@
 // Where tensors lie in memory changes no bit, and nothing around them is touched.
 #include <cstring>
-#include <numeric>
 
 #include "tests/support/fixtures.h"
+#include "tests/support/strided.h"
 
 namespace normkiln::tests {
 namespace {
 
-using Sizes = std::vector<int64_t>;
-
 SUITE_ON_EVERY_TARGET(Layout);
-
-// A copy of a dense tensor under other strides, in a buffer whose gaps hold a pattern.
-class Strided {
- public:
-  template <typename Tensor>
-  Strided(Tensor &tensor, const Array &dense, Sizes shape, Sizes strides)
-      : dense_(&dense), shape_(std::move(shape)), strides_(std::move(strides)) {
-    int64_t span = 1;
-    for (size_t d = 0; d < shape_.size(); d++) {
-      span += std::abs(strides_[d]) * (shape_[d] - 1);
-      origin_ -= std::min<int64_t>(strides_[d], 0) * (shape_[d] - 1);
-    }
-    buffer_ = Array(dense.dtype(), span);
-    std::ranges::fill(buffer_.bytes(), kGap);
-    for (int64_t i = 0; i < dense.size(); i++) std::memcpy(at(i), dense.data(i), size_of(dense.dtype()));
-    tensor = {buffer_.data(origin_), dense.dtype(), static_cast<int32_t>(shape_.size()), shape_.data(),
-              strides_.data()};
-  }
-
-  // Moves the elements back to the dense tensor, and tells whether the gaps are as they were.
-  bool move_back() const {
-    for (int64_t i = 0; i < dense_->size(); i++) {
-      std::memcpy(dense_->data(i), at(i), size_of(dense_->dtype()));
-      std::fill_n(at(i), size_of(dense_->dtype()), kGap);
-    }
-    return std::ranges::all_of(buffer_.bytes(), [](std::byte b) { return b == kGap; });
-  }
-
- private:
-  static constexpr std::byte kGap{0x7f};
-
-  std::byte *at(int64_t index) const {
-    int64_t offset = origin_;
-    for (size_t d = shape_.size(); d-- > 0; index /= shape_[d]) offset += index % shape_[d] * strides_[d];
-    return buffer_.data(offset);
-  }
-
-  const Array *dense_;
-  Sizes shape_, strides_;
-  int64_t origin_ = 0;
-  Array buffer_;
-};
-
-// The dimensions in any order, with or without gaps, forwards or backwards.
-Sizes random_strides(const Sizes &shape, Random &random) {
-  std::vector<size_t> order(shape.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  for (size_t i = 1; i < order.size(); i++) {
-    if (random.below(4) == 0) std::swap(order[i], order[random.below(static_cast<int64_t>(i))]);
-  }
-  Sizes strides(shape.size());
-  int64_t step = 1;
-  for (const size_t d : order) {
-    if (random.below(5) == 0) step += 1 + random.below(3);
-    strides[d] = random.below(6) == 0 ? -step : step;
-    step *= shape[d];
-  }
-  return strides;
-}
 
 TEST_P(Layout, AnyStridesGiveTheBitsOfDenseTensors) {
   Random random(2);

@@ -28,20 +28,6 @@ namespace {
 
 SUITE_ON_EVERY_TARGET(Resources);
 
-// A thread for each task, the last first. `pool` records the most tasks that were asked for.
-normkiln_context with_threads(int threads, int &most_tasks) {
-  normkiln_context context{};
-  context.struct_size = sizeof(context);
-  context.threads = threads;
-  context.pool = &most_tasks;
-  context.parallel_for = [](void *pool, int32_t tasks, normkiln_task task, void *closure) {
-    *static_cast<int *>(pool) = std::max(*static_cast<int *>(pool), tasks);
-    std::vector<std::jthread> running;
-    for (int32_t i = tasks - 1; i >= 0; i--) running.emplace_back(task, closure, i);
-  };
-  return context;
-}
-
 size_t workspace_size(const Problem &problem, const normkiln_context *context) {
   const normkiln_forward_args f = problem.forward_args();
   const normkiln_backward_args b = problem.backward_args();

@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "tests/support/fixtures.h"
+#include "tests/support/strided.h"
 
 namespace normkiln::tests {
 namespace {
 
 using testing::Each;
-using Sizes = std::vector<int64_t>;
 
 SUITE_ON_EVERY_TARGET(Shapes);
 
@@ -186,6 +186,22 @@ TEST(Huge, TheLastOfBillionsOfElementsEqualsItsRowAlone) {
     expect_ok(normkiln_backward(&b, nullptr));
     EXPECT_EQ(std::vector(out.end() - row_bytes, out.end()), bytes_of(alone.dx, 0, width));
   }
+}
+
+TEST(Huge, SoItDoesInAnOpFile) {
+  const int64_t width = 1024, row_bytes = 2 * width;
+  const normkiln_op op = op_named("rms_norm_gemma");
+  const Problem alone = problem_of({op}, NORMKILN_BF16, 1, width);
+  run(alone, Pass::kForward, library_dispatch(op));
+  const size_t parts = ((size_t{2} << 32) / Mirrored::kPart) + 1;
+  const Mirrored x(parts), y(parts);
+  const Sizes shape = {(x.end() - x.begin()) / row_bytes, width};
+  Arguments args = alone.arguments(Pass::kForward);
+  args.set(0, {x.begin(), NORMKILN_BF16, 2, shape.data(), nullptr});
+  args.set(args.signature().main_output(), {y.begin(), NORMKILN_BF16, 2, shape.data(), nullptr});
+  std::ranges::copy(alone.x.bytes(), x.end() - row_bytes);
+  expect_ok(args.call(nullptr));
+  EXPECT_EQ(std::vector(y.end() - row_bytes, y.end()), bytes_of(alone.y, 0, width));
 }
 
 TEST(Strides, RowsMayBeFartherApartThan32BitsCanCount) {

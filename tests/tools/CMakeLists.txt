@@ -1,9 +1,9 @@
 find_package(nlohmann_json 3.11 REQUIRED)
 normkiln_add_tests(tool_tests)
 target_link_libraries(tool_tests PRIVATE normkiln_verify normkiln nlohmann_json::nlohmann_json)
-add_dependencies(tool_tests normkiln_command)
+add_dependencies(tool_tests normkiln_command normkiln-gen)
 target_compile_definitions(tool_tests PRIVATE
-  NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>" NORMKILN_LIBRARY="$<TARGET_FILE:normkiln>")
+  NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>" NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>" NORMKILN_LIBRARY="$<TARGET_FILE:normkiln>")
 
 get_target_property(libraries normkiln_command LINK_LIBRARIES)
 if(NOT DNNL::dnnl IN_LIST libraries)

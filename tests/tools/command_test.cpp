@@ -17,8 +17,8 @@ Outcome normkiln(const std::string &arguments, const std::string &environment = 
 TEST(Command, ListNamesEveryKernel) {
   const Outcome outcome = normkiln("list");
   EXPECT_EQ(outcome.status, 0);
-  for (const Kernel &kernel : all_kernels(normkiln_kernel_table))
-    EXPECT_THAT(outcome.output, HasSubstr(kernel.name + std::string(" ")));
+  for (const Kernel *kernel : library_kernels())
+    EXPECT_THAT(outcome.output, HasSubstr(kernel->name + std::string(" ")));
 }
 
 TEST(Command, ExplainFollowsTheShapeAndTheCap) {
@@ -34,9 +34,10 @@ TEST(Command, ExplainFollowsTheShapeAndTheCap) {
 }
 
 TEST(Command, CheckRunsWhatTheCapAllows) {
-  const auto baseline = std::ranges::count_if(all_kernels(normkiln_kernel_table),
-                                              [](const Kernel &k) { return k.conditions.target == Target::kBaseline; });
-  const Outcome outcome = normkiln("check", "NORMKILN_MAX_ISA=baseline");
+  const auto baseline =
+      std::ranges::count_if(library_kernels({NORMKILN_RMS_NORM, op_named("rms_norm_gemma")}),
+                            [](const Kernel *k) { return k->conditions.target == Target::kBaseline; });
+  const Outcome outcome = normkiln("check --op rms_norm,rms_norm_gemma", "NORMKILN_MAX_ISA=baseline");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.output, HasSubstr("\n" + std::to_string(baseline) + " passed, 0 failed"));
 }
@@ -91,6 +92,23 @@ TEST(Command, ExplainAndBenchCoverTheOtherForms) {
               HasSubstr("against unstreamed"));
 }
 
+TEST(Command, BenchOfOpFilesCountsTheirBytesAndSkipsABackwardThatDoesNotExist) {
+  const Outcome outcome =
+      normkiln("bench --op add_rms_norm_i8,add_rms_norm_f32 --shape 1x40 --dtype bf16 --seconds 0 --json 2>/dev/null");
+  ASSERT_EQ(outcome.status, 0);
+  const auto report = nlohmann::json::parse(outcome.output);
+  std::vector<std::string> lines;
+  for (const auto &result : report["results"]) {
+    const double bytes = result.value("gigabytes_per_second", 0.0) * result.value("microseconds", 0.0) * 1e3;
+    lines.push_back(result.value("op", "") + " " + result.value("pass", "") + " " +
+                    std::to_string(std::lround(bytes / 40)));
+    EXPECT_TRUE(result.contains("time_over_copy") && !result.contains("onednn_error"));
+  }
+  // That backward reads sum, dsum and dy, and writes dx and dresidual.
+  EXPECT_THAT(lines, testing::ElementsAre("add_rms_norm_i8 forward 7", "add_rms_norm_f32 forward 12",
+                                          "add_rms_norm_f32 backward 16"));
+}
+
 TEST(Command, BadInputGetsAMessageAndAFailingStatus) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"explain --shape 12x", "", "expected positive sizes"},
@@ -99,6 +117,11 @@ TEST(Command, BadInputGetsAMessageAndAFailingStatus) {
       {"explain --shape 1x300000000", "", "wider than the limit"},
       {"explain --shape 4x8 --dtype f8", "", "f8 not in"},
       {"explain --shape 4x8 --channels-first", "", "expected images, channels and pixels"},
+      {"list --op gemma", "", "no op \"gemma\"; expected one of layer_norm, rms_norm, adaptive_layer_norm"},
+      {"explain --shape 4x8 --op layer_norm_i8 --pass backward", "",
+       "layer_norm_i8 has no backward: its output q is i8"},
+      {"bench --op layer_norm_i8 --pass backward", "", "layer_norm_i8 has no backward"},
+      {"bench --op rms_norm_gemma --residual", "", "a residual is for layer_norm and rms_norm"},
       {"bench --threads 0", "", "--threads"},
       {"list", "NORMKILN_MAX_ISA=avx", "NORMKILN_MAX_ISA is \"avx\"; expected baseline, avx2 or avx512"},
       {"list", "NORMKILN_CACHE_BYTES=8M", "NORMKILN_CACHE_BYTES is \"8M\""},

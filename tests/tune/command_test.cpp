@@ -56,6 +56,10 @@ TEST_F(Tune, BadInputIsRefusedAndTheOutputLeftAlone) {
       {"--shape 999999999x99999" + out, "but this machine has"},
       {"--shapes-file typo.json" + out, R"(typo.json: shapes[0]: unknown key "widht"; did you mean "width"?)"},
       {"--shape 4x8x2x2 --channels-first" + out, "none of the shapes can be tuned"},
+      {"--shape 4x8 --op mine" + out, R"(this library has no op "mine")"},
+      {"--shape 4x8 --op layer_norm_i8 --pass backward" + out, "layer_norm_i8 has no backward"},
+      {"--shape 4x8 --op rms_norm_gemma --residual" + out, "a residual is for layer_norm and rms_norm"},
+      {"--shape 4x8 --library arm.json" + out, "arm.json: not a normkiln library"},
       {"--shapes-file later.json" + out, "unknown version 2"},
       {"--shape 4x8 --out arm.json", "arm.json is for arm-neon, but this run tunes " + target_name()},
       {"--shape 4x8 --out broken.json", "broken.json: parse error at line 1"},
@@ -178,6 +182,80 @@ TEST_F(Tune, APackForCudaIsCheckedAndTimedOnTheDriver) {
   fs::rename(modules.path_of(wrong), Modules("pack/candidates", Target::kCuda).path_of(right));
   EXPECT_THAT(shell(driver + "pack/normkiln tune --from pack --budget 1h --out other.json").output,
               testing::ContainsRegex("skipped .*: wrong at"));
+}
+
+TEST_F(Tune, AShapeFileMayNameOpFilesAndCopiesOfShippedEntriesGetTheirNames) {
+  write(R"({"version": 1, "shapes": [{"rows": 9, "width": 40, "op": "layer_norm_i8"},
+                                     {"rows": 9, "width": 40, "op": "rms_norm_gemma"}]})",
+        "shapes.json");
+  const json own = {
+      {"op", "*"}, {"pass", "forward"}, {"dtypes", {"f32"}}, {"width", 64}, {"measured_on", "another machine"}};
+  write(document_of({own}, target()).dump());
+  const Outcome outcome = shell(kTune + std::string("--shapes-file shapes.json --budget 1e-9s --out my.json"));
+  ASSERT_EQ(outcome.status, 0) << outcome.output;
+  std::set<std::string> found;
+  for (const json &entry : entries()) found.insert(entry.value("op", "") + " " + entry.value("pass", ""));
+  EXPECT_THAT(found, testing::ElementsAre("* forward", "layer_norm_i8 forward", "rms_norm_gemma backward",
+                                          "rms_norm_gemma forward"));
+  EXPECT_EQ(entries()[0], own);
+}
+
+class TuneOwnOp : public Tune {
+ protected:
+  // It has a shipped op's name, and another formula.
+  static Outcome generate(const std::string &factor, const std::string &more = "") {
+    write(R"json({"version": 1, "name": "rms_norm_gemma", "inputs": {"x": "element", "eps": "scalar"},
+                  "formula": ["y = rms_norm(x, eps) * )json" +
+              factor + R"("], "outputs": {"y": "element"}})",
+          "op.json");
+    return shell("'" NORMKILN_GEN "' op.json -o libmine.so --dtypes bf16 --passes forward --targets " + target_name() +
+                 more);
+  }
+  const std::string command_ = kTune + std::string("--library libmine.so --shape 1x32 --budget 1h --out my.json");
+};
+
+TEST_F(TuneOwnOp, WhatItWritesBuildsAndAnotherFormulaStartsAfresh) {
+  ASSERT_EQ(generate("2").status, 0);
+  const Outcome outcome = run_until(command_, "grep -qs log_ratio my.json.journal", "INT");
+  ASSERT_EQ(outcome.status, 130) << outcome.output;
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("rms_norm_gemma +forward +bf16 +1x32 +[0-9]"));
+  const std::vector<json> first = journal_lines("log_ratio");
+  EXPECT_THAT(generate("3", " my.json --list").output,
+              testing::ContainsRegex("rms_norm_gemma_forward_bf16_[a-z0-9_]+ +my.json: kernels"));
+
+  const Outcome other =
+      run_until(command_, "[ $(grep -c log_ratio my.json.journal) -gt " + std::to_string(first.size()) + " ]", "KILL");
+  EXPECT_THAT(other.output, testing::Not(HasSubstr("resuming")));
+  EXPECT_NE(journal_lines("log_ratio").back()["context"]["formula"], first[0]["context"]["formula"]);
+  EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
+}
+
+TEST_F(TuneOwnOp, APackNeedsNeitherTheOpFileNorTheLibrary) {
+  ASSERT_EQ(generate("2").status, 0);
+  run_until(command_ + " --pack pack", "grep -q compiled log", "INT");
+  fs::remove("op.json");
+  fs::remove("libmine.so");
+  const Outcome outcome = run_until("pack/normkiln tune --from pack --budget 1h --out my.json",
+                                    "grep -qs log_ratio my.json.journal", "INT");
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("rms_norm_gemma +forward +bf16 +1x32 +[0-9]"));
+  EXPECT_FALSE(journal_lines("log_ratio").empty());
+  EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
+}
+
+TEST_F(TuneOwnOp, AModulesNameFollowsTheFormula) {
+  std::set<fs::path> names;
+  for (const std::string formula : {"y = x * 2", "y = x * 3"}) {
+    Part part = {{}, json::object()};
+    part.conditions.form.op =
+        compiler::read_op_text(
+            R"({"version": 1, "name": "mine", "inputs": {"x": "element"}, "outputs": {"y": "element"},
+                                   "formula": [")" +
+                formula + R"("]})",
+            "op.json")
+            .id();
+    names.insert(Modules(".", target()).path_of(part));
+  }
+  EXPECT_EQ(names.size(), 2);
 }
 
 // A pack, moved away from its compiler, whose modules can be meddled with. All data counts as beyond the cache.

@@ -1,0 +1,31 @@
+# Op files for what the shipped ones lack. The runtime's tests of any op run on these too.
+file(GLOB op_files CONFIGURE_DEPENDS ops/*.json)
+normkiln_add_library(test_ops OP_FILES ${op_files} DTYPES f32 f64)
+normkiln_add_tests(formula_tests)
+target_sources(formula_tests PRIVATE ../runtime/op_calls_test.cpp ../runtime/op_layout_test.cpp)
+target_link_libraries(formula_tests PRIVATE normkiln_verify test_ops)
+
+if(NOT TARGET normkiln::Halide)
+  return()
+endif()
+
+find_package(CLI11 2.1 REQUIRED)
+add_executable(check_formulas check_formulas.cpp random_op.cpp)
+normkiln_internal_target(check_formulas)
+set_target_properties(check_formulas PROPERTIES UNITY_BUILD ON)
+target_compile_options(check_formulas PRIVATE -O0)
+target_compile_definitions(check_formulas PRIVATE NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>")
+target_link_libraries(check_formulas PRIVATE normkiln_verify normkiln CLI11::CLI11)
+add_dependencies(check_formulas normkiln-gen stand_in_driver)
+add_test(NAME random_formulas COMMAND check_formulas 4 1 --every-target)
+normkiln_use_stand_in(random_formulas)
+
+if(NORMKILN_CUDA)
+  add_test(NAME cuda_formula_tests COMMAND formula_tests --gtest_brief=1 --gtest_filter=*/cuda)
+  normkiln_use_stand_in(cuda_formula_tests)
+endif()
+if(NORMKILN_ALL_TESTS)
+  add_test(NAME functions_on_arm COMMAND qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53
+           "${arm_build}/bin/formula_tests" --gtest_brief=1 --gtest_filter=Functions.*)
+  set_tests_properties(functions_on_arm PROPERTIES FIXTURES_REQUIRED arm)
+endif()

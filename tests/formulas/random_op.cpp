@@ -1,0 +1,149 @@
+#include "tests/formulas/random_op.h"
+
+#include <nlohmann/json.hpp>
+
+#include "tools/verify/problem.h"
+
+namespace normkiln::tests {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// How much a value varies; a column counts as an element.
+enum class Reach { kScalar, kRow, kElement };
+
+struct Value {
+  std::string text;
+  Reach reach;
+  bool is_used = false;
+};
+
+// Each draw from `random_` is a statement or a braced list's element, whose order every compiler keeps.
+class Writer {
+ public:
+  explicit Writer(uint64_t seed) : random_(seed), has_backward_(!one_in(5)) {}
+
+  Json write(const std::string &name) {
+    declare_inputs();
+    const size_t first_line = values_.size();
+    int64_t row_functions = random_.below(5);
+    for (int64_t left = row_functions + 1 + random_.below(6); left > 0; left--) {
+      const bool has_row_function = random_.below(left) < row_functions;
+      row_functions -= has_row_function ? 1 : 0;
+      assign(has_row_function ? row_function() : expression(3, one_in(5) ? Reach::kRow : Reach::kElement));
+    }
+    const size_t last_line = values_.size() - 1;
+    for (int64_t more = random_.below(3); more > 0; more--)
+      declare_output(values_[first_line + random_.below(static_cast<int64_t>(last_line + 1 - first_line))]);
+    // What is left over goes into the last output, but for an input now and then.
+    Value rest = values_[last_line];
+    for (size_t i = 0; i < last_line; i++) {
+      if (!values_[i].is_used && (i >= first_line || !one_in(6))) rest = combine(rest, values_[i]);
+    }
+    assign(rest);
+    declare_output(values_.back());
+    return {{"version", 1}, {"name", name}, {"inputs", inputs_}, {"formula", lines_}, {"outputs", outputs_}};
+  }
+
+ private:
+  bool one_in(int64_t count) { return random_.below(count) == 0; }
+  std::string one_of(std::initializer_list<const char *> words) {
+    return words.begin()[random_.below(std::ssize(words))];
+  }
+
+  void declare_inputs() {
+    const auto declare = [&](const std::string &stem, int64_t count, Reach reach, auto declaration) {
+      for (; count > 0; count--) {
+        values_.push_back({inputs_.empty() ? stem : stem + std::to_string(count), reach});
+        inputs_[values_.back().text] = declaration();
+      }
+    };
+    declare("x", 1, Reach::kElement, [] { return "element"; });
+    declare("column", random_.below(4), Reach::kElement, [&] {
+      return one_in(2) ? Json("column")
+                       : Json{{"kind", "column"}, {"default", 0.5 * static_cast<double>(random_.below(3))}};
+    });
+    declare("element", random_.below(4), Reach::kElement, [&] {
+      return one_in(2) ? Json("element")
+                       : Json{{"kind", "element"}, {"dtype", one_of({"f32", "f16", "bf16", "i8", "f8e4m3"})}};
+    });
+    declare("row", random_.below(3), Reach::kRow, [] { return "row"; });
+    declare("scalar", random_.below(3), Reach::kScalar, [] { return "scalar"; });
+  }
+
+  void declare_output(Value &value) {
+    value.is_used = true;
+    Json declaration = value.reach != Reach::kElement && !one_in(4) ? "row" : "element";
+    if (declaration == "element" && one_in(has_backward_ ? 4 : 2))
+      declaration = {{"kind", "element"},
+                     {"dtype", has_backward_ ? one_of({"f32", "f16", "bf16"}) : one_of({"i8", "f8e4m3"})}};
+    outputs_[value.text] = declaration;
+  }
+
+  void assign(const Value &value) {
+    values_.push_back({"v" + std::to_string(lines_.size()), value.reach});
+    lines_.push_back(values_.back().text + " = " + value.text);
+  }
+
+  // Unused names come first, and the latest of them most often, so that lines build on each other.
+  Value leaf(Reach most) {
+    std::vector<Value *> all, unused;
+    for (Value &value : values_) {
+      if (value.reach <= most) all.push_back(&value);
+      if (value.reach <= most && !value.is_used) unused.push_back(&value);
+    }
+    if (all.empty() || one_in(8)) return {one_of({"0", "1", "2", "0.5", "0.1", "3", "1e-3", "1.5e1"}), Reach::kScalar};
+    const std::vector<Value *> &from = unused.empty() || one_in(3) ? all : unused;
+    Value &value = *from[one_in(3) ? from.size() - 1 : random_.below(std::ssize(from))];
+    value.is_used = true;
+    return value;
+  }
+
+  Value combine(const Value &a, const Value &b) {
+    const std::string text = a.text + one_of({" + ", " - ", " * "}) + b.text;
+    return {one_in(3) ? text : "(" + text + ")", std::max(a.reach, b.reach)};
+  }
+
+  // Most divisions, roots and exponentials are kept from their poles, since NaN would hide everything behind it.
+  Value expression(int depth, Reach most) {
+    if (depth == 0 || one_in(4)) return leaf(most);
+    const Value a = expression(depth - 1, most);
+    const int64_t choice = random_.below(16);
+    const bool is_bare = one_in(10);
+    if (choice < 3)
+      return {one_of({"abs", "tanh", "sigmoid", "relu", "silu", "gelu", "gelu_tanh"}) + "(" + a.text + ")", a.reach};
+    if (choice == 3) return {one_of({"stored", "stored", "-"}) + "(" + a.text + ")", a.reach};
+    if (choice == 4) return {is_bare ? "sqrt(" + a.text + ")" : "sqrt(abs(" + a.text + ") + 0.25)", a.reach};
+    if (choice == 5) return {is_bare ? "exp(" + a.text + ")" : "exp(min(" + a.text + ", 2))", a.reach};
+    const Value b = expression(depth - 1, most);
+    const Reach reach = std::max(a.reach, b.reach);
+    if (choice == 6) return {one_of({"min(", "max("}) + a.text + ", " + b.text + ")", reach};
+    if (choice < 9) return {a.text + (is_bare ? " / (" + b.text + ")" : " / (0.5 + abs(" + b.text + "))"), reach};
+    if (choice > 9) return combine(a, b);
+    const Value c = expression(depth - 1, most);
+    return {"fma(" + a.text + ", " + b.text + ", " + c.text + ")", std::max(reach, c.reach)};
+  }
+
+  Value row_function() {
+    Value row = expression(2, Reach::kElement);
+    if (row.reach != Reach::kElement && !one_in(8)) row = combine(row, values_[0]);
+    if (one_in(3)) {
+      const std::string name = !has_backward_ && one_in(2) ? "row_max" : one_of({"row_sum", "row_mean", "row_mean"});
+      return {name + "(" + row.text + ")", Reach::kRow};
+    }
+    const std::string eps = one_of({"eps", "eps", "eps2", "1e-3"});
+    if (eps[0] == 'e') inputs_[eps] = "scalar";
+    return {one_of({"layer_norm(", "rms_norm("}) + row.text + ", " + eps + ")", Reach::kElement};
+  }
+
+  verify::Random random_;
+  bool has_backward_;
+  std::vector<Value> values_;
+  Json inputs_, lines_, outputs_;
+};
+
+}  // namespace
+
+std::string random_op_file(const std::string &name, uint64_t seed) { return Writer(seed).write(name).dump(2) + "\n"; }
+
+}  // namespace normkiln::tests
