@@ -1,7 +1,9 @@
 #include "generators/output/header.h"
 
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/ConvertUTF.h>
 #include <llvm/Support/FormatVariadic.h>
+#include <llvm/Support/Unicode.h>
 #include <llvm/Support/xxhash.h>
 
 #include <charconv>
@@ -16,16 +18,15 @@ using llvm::formatv;
 // Nothing in the text can end the comment, start another, join lines, or hide what follows it from a reader.
 std::string comment_of(llvm::StringRef text) {
   constexpr size_t kLineLength = 112;
-  std::string safe, lines;
-  while (!text.empty()) {
-    const bool turns_text = text.size() >= 3 && ((text >= "\xe2\x80\xaa" && text < "\xe2\x80\xaf") ||
-                                                 (text >= "\xe2\x81\xa6" && text < "\xe2\x81\xaa"));
-    const char next = turns_text || (llvm::isASCII(text[0]) && !llvm::isPrint(text[0])) ? ' ' : text[0];
-    const std::string pair = {safe.empty() ? ' ' : safe.back(), next};
-    if (pair == "*/" || pair == "/*" || pair == "??") safe += ' ';
-    safe += next;
-    text = text.drop_front(turns_text ? 3 : 1);
+  std::wstring given, spaced;
+  llvm::ConvertUTF8toWide(text, given);
+  for (const wchar_t next : given) {
+    const std::wstring pair = {spaced.empty() ? L' ' : spaced.back(), next};
+    if (pair == L"*/" || pair == L"/*" || pair == L"??") spaced += L' ';
+    spaced += llvm::sys::unicode::isPrintable(next) ? next : L' ';
   }
+  std::string safe, lines;
+  llvm::convertWideToUTF8(spaced, safe);
   llvm::SmallVector<llvm::StringRef> words;
   llvm::SplitString(safe, words, " ");
   size_t length = 0;
