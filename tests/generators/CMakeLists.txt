@@ -15,6 +15,22 @@ if(NOT NORMKILN_ALL_TESTS)
   return()
 endif()
 
+add_test(NAME first_op_of_the_docs
+         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/first_op_of_the_docs" "${PROJECT_SOURCE_DIR}/docs/ops.md")
+set_tests_properties(first_op_of_the_docs PROPERTIES COST 1000 ENVIRONMENT_MODIFICATION
+  "PATH=path_list_prepend:$<TARGET_FILE_DIR:normkiln-gen>;PATH=path_list_prepend:$<TARGET_FILE_DIR:normkiln_command>")
+
+file(GLOB op_reader CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/spec/op/*.cpp")
+add_executable(fuzz_op_files fuzz_op_files.cpp ${op_reader} "${PROJECT_SOURCE_DIR}/generators/spec/json_file.cpp")
+normkiln_internal_target(fuzz_op_files)
+set_target_properties(fuzz_op_files PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+target_compile_definitions(fuzz_op_files PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}" _GLIBCXX_ASSERTIONS)
+target_compile_options(fuzz_op_files PRIVATE ${sanitizers} -O0 -g1)
+target_link_options(fuzz_op_files PRIVATE ${sanitizers})
+target_link_libraries(fuzz_op_files PRIVATE nlohmann_json::nlohmann_json)
+add_test(NAME fuzz_op_files COMMAND fuzz_op_files 1000 1)
+
 # Halide and LLVM rearrange each schedule differently, and the markers have to survive them all.
 add_executable(write_random_schedules write_random_schedules.cpp)
 normkiln_internal_target(write_random_schedules)

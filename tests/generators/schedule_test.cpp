@@ -112,6 +112,90 @@ TEST_F(Schedules, ErrorsNameTheFileThePlaceAndTheCause) {
   }
 }
 
+TEST_F(Schedules, SlipsOfTheHandAreNamed) {
+  for (const char *text : {R"({"a": [1,]})", "{\"a\": 1, // the last\n}", R"({"a": [{"b": 1,}]})"})
+    EXPECT_THAT(error_of(text), HasSubstr("trailing comma")) << text;
+  for (const char *text : {"{\u201ca\u201d: 1}", "{\"a\": \u2018b\u2019}", "{\"a\u201d: 1\n}"})
+    EXPECT_THAT(error_of(text), HasSubstr("curly quotes")) << text;
+  EXPECT_THAT(error_of("{'a': 1}"), HasSubstr("line 1, column 2: single quotes"));
+  EXPECT_THAT(error_of("{\u00a0}"), HasSubstr("no-break space"));
+  for (const char *text : {R"({"a": ])", R"({"a": })", "[1}", "{\"\u201ca\u201d\": 1,\nx}"})
+    EXPECT_THAT(error_of(text), testing::Not(testing::ContainsRegex("comma|quotes"))) << text;
+}
+
+std::string op_entry(const std::string &op, const std::string &more = "", const std::string &pass = "forward") {
+  return R"({"op": )" + op + R"(, "pass": ")" + pass + R"(", "dtypes": ["f32"])" + more + "}";
+}
+
+// As "kernel <- entry", for rows of 32 columns or more.
+std::vector<std::string> kernels_of_op_files(const std::string &entries) {
+  const LibraryContents contents = {.own = {read_schedule(json::parse(with_entries(entries)), "my.json")},
+                                    .shipped = {},
+                                    .targets = {Target::kAvx2},
+                                    .passes = {Pass::kForward, Pass::kBackward},
+                                    .dtypes = {NORMKILN_F32},
+                                    .ops = {read_op_file(SOURCE_DIR "/ops/rms_norm_gemma.json").id(),
+                                            read_op_file(SOURCE_DIR "/ops/layer_norm_i8.json").id()}};
+  std::vector<std::string> result;
+  for (const KernelSpec &kernel : list_kernels(contents)) {
+    if (kernel.conditions.width.min >= 32) result.push_back(kernel.name + " <- " + kernel.entry);
+  }
+  return result;
+}
+
+class OpSchedules : public Schedules {
+ protected:
+  OpSchedules() {
+    read_op_file(SOURCE_DIR "/ops/rms_norm_gemma.json");
+    read_op_file(SOURCE_DIR "/ops/layer_norm_i8.json");
+  }
+  const std::string star_ = R"("*")", gemma_ = R"("rms_norm_gemma")";
+};
+
+TEST_F(OpSchedules, AStarServesEveryOpFileThatHasThePassAndNoEntryOfItsOwn) {
+  EXPECT_THAT(kernels_of_op_files(op_entry(gemma_) + "," + op_entry(star_) + "," + op_entry(star_, "", "backward")),
+              testing::UnorderedElementsAre("rms_norm_gemma_forward_f32_avx2_n32up <- kernels[0]",
+                                            "layer_norm_i8_forward_f32_avx2_n32up <- kernels[1]",
+                                            "rms_norm_gemma_backward_f32_avx2_n32up <- kernels[2]"));
+  EXPECT_THAT(names(with_entries(op_entry(star_, R"(, "width": 96)"))), ElementsAre("n1to7", "n8to31", "n32up"));
+  EXPECT_THAT([&] { kernels_of_op_files(op_entry(star_)); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("rms_norm_gemma backward in f32 needs a general")));
+}
+
+TEST_F(OpSchedules, ImpossibleOnesAreRefused) {
+  const auto error = [](const std::string &entries) { return error_of(with_entries(entries)); };
+  EXPECT_THAT(error(op_entry(R"("rms_norm_gema")")),
+              testing::ContainsRegex(R"(op: unknown op .* did you mean "rms_norm_gemma".* pass its op file)"));
+  EXPECT_THAT(error(op_entry(R"("layer_norm_i8")", "", "backward")), HasSubstr("has no backward: its output q is i8"));
+  for (const std::string &op : {star_, gemma_}) {
+    const std::string residual = op_entry(op, R"(, "residual": true)");
+    EXPECT_THAT(error(residual), HasSubstr("residual: is for layer_norm and rms_norm alone"));
+    EXPECT_FALSE(schema_accepts(json::parse(with_entries(residual))));
+    EXPECT_TRUE(schema_accepts(json::parse(with_entries(op_entry(op)))));
+    EXPECT_THAT(error(op_entry(star_) + "," + op_entry(op)), HasSubstr("kernels[1]: would never be chosen"));
+  }
+}
+
+TEST_F(OpSchedules, SharedSumsAreClampedToWhatAnOpHas) {
+  json file =
+      json::parse(with_entries(op_entry(gemma_, R"(, "width": 4096, "schedule": {"shared_sums": 2})", "backward")));
+  file["target"] = "cuda";
+  EXPECT_EQ(read_schedule(file, "my.json").entries[0].kernels[0].cuda.shared_sums, 1);
+}
+
+// In a process of its own, which knows no op file.
+TEST_F(Schedules, AStarWithoutOpFilesGivesNoKernelAndIsStillChecked) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto run = [this] {
+    const std::string text = with_entries(op_entry(R"("*")"));
+    const bool right = read_schedule_file(write(text)).entries.at(0).kernels.empty() && names(text).size() == 3;
+    std::cerr << error_of(with_entries(op_entry(R"("*")", R"(, "schedule": {"unrol": 2})")));
+    TearDown();
+    std::_Exit(right ? 0 : 1);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "unknown key \"unrol\"");
+}
+
 TEST_F(Schedules, ImpossibleOnesAreRefused) {
   EXPECT_THAT(error_of_schedule(R"("rows_per_step": 3)"), HasSubstr("rows_per_step: expected a power of two"));
   EXPECT_THAT(error_of_schedule(R"("rows_per_step": 2, "sum_rows": 4)"),
@@ -321,7 +405,7 @@ TEST_F(Schedules, TheShippedFilesSatisfyTheSchema) {
 TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
   const json values =
       json::parse(R"([null, true, -1, 0, 1, 1.5, 2, 3, 8, 16, 32, 33, 64, 256, 257, 268435456, 268435457,
-    1000000000001, "", "l2", "streaming", "normal", "backward", "layer_norm", "arm-neon", "x86-avx512", [], ["f64"],
+    1000000000001, "", "l2", "streaming", "normal", "backward", "layer_norm", "*", ["*", "rms_norm"], "arm-neon", "x86-avx512", [], ["f64"],
     ["f16", "f16"], ["f8"], "rms_norm", ["rms_norm", "layer_norm"], ["rms_norm", "rms_norm"], {}, {"min": 5}, {"max": 0}, {"least": 1}])");
   const json schema = schema_document();
   int accepted = 0;
@@ -332,7 +416,10 @@ TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
       for (const json &value : values) {
         json document = json::parse(with_entries(entry("")));
         document[json::json_pointer(place)][key.key()] = value;
-        const bool read = error_of(document.dump()).empty();
+        const std::string error = error_of(document.dump());
+        // The schema cannot know which op files there are.
+        const bool is_name = testing::Value(value.dump(), testing::MatchesRegex(R"(.?"[a-z0-9_]+".?)"));
+        const bool read = error.empty() || (is_name && error.find("unknown op") != std::string::npos);
         EXPECT_EQ(read, schema_accepts(document)) << document;
         accepted += read ? 1 : 0;
       }
@@ -348,7 +435,7 @@ TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
   const auto name = [](auto value) { return name_of(value); };
   const json &keys = schema["definitions"]["entry"]["properties"];
   EXPECT_EQ(schema["properties"]["target"]["enum"], names_of(kTargets, file_name_of));
-  EXPECT_EQ(schema["definitions"]["op"]["enum"], names_of(kNorms, name));
+  EXPECT_EQ(schema["definitions"]["norm"]["enum"], names_of(kNorms, name));
   EXPECT_EQ(keys["pass"]["enum"], names_of(kPasses, name));
   EXPECT_EQ(keys["dtypes"]["items"]["enum"], names_of(kDtypes, name));
 }

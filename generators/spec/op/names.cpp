@@ -25,7 +25,7 @@ constexpr std::string_view kArgumentsOfEveryOp = " accumulate normalized_rank st
 
 // What follows "normkiln_" in the names that every library has.
 constexpr std::string_view kNamesOfTheLibrary =
-    " backward context device dtype error forward input kernel_table kernel_tables last_error layer_norm"
+    " backward context device dtype error forward input last_error layer_norm"
     " link_only_one_library measure op openmp_parallel_for output parallel_for rms_norm run status task use_openmp ";
 
 bool has_word(std::string_view list, const std::string &word) {
@@ -58,8 +58,9 @@ bool is_keyword(const std::string &name) {
 
 std::string problem_with_op_name(const std::string &name) {
   if (std::string problem = problem_with_any_name(name); !problem.empty()) return problem;
-  if (has_word(kNamesOfTheLibrary, name) || name.starts_with("library_"))
+  if (has_word(kNamesOfTheLibrary, name) || name.starts_with("kernel_table") || name.starts_with("library_")) {
     return name_is_taken(name, "is taken by normkiln itself");
+  }
   for (const char *ending : {"_args", "_backward", "_workspace_size"}) {
     if (name.ends_with(ending)) {
       return name_is_taken(name, "ends in " + in_quotes(ending) + ", which the header appends to an op's name");
