@@ -23,6 +23,23 @@ Variant broadcasting(normkiln_op op, const Sizes &leading, const Sizes &first, c
   return variant;
 }
 
+// With the width in two dimensions. Tells whether the gaps are as they were.
+bool run_with_any_strides(const Problem &problem, Pass pass, const Dispatch &dispatch, const Sizes &normalized, Random &random) {
+  Arguments args = problem.arguments(pass);
+  args.set_normalized_rank(2);
+  std::deque<Strided> tensors;
+  for (const int i : args.signature().all()) {
+    normkiln_input tensor = args[i];
+    if (tensor.dtype == 0) continue;
+    Sizes shape(tensor.shape, tensor.shape + tensor.rank - 1);
+    if (!args.signature().rows.has(i)) shape.insert(shape.end(), normalized.begin(), normalized.end());
+    tensors.emplace_back(tensor, problem.tensor(pass, i), shape, random_strides(shape, random));
+    args.set(i, tensor);
+  }
+  run(args, dispatch);
+  return std::ranges::all_of(tensors, &Strided::move_back);
+}
+
 TEST_P(OpLayout, NothingBeyondEitherEndOfATensorIsAccessed) {
   for (const normkiln_op op : op_files()) {
     for (int64_t width = 1; width <= 130; width += on_cuda() ? 13 : 1) {
@@ -52,22 +69,8 @@ TEST_P(OpLayout, AnyStridesOfAnyBroadcastGiveTheBitsOfDenseTensors) {
       };
       const Problem dense = make(), problem = make();
       both(dense);
-      for (const Pass pass : passes_of(op)) {
-        Arguments args = problem.arguments(pass);
-        args.set_normalized_rank(2);
-        std::deque<Strided> tensors;
-        for (const int i : args.signature().all()) {
-          normkiln_input tensor = args[i];
-          if (tensor.dtype == 0) continue;
-          Sizes shape(tensor.shape, tensor.shape + tensor.rank - 1);
-          if (!args.signature().rows.has(i)) shape.insert(shape.end(), normalized.begin(), normalized.end());
-          tensors.emplace_back(tensor, problem.tensor(pass, i), shape, random_strides(shape, random));
-          args.set(i, tensor);
-        }
-        call(args);
-        for (const Strided &tensor : tensors)
-          ASSERT_TRUE(tensor.move_back()) << describe(problem) << ", trial " << trial;
-      }
+      for (const Pass pass : passes_of(op))
+        ASSERT_TRUE(run_with_any_strides(problem, pass, dispatch(op), normalized, random)) << describe(problem);
       ASSERT_TRUE(same_in_any_layout(problem, dense) || (on_cuda() && trial % 2 == 1 && keeps_promises(problem)))
           << describe(problem) << ", trial " << trial;
     }

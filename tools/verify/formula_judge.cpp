@@ -1,6 +1,6 @@
 #include "tools/verify/formula_judge.h"
 
-#include <optional>
+#include <memory>
 #include <sstream>
 
 #include "tools/verify/functions.h"
@@ -58,7 +58,7 @@ class Forward {
   const Problem &problem;
   const compiler::Formula &formula;
   size_t width;
-  std::vector<std::optional<NormOfRow<T>>> norms;
+  std::vector<std::unique_ptr<NormOfRow<T>>> norms;
 
  private:
   void read(const std::string &name, int64_t row, std::vector<B> &out) const {
@@ -74,7 +74,7 @@ class Forward {
     for (size_t c = 0; c < out.size(); c++) out[c] = B::exactly(static_cast<T>(array[run[c]]));
   }
 
-  void compute(const Node &node, std::vector<B> &out, std::optional<NormOfRow<T>> &norm) const {
+  void compute(const Node &node, std::vector<B> &out, std::unique_ptr<NormOfRow<T>> &norm) const {
     const auto a = [&](size_t c) -> const B & { return (*this)(node.args[0], c); };
     const auto b = [&](size_t c) -> const B & { return (*this)(node.args[1], c); };
     const auto each = [&](auto value) {
@@ -102,7 +102,7 @@ class Forward {
       case Fn::kRmsNorm: {
         std::vector<B> x(width);
         for (size_t c = 0; c < width; c++) x[c] = a(c);
-        norm.emplace(node.fn == Fn::kLayerNorm, x, b(0));
+        norm = std::make_unique<NormOfRow<T>>(node.fn == Fn::kLayerNorm, x, b(0));
         return each([&](size_t c) { return (*norm)[c]; });
       }
       case Fn::kRowMax:
