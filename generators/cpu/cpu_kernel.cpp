@@ -5,6 +5,7 @@
 #include "generators/cpu/cpu_rows.h"
 #include "generators/cpu/llvm_stage.h"
 #include "generators/cpu/support_kernels.h"
+#include "generators/ir/files.h"
 
 namespace normkiln::compiler {
 
@@ -39,10 +40,10 @@ class DropBufferStructs : public IRMutator {
 
 // Reads the pipeline's arguments from one KernelArguments, which is far cheaper to fill than a halide_buffer_t for
 // each.
-Stmt bind_arguments(const Stmt &pipeline, const std::string &pointer, const std::vector<std::string> &buffers) {
+Stmt bind_arguments(const Stmt &pipeline, const std::vector<std::string> &buffers) {
   Stmt body = DropBufferStructs().mutate(pipeline);
   const auto bind = [&](const std::string &name, Type type, size_t offset, int index = 0) {
-    const Expr value = Load::make(type.is_handle() ? Halide::UInt(64) : type, pointer,
+    const Expr value = Load::make(type.is_handle() ? Halide::UInt(64) : type, kArgumentsName,
                                   (static_cast<int>(offset) / type.bytes()) + index, {}, {}, const_true(), {});
     body = LetStmt::make(name, Halide::reinterpret(type, value), body);
   };
@@ -65,19 +66,10 @@ Stmt lowered(Halide::Pipeline pipeline, Target target) {
 
 void compile(const Stmt &kernel, const std::vector<std::string> &buffers, const std::vector<Repeat> &repeats,
              const Finishing &finishing, const std::filesystem::path &stem, bool listings) {
-  const Halide::Target target = halide_target(finishing.target);
-  const Halide::Argument pointer("arguments", Halide::Argument::InputScalar, Handle(), 0, {});
-  const Stmt body = bind_arguments(lower_markers(kernel, repeats, finishing.streaming_alignment, finishing.is_op_file),
-                                   pointer.name, buffers);
-
-  Halide::Module module(finishing.symbol, target);
-  module.set_any_strict_float(true);
-  module.append(LoweredFunc(finishing.symbol, {pointer}, body, Halide::LinkageType::External));
+  const Stmt body = bind_arguments(lower_markers(kernel, repeats, finishing.streaming_alignment), buffers);
   const std::string base = stem.string();
-  std::map<Halide::OutputFileType, std::string> outputs = {{Halide::OutputFileType::bitcode, base + ".bc"}};
-  if (listings) outputs[Halide::OutputFileType::stmt] = base + ".stmt";
-  module.compile(outputs);
-  finish(base + ".bc", finishing, base + ".o", listings ? base + ".s" : "");
+  if (listings) write_file(base + ".stmt", (std::ostringstream() << body).str());
+  finish(body, finishing, base + ".o", listings ? base + ".s" : "");
 }
 
 }  // namespace
@@ -92,7 +84,6 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
       return run_formulas(rows, halide_target(conditions.target));
     };
     Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch};
-    finishing.is_op_file = !is_norm(conditions.form.op);
     if (conditions.form.channels_first != 0)
       return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
     CpuRows rows(spec);

@@ -50,6 +50,7 @@ class Widen : public IRMutator {
 
  private:
   Expr widen_let(const Let &let) {
+    if (let.value.type().is_int()) return mutate(substitute(let.name, let.value, let.body));  // an index stays scalar
     const Expr value = mutate(let.value);
     const auto *same = value.as<Broadcast>();
     const ScopedBinding<> binding(same == nullptr, widened_, let.name);

@@ -1,21 +1,13 @@
 #include "generators/cpu/llvm_stage.h"
 
-#include <llvm/ADT/PostOrderIterator.h>
-#include <llvm/Bitcode/BitcodeReader.h>
-#include <llvm/IR/CFG.h>
-#include <llvm/IR/IRBuilder.h>
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
-#include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsX86.h>
-#include <llvm/IR/PatternMatch.h>
+#include <llvm/IR/MDBuilder.h>
 #include <llvm/Transforms/Utils/Cloning.h>
-#include <llvm/Transforms/Utils/Local.h>
 
-#include "generators/algorithm/rows.h"
-#include "generators/ir/files.h"
 #include "generators/ir/machine_code.h"
-#include "generators/spec/kernel_spec.h"
+#include "generators/ir/translator.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -24,67 +16,50 @@ using llvm::Function;
 using llvm::Instruction;
 using llvm::Value;
 
-// LLVM keeps the tag only in the lanes that are used, so it is not always a whole broadcast.
-bool is_fuse_tag(const Value *value) {
-  if (const auto *call = llvm::dyn_cast<llvm::CallInst>(value)) return call->getCalledOperand()->getName() == kFuseTag;
-  if (!llvm::isa<llvm::InsertElementInst, llvm::ExtractElementInst, llvm::ShuffleVectorInst>(value)) return false;
-  const auto *move = llvm::cast<Instruction>(value);
-  return llvm::any_of(move->operand_values(), is_fuse_tag);
-}
+class CpuTranslator : public Translator {
+ public:
+  CpuTranslator(Function &function, const Finishing &finishing)
+      : Translator(function, kArgumentsName), finishing_(finishing) {}
 
-bool match_tagged_product(Value *value, Value *&a, Value *&b) {
-  using namespace llvm::PatternMatch;
-  Value *left = nullptr, *right = nullptr;
-  if (!match(value, m_FMul(m_Value(left), m_Value(right)))) return false;
-  if (is_fuse_tag(left)) std::swap(left, right);
-  return is_fuse_tag(right) && match(left, m_FMul(m_Value(a), m_Value(b)));
-}
-
-void remove_addend_tags(Function &function) {
-  Function *tag = function.getParent()->getFunction(kAddendTag);
-  while (tag != nullptr && !tag->use_empty()) {
-    auto *call = llvm::cast<Instruction>(tag->user_back());
-    call->replaceAllUsesWith(llvm::ConstantFP::get(call->getType(), 1));
-    call->eraseFromParent();
+ private:
+  Value *memory(const Halide::Internal::Allocate &allocate) override {
+    const int count = allocate.constant_allocation_size();
+    if (count == 0) throw std::logic_error(allocate.name + " has no fixed size");
+    llvm::IRBuilder<> entry(&function_.getEntryBlock(), function_.getEntryBlock().begin());
+    llvm::AllocaInst *array =
+        entry.CreateAlloca(llvm::ArrayType::get(type_of(allocate.type), count + allocate.padding));
+    array->setAlignment(llvm::Align(row_of(finishing_.target).vector_bytes));
+    return array;
   }
-  for (llvm::BasicBlock *block : llvm::ReversePostOrderTraversal(&function)) llvm::SimplifyInstructionsInBlock(block);
-}
 
-// A tag that is left over is an error, so an optimisation that hides a product cannot change the bits unnoticed.
-void fuse_tagged_products(Function &function) {
-  llvm::SmallVector<llvm::WeakTrackingVH> replaced;
-  for (Instruction &add : llvm::instructions(function)) {
-    if (add.getOpcode() != Instruction::FAdd) continue;
-    for (const int side : {0, 1}) {
-      Value *a = nullptr, *b = nullptr;
-      if (!match_tagged_product(add.getOperand(side), a, b)) continue;
-      llvm::IRBuilder<> builder(&add);
-      add.replaceAllUsesWith(
-          builder.CreateIntrinsic(llvm::Intrinsic::fma, {add.getType()}, {a, b, add.getOperand(1 - side)}));
-      replaced.emplace_back(&add);
-      break;
-    }
+  Value *own_call(const Halide::Internal::Call &op) override {
+    if (!op.is_intrinsic(Halide::Internal::Call::prefetch)) return nullptr;
+    Value *base = value(op.args[0]), *address = builder_.CreateGEP(type_of(op.type), base, value(op.args[1]));
+    Value *level = builder_.getInt32(finishing_.prefetch == Prefetch::kL2 ? 2 : 3);
+    return builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {address->getType()},
+                                    {address, /*write=*/builder_.getInt32(0), level, /*data=*/builder_.getInt32(1)});
   }
-  llvm::RecursivelyDeleteTriviallyDeadInstructions(replaced);
-  Function *tag = function.getParent()->getFunction(kFuseTag);
-  if (tag == nullptr) return;
-  for (llvm::User *call : llvm::make_early_inc_range(tag->users())) {
-    if (!call->use_empty()) throw std::runtime_error("LLVM hid a product that has to be fused");
-    llvm::cast<Instruction>(call)->eraseFromParent();
-  }
-}
 
-// Halide names the buffer of each access in its alias metadata.
+  // Each buffer is a type of its own, so that the optimiser knows them to lie apart.
+  void describe_access(Instruction &access, const std::string &buffer) override {
+    llvm::MDBuilder metadata(access.getContext());
+    llvm::MDNode *type = metadata.createTBAAScalarTypeNode(buffer, metadata.createTBAARoot("buffers"));
+    access.setMetadata(llvm::LLVMContext::MD_tbaa, metadata.createTBAAStructTagNode(type, type, 0));
+  }
+
+  const Finishing &finishing_;
+};
+
 llvm::StringRef buffer_of(const Instruction &access) {
   const llvm::MDNode *tag = access.getMetadata(llvm::LLVMContext::MD_tbaa);
   if (tag == nullptr) return "";
   const auto *type = llvm::cast<llvm::MDNode>(tag->getOperand(1));
-  return llvm::cast<llvm::MDString>(type->getOperand(0))->getString().split('.').first;
+  return llvm::cast<llvm::MDString>(type->getOperand(0))->getString();
 }
 
 bool is_output(const Instruction &access) { return buffer_of(access).starts_with(kOutputBuffer); }
 
-// Halide promises LLVM that buffers never overlap, which would let it move a load below the store that overwrites it.
+// Knowing that buffers never overlap would let the back end move a load below the store that overwrites it.
 void allow_output_in_place(Function &function) {
   for (Instruction &access : llvm::instructions(function)) {
     if (is_output(access)) access.setMetadata(llvm::LLVMContext::MD_tbaa, nullptr);
@@ -139,15 +114,6 @@ void stream_output(Function &function) {
   }
 }
 
-// Halide's prefetch asks for data that is used once, which evicts a row before its second pass.
-void keep_prefetches_in_cache(Function &function, Prefetch level) {
-  for (Instruction &instruction : llvm::instructions(function)) {
-    auto *call = llvm::dyn_cast<llvm::IntrinsicInst>(&instruction);
-    if (call == nullptr || call->getIntrinsicID() != llvm::Intrinsic::prefetch) continue;
-    call->setArgOperand(2, llvm::IRBuilder<>(call).getInt32(level == Prefetch::kL2 ? 2 : 3));
-  }
-}
-
 void set_target(Function &function, const TargetRow &target) {
   function.addFnAttr("target-cpu", target.llvm_cpu);
   function.addFnAttr("tune-cpu", target.llvm_tune);
@@ -155,32 +121,33 @@ void set_target(Function &function, const TargetRow &target) {
   function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
   function.setVisibility(llvm::GlobalValue::HiddenVisibility);
   function.setAlignment(llvm::Align(64));
+  function.setDoesNotThrow();
 }
 
 }  // namespace
 
-void finish(const std::string &bitcode_path, const Finishing &finishing, const std::string &object_path,
+void finish(const Halide::Internal::Stmt &body, const Finishing &finishing, const std::string &object_path,
             const std::string &assembly_path) {
   llvm::LLVMContext context;
-  const auto bitcode = read_file(bitcode_path);
-  const std::unique_ptr<llvm::Module> module = value_or_throw(llvm::parseBitcodeFile(*bitcode, context));
-  Function &function = *module->getFunction(finishing.symbol);
+  llvm::Module module(finishing.symbol, context);
+  auto *type = llvm::FunctionType::get(llvm::Type::getInt32Ty(context), {llvm::PointerType::get(context, 0)}, false);
+  Function &function = *Function::Create(type, llvm::GlobalValue::ExternalLinkage, finishing.symbol, module);
+  set_target(function, row_of(finishing.target));
+  CpuTranslator translator(function, finishing);
+  llvm::IRBuilder<> &end = translator.translate(body);
+  end.CreateRet(end.getInt32(0));
+  optimise(module, finishing.target, "default<O3>");
 
-  fuse_tagged_products(function);
-  remove_addend_tags(function);
   if (finishing.rows_together > 1)
     store_rows_together(function, finishing.rows_together, finishing.streaming_alignment);
   if (finishing.streaming_alignment != 0) stream_output(function);
   allow_output_in_place(function);
-  keep_prefetches_in_cache(function, finishing.prefetch);
-  set_target(function, row_of(finishing.target));
-  if (llvm::NamedMDNode *compilers = module->getNamedMetadata("llvm.ident")) compilers->eraseFromParent();  // 600 bytes
 
   if (!assembly_path.empty()) {
-    write_machine_code(*llvm::CloneModule(*module), finishing.target, llvm::CodeGenFileType::AssemblyFile,
+    write_machine_code(*llvm::CloneModule(module), finishing.target, llvm::CodeGenFileType::AssemblyFile,
                        assembly_path);
   }
-  write_machine_code(*module, finishing.target, llvm::CodeGenFileType::ObjectFile, object_path);
+  write_machine_code(module, finishing.target, llvm::CodeGenFileType::ObjectFile, object_path);
 }
 
 }  // namespace normkiln::compiler

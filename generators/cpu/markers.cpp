@@ -1,6 +1,5 @@
 #include "generators/cpu/markers.h"
 
-#include "generators/cpu/llvm_stage.h"
 #include "generators/cpu/shuffles.h"
 
 namespace normkiln::compiler {
@@ -31,39 +30,16 @@ Expr load(const std::string &buffer, Type type, const Expr &index) {
   return Load::make(type, buffer, consecutive(index, type.lanes()), {}, {}, const_true(type.lanes()), {});
 }
 
-// Halide has no fused multiply-add under strict_float, and splits a call to LLVM's into scalars. So a vector's product
-// is multiplied by a tag, which the LLVM stage turns into the instruction. Each use tags both operands of its addition
-// with its own number, or LLVM would merge halves of those in different branches. Scalars make the call, since LLVM
-// would gather their additions into vectors, out of the tag's reach.
-Expr lower_fused(Values args, int use, bool shields_factors) {
-  const Type type = args[0].type();
-  if (type.is_scalar()) return Call::make(type, "llvm.fma.f" + std::to_string(type.bits()), args, Call::PureExtern);
-  const auto tagged = [&](const Expr &value, const char *tag) {
-    return Mul::make(value, Broadcast::make(Call::make(type.element_of(), tag, {use}, Call::PureExtern), type.lanes()));
-  };
-  if (shields_factors) {  // by ones that LLVM cannot know to be the same in every lane
-    const Expr lanes = Cast::make(type, Ramp::make(0, 1, type.lanes())), one = tagged(make_one(type), kAddendTag);
-    args[0] = Mul::make(args[0], Add::make(one, Mul::make(Sub::make(one, make_one(type)), lanes)));
-    args[1] = tagged(args[1], kAddendTag);
-  }
-  // LLVM would take the slices of a product for the product of two slices, out of the tag's reach too.
-  const auto *shuffle = args[0].as<Shuffle>();
-  const Expr factor = shuffle != nullptr && shuffle->vectors.size() == 1 ? tagged(args[0], kAddendTag) : args[0];
-  return Add::make(tagged(Mul::make(factor, args[1]), kFuseTag), tagged(args[2], kAddendTag));
-}
-
 class LowerMarkers : public IRMutator {
  public:
-  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes, bool shields_factors)
-      : repeats_(repeats), streamed_bytes_(streamed_bytes), shields_factors_(shields_factors) {}
+  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes)
+      : repeats_(repeats), streamed_bytes_(streamed_bytes) {}
 
  private:
   using IRMutator::visit;
 
   const std::vector<Repeat> &repeats_;
   int streamed_bytes_;
-  bool shields_factors_;
-  int fused_uses_ = 0;
   Bindings bindings_;          // of the statement being rewritten
   std::vector<Stmt> effects_;  // likewise
 
@@ -135,14 +111,13 @@ class LowerMarkers : public IRMutator {
   }
 
   Expr visit(const Call *op) override {
-    if (!op->name.starts_with(kPrefix)) return IRMutator::visit(op);
+    if (!op->name.starts_with(kPrefix) || op->name == kFusedCall) return IRMutator::visit(op);
     const std::vector<std::string> parts = split_string(op->name, ":");
     const std::string &kind = parts[1], &buffer = parts[2];
     Values args;
     for (const Expr &arg : op->args) args.push_back(mutate(arg));
 
     if (kind == "after") return args[0];
-    if (op->name == kFusedCall) return lower_fused(args, fused_uses_++, shields_factors_);
     if (kind == "widen_paired") return widen_words(args[0], bindings_);
     if (kind == "narrow_paired") return narrow_to_words(args[0], bindings_);
     if (kind == "round_paired") return round_to_high_halves(args[0], bindings_);
@@ -234,8 +209,8 @@ Expr round_paired(const Expr &value) { return marker(Float(32), "round_paired", 
 Expr pair(const Expr &value) { return marker(value.type(), "pair", {value}); }
 Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value}); }
 
-Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streamed_bytes, bool shields_factors) {
-  return LowerMarkers(repeats, streamed_bytes, shields_factors).mutate(body);
+Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streamed_bytes) {
+  return LowerMarkers(repeats, streamed_bytes).mutate(body);
 }
 
 }  // namespace normkiln::compiler

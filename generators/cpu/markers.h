@@ -44,9 +44,8 @@ struct Repeat {
   int limit;
 };
 
-// Also cuts each store of an element output into blocks of `streamed_bytes`, unless that is 0. `shields_factors` is
-// for formulas that nobody has tried, whose fused products LLVM might otherwise rewrite out of their tags' reach.
+// Also cuts each store of an element output into blocks of `streamed_bytes`, unless that is 0.
 Halide::Internal::Stmt lower_markers(const Halide::Internal::Stmt &body, const std::vector<Repeat> &repeats,
-                                     int streamed_bytes, bool shields_factors);
+                                     int streamed_bytes);
 
 }  // namespace normkiln::compiler

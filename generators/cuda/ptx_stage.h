@@ -1,7 +1,4 @@
 // Takes the statement of one CUDA thread through LLVM to PTX.
-//
-// Halide's own PTX back end cannot keep the numerical promises: it has LLVM assume that nothing is NaN, use
-// approximations, and fuse products where it likes.
 #pragma once
 
 #include "generators/algorithm/rows.h"

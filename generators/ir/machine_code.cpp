@@ -34,18 +34,24 @@ std::unique_ptr<llvm::TargetMachine> machine_for(Target target) {
                                     llvm::CodeModel::Small, llvm::CodeGenOptLevel::Aggressive));
 }
 
-// Halide has optimised the CPU's code. A CUDA thread's is only tidied: unrolling and hoisting cost registers, which the
-// driver's compiler counts and LLVM does not.
-void tidy(llvm::Module &module, llvm::TargetMachine &machine) {
+}  // namespace
+
+void optimise(llvm::Module &module, Target target, const char *passes) {
+  const std::unique_ptr<llvm::TargetMachine> machine = machine_for(target);
+  std::string problem;
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
+  if (llvm::raw_string_ostream report(problem); llvm::verifyModule(module, &report)) throw std::runtime_error(problem);
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMErrorRef error = LLVMRunPasses(llvm::wrap(&module),
-                                     "sroa,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,gvn,adce,simplifycfg",
-                                     reinterpret_cast<LLVMTargetMachineRef>(&machine), options);
+  LLVMPassBuilderOptionsSetLoopUnrolling(options, 0);
+  LLVMPassBuilderOptionsSetLoopVectorization(options, 0);
+  LLVMPassBuilderOptionsSetLoopInterleaving(options, 0);
+  LLVMPassBuilderOptionsSetSLPVectorization(options, 1);
+  LLVMErrorRef error =
+      LLVMRunPasses(llvm::wrap(&module), passes, reinterpret_cast<LLVMTargetMachineRef>(machine.get()), options);
   LLVMDisposePassBuilderOptions(options);
   if (error != nullptr) throw std::runtime_error(llvm::toString(llvm::unwrap(error)));
 }
-
-}  // namespace
 
 void write_machine_code(llvm::Module &module, Target target, llvm::CodeGenFileType type, const std::string &path) {
   const std::unique_ptr<llvm::TargetMachine> machine = machine_for(target);
@@ -53,7 +59,6 @@ void write_machine_code(llvm::Module &module, Target target, llvm::CodeGenFileTy
   module.setTargetTriple(machine->getTargetTriple());
   module.setDataLayout(machine->createDataLayout());
   if (llvm::raw_string_ostream report(problem); llvm::verifyModule(module, &report)) throw std::runtime_error(problem);
-  if (target == Target::kCuda) tidy(module, *machine);
 
   llvm::SmallString<0> code;
   llvm::raw_svector_ostream stream(code);

@@ -8,6 +8,9 @@
 
 namespace normkiln::compiler {
 
+// Runs a pipeline, spelt as for `opt -passes`.
+void optimise(llvm::Module &module, Target target, const char *passes);
+
 void write_machine_code(llvm::Module &module, Target target, llvm::CodeGenFileType type, const std::string &path);
 
 }  // namespace normkiln::compiler

@@ -4,7 +4,7 @@
 #include <llvm/Config/llvm-config.h>
 
 #define NORMKILN_HALIDE 21
-#define NORMKILN_OLDEST_LLVM 21  // an older one cannot read the bitcode of Halide's own LLVM
+#define NORMKILN_OLDEST_LLVM 21
 #define NORMKILN_NEWEST_LLVM 22
 
 #define NORMKILN_QUOTE(text) #text
