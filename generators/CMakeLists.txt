@@ -28,6 +28,9 @@ target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERS
 target_compile_options(normkiln_schedules PRIVATE -O0)
 target_compile_options(normkiln-gen PRIVATE -O0)
 
+# Halide's assertions name its header, which may lie in the build folder.
+target_compile_options(normkiln-gen PRIVATE "-fmacro-prefix-map=${halide_root}=halide")
+
 # Halide comes along, since it was fetched into the build folder. LLVM is the system's.
 if(NORMKILN_INSTALL)
   get_target_property(llvm_library normkiln::LLVM IMPORTED_LOCATION)

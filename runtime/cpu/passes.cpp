@@ -133,12 +133,8 @@ double *CpuCall::totals_of(int tensor, int64_t distinct_row, std::byte *scratch)
 
 void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) const {
   const TensorSet wanted = signature_.summed & call_.present;
-  for (const int i : has_totals_ ? wanted : TensorSet()) {
-    const Matrix &m = call_.tensors[i];
-    std::fill_n(totals_of(i, 0, scratch), m.distinct_rows() * columns_.slots(), 0.0);
-    for (int64_t row = 0; call_.accumulates && row < m.distinct_rows(); row++)
-      columns_.add_to_totals(columns_.resume(m, m.repeat_of(row, 0), scratch + finishing_), totals_of(i, row, scratch));
-  }
+  for (const int i : has_totals_ ? wanted : TensorSet())
+    std::fill_n(totals_of(i, 0, scratch), call_.tensors[i].distinct_rows() * columns_.slots(), 0.0);
 
   for (int64_t first = 0; first < chunks_; first += wave_chunks_) {
     const int64_t chunks = std::min(wave_chunks_, chunks_ - first);
@@ -163,7 +159,9 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
   for (const int i : wanted) {
     const Matrix &m = call_.tensors[i];
     for (int64_t row = 0; row < m.distinct_rows(); row++) {
-      if (has_totals_) columns_.round_totals(totals_of(i, row, scratch), sums_of(i, 0, scratch));
+      double *totals = totals_of(i, row, scratch);
+      if (call_.accumulates) columns_.add_to_totals(columns_.resume(m, m.repeat_of(row, 0), scratch + finishing_), totals);
+      if (has_totals_) columns_.round_totals(totals, sums_of(i, 0, scratch));
       columns_.finish(sums_of(i, 0, scratch), m, m.repeat_of(row, 0), scratch + finishing_);
     }
   }

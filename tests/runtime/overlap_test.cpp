@@ -6,7 +6,7 @@
 namespace normkiln::tests {
 namespace {
 
-constexpr int64_t kBufferBytes = 4096;
+constexpr int64_t kBufferBytes = 8192;
 
 struct View {
   normkiln_dtype dtype;

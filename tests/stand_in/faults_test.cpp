@@ -70,6 +70,13 @@ TEST_F(Faults, AnAccessMustBeAlignedToItsWholeSize) {
   }
 }
 
+TEST_F(Faults, NeighbouringBytesDoNotRace) {
+  const std::string own_byte = "cvt.u64.u32 %d0, %t; add.s64 %d0, %d0, %buffer; st.global.b8 [%d0], %h0;";
+  EXPECT_EQ(run(own_byte, 4), "");
+  EXPECT_THAT(run(own_byte + "ld.global.b16 %h0, [%buffer];", 2), says("race"));
+  EXPECT_THAT(run("st.global.b8 [%buffer+1], %h0;", 2), says("race"));
+}
+
 TEST_F(Faults, SharedMemoryMustBeWrittenByTheBlockThatReadsIt) {
   EXPECT_THAT(run("st.shared.b16 [fixed], %h0; ld.shared.b32 %r0, [fixed];"), says("unwritten shared memory"));
   EXPECT_THAT(run("setp.eq.u32 %p0, %b, 0; @%p0 st.shared.b32 [fixed], 1; ld.shared.b32 %r0, [fixed];", 1, 2),

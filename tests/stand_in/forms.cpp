@@ -56,6 +56,13 @@ float f16_to_f32(uint16_t half) {
   return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | (half & 0x8000U) << 16);
 }
 
+// LLVM compares in f16 what came from it.
+struct Half {
+  explicit Half(uint64_t lane) : value(f16_to_f32(lane)) {}
+  operator float() const { return value; }
+  float value;
+};
+
 uint32_t shift_to_nearest_even(uint32_t value, int shift) {
   return (value + (1U << (shift - 1)) - 1 + (value >> shift & 1)) >> shift;
 }
@@ -119,6 +126,9 @@ class Forms {
     add_bitwise<uint64_t>();
     add_float<float>();
     add_float<double>();
+    add_float_comparisons<Half>(".f16");
+    add("abs", ".f16", [](uint16_t a) { return a & 0x7fff; });
+    add("neg", ".f16", [](uint16_t a) { return a ^ 0x8000; });
     add_integer_conversions<int8_t, uint8_t, int16_t, uint16_t, int32_t, uint32_t, int64_t, uint64_t>();
     add_float_conversions();
     add_moves();
@@ -152,8 +162,7 @@ class Forms {
   }
 
   template <typename T>
-  void add_comparisons() {
-    std::string t = suffix<T>();
+  void add_comparisons(const std::string &t = suffix<T>()) {
     add("setp.eq", t, [](T a, T b) { return a == b; });
     add("setp.ne", t, [](T a, T b) { return a < b || a > b; });  // false for NaN
     add("setp.lt", t, [](T a, T b) { return a < b; });
@@ -244,15 +253,21 @@ class Forms {
     } else {
       add("fma.rn", t, [](T a, T b, T c) { return std::fma(a, b, c); });
     }
-    add_comparisons<T>();
+    add("copysign", t, [](T sign, T magnitude) { return std::copysign(magnitude, sign); });
+    add_float_comparisons<T>(t);
+  }
+
+  template <typename T>
+  void add_float_comparisons(const std::string &t) {
+    add_comparisons<T>(t);
     add("setp.equ", t, [](T a, T b) { return !(a < b || a > b); });
     add("setp.neu", t, [](T a, T b) { return a != b; });
     add("setp.ltu", t, [](T a, T b) { return !(a >= b); });
     add("setp.leu", t, [](T a, T b) { return !(a > b); });
     add("setp.gtu", t, [](T a, T b) { return !(a <= b); });
     add("setp.geu", t, [](T a, T b) { return !(a < b); });
-    add("setp.num", t, [](T a, T b) { return !std::isunordered(a, b); });
-    add("setp.nan", t, [](T a, T b) { return std::isunordered(a, b); });
+    add("setp.num", t, [](T a, T b) { return !std::isunordered(+a, +b); });
+    add("setp.nan", t, [](T a, T b) { return std::isunordered(+a, +b); });
   }
 
   template <typename To, typename... From>
@@ -307,7 +322,6 @@ class Forms {
     for (std::string_view type :
          {"b8", "u8", "s8", "b16", "u16", "s16", "b32", "u32", "s32", "f32", "b64", "u64", "s64", "f64"}) {
       unsigned bytes = std::stoi(std::string(type.substr(1))) / 8;
-      if (bytes == 1 && space != Space::param) continue;  // hazards are tracked in units of two bytes
       for (unsigned elements = 1; elements <= 4 && elements * bytes <= 16; elements *= 2) {
         std::string spelling = opcode, values = "r";
         if (elements > 1) {

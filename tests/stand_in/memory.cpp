@@ -34,13 +34,14 @@ struct Allocation::History {
 
 Allocation::Allocation(Space space, uint64_t address, uint64_t size) : space_(space), address_(address), size_(size) {
   uint64_t chunks = size / 16 + 1;
-  mapped_bytes_ = chunks * (16 + 9 * sizeof(History));
+  mapped_bytes_ = chunks * (16 + 25 * sizeof(History));
   void *pages =
       mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (pages == MAP_FAILED) fail(CUDA_ERROR_OUT_OF_MEMORY, "the host cannot map ", mapped_bytes_, " bytes");
   coarse_ = static_cast<History *>(pages);
   fine_ = coarse_ + chunks;
-  bytes_ = reinterpret_cast<uint8_t *>(fine_ + 8 * chunks);
+  finest_ = fine_ + 8 * chunks;
+  bytes_ = reinterpret_cast<uint8_t *>(finest_ + 16 * chunks);
 }
 
 Allocation::~Allocation() { munmap(coarse_, mapped_bytes_); }
@@ -86,20 +87,22 @@ void Allocation::record(uint64_t address, unsigned bytes, Access access, const E
     update(coarse_[offset / 16], access, epochs, thread);
     return;
   }
-  for (uint64_t i = offset / 2; i < (offset + bytes) / 2; i++) {
-    if (History &whole = coarse_[i / 8]; !whole.split) {
-      std::fill_n(fine_ + i / 8 * 8, 8, whole);
-      whole.split = true;
-    }
-    update(fine_[i], access, epochs, thread);
+  const auto split = [](History &whole, History *parts, int count) {
+    if (!whole.split) std::fill_n(parts, count, whole);
+    whole.split = true;
+  };
+  for (uint64_t i = offset; i < offset + bytes; i += fine_[i / 2].split ? 1 : 2) {
+    split(coarse_[i / 16], fine_ + i / 16 * 8, 8);
+    if (bytes == 1) split(fine_[i / 2], finest_ + i / 2 * 2, 2);
+    update(fine_[i / 2].split ? finest_[i] : fine_[i / 2], access, epochs, thread);
   }
 }
 
 void Allocation::watch() {
   traffic_ = Traffic{};
   neighbour_ = {-1, 0};
-  reads_.assign(size_ / 2, 0);
-  writes_.assign(size_ / 2, 0);
+  reads_.assign(size_, 0);
+  writes_.assign(size_, 0);
 }
 
 void Allocation::count(Traffic &total, uint64_t offset, unsigned bytes, bool write) {
@@ -107,7 +110,7 @@ void Allocation::count(Traffic &total, uint64_t offset, unsigned bytes, bool wri
   if (total.narrowest_access == 0 || bytes < total.narrowest_access) total.narrowest_access = bytes;
   unsigned &most = write ? total.most_writes : total.most_reads;
   std::vector<uint32_t> &times = write ? writes_ : reads_;
-  for (uint64_t i = offset / 2; i < (offset + bytes) / 2; i++) most = std::max(most, ++times[i]);
+  for (uint64_t i = offset; i < offset + bytes; i++) most = std::max(most, ++times[i]);
 }
 
 Allocation *AddressSpace::find(uint64_t address, uint64_t bytes) {

@@ -53,7 +53,7 @@ class Allocation {
     std::memmove(bytes_ + (address - address_), source.bytes_ + (from - source.address_), bytes);
   }
 
-  // Notes an aligned access of 2 to 16 bytes by a thread of the running block, and fails if it is a hazard.
+  // Notes an aligned access of 1 to 16 bytes by a thread of the running block, and fails if it is a hazard.
   void record(uint64_t address, unsigned bytes, Access access, const Epochs &epochs, uint16_t thread);
 
   void watch();
@@ -72,10 +72,10 @@ class Allocation {
   Space space_;
   uint64_t address_, size_, mapped_bytes_;
   uint8_t *bytes_;           // inverted, so that the untouched pages of a huge allocation cost nothing and read as 0xff
-  History *coarse_, *fine_;  // for each 16 bytes until a narrower access splits them, then for each 2
+  History *coarse_, *fine_, *finest_;  // for each 16 bytes until a narrower access splits them, then 2, then 1
   std::optional<Traffic> traffic_;
   std::pair<int, uint64_t> neighbour_;    // the thread and the offset that would continue the last access
-  std::vector<uint32_t> reads_, writes_;  // of each 2 bytes, while watched
+  std::vector<uint32_t> reads_, writes_;  // of each byte, while watched
 };
 
 class AddressSpace {

@@ -7,7 +7,7 @@ normkiln_internal_target(selection_probe)
 
 normkiln_add_tests(tune_tests)
 target_sources(tune_tests PRIVATE ../released/released_test.cpp)
-target_link_libraries(tune_tests PRIVATE normkiln_tuner normkiln)
+target_link_libraries(tune_tests PRIVATE normkiln_tuner normkiln_verify normkiln)
 add_dependencies(tune_tests normkiln_command normkiln-gen meddling_module selection_probe stand_in_driver)
 target_compile_definitions(tune_tests PRIVATE
   NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>"

@@ -6,6 +6,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/cpu/passes.h"
+
 namespace normkiln::verify {
 namespace {
 
@@ -62,7 +64,8 @@ int64_t rows_to_check(const Kernel &kernel, int64_t width) {
   const bool few = !is_norm(kernel.conditions.form.op) && width > 1000;
   if (kernel.cuda != nullptr)
     return (kernel.conditions.form.channels_first != 0 ? kWarp : kernel.cuda->launch.rows) + (few ? 1 : 10);
-  if (few) return std::max<int64_t>(step, 4);
+  if (few && step <= kMaxRowsPerStep) return std::max<int64_t>(step, 4);
+  if (kernel.conditions.pass == Pass::kBackward && rows_per_chunk(2 * step, width) < step) return 4 * step;
   return width > 65536 ? step : std::max<int64_t>(2 * step, 16);
 }
 
