@@ -73,11 +73,12 @@ normkiln_status run_table(const void *args, const normkiln_context *context, siz
 
 using namespace normkiln::internal;
 
-normkiln_status normkiln_run(const void *args, const normkiln_context *context, const KernelTable *table, Pass pass) {
+[[gnu::used]] normkiln_status normkiln_run(const void *args, const normkiln_context *context, const KernelTable *table,
+                                           Pass pass) {
   return enter(args, context, nullptr, table, pass);
 }
 
-normkiln_status normkiln_measure(const void *args, const normkiln_context *context, size_t *workspace_size,
-                                 const KernelTable *table, Pass pass) {
+[[gnu::used]] normkiln_status normkiln_measure(const void *args, const normkiln_context *context,
+                                               size_t *workspace_size, const KernelTable *table, Pass pass) {
   return enter(args, context, &workspace_size, table, pass);
 }

@@ -66,7 +66,8 @@ Stmt lowered(Halide::Pipeline pipeline, Target target) {
 
 void compile(const Stmt &kernel, const std::vector<std::string> &buffers, const std::vector<Repeat> &repeats,
              const Finishing &finishing, const std::filesystem::path &stem, bool listings) {
-  const Stmt body = bind_arguments(lower_markers(kernel, repeats, finishing.streaming_alignment), buffers);
+  const Stmt body = bind_arguments(
+      lower_markers(kernel, repeats, finishing.streaming_alignment, row_of(finishing.target).vector_bytes), buffers);
   const std::string base = stem.string();
   if (listings) write_file(base + ".stmt", (std::ostringstream() << body).str());
   finish(body, finishing, base + ".o", listings ? base + ".s" : "");
@@ -96,8 +97,10 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
 void compile_support(Support kind, Target target, const std::string &symbol, const std::filesystem::path &stem,
                      bool listings) {
   with_standard_errors([&] {
-    compile(lowered(support_pipeline(kind, row_of(target)), target), {"x", kOutputBuffer}, {},
-            {symbol, target, 0, Prefetch::kNone}, stem, listings);
+    const bool transposes = kind == Support::kTranspose16 || kind == Support::kTranspose32;
+    compile(transposes ? transposition(Halide::UInt(kind == Support::kTranspose16 ? 16 : 32), row_of(target))
+                       : lowered(support_pipeline(kind, row_of(target)), target),
+            {"x", kOutputBuffer}, {}, {symbol, target, 0, Prefetch::kNone}, stem, listings);
   });
 }
 

@@ -45,12 +45,18 @@ RDom CpuRows::once_if_ragged() const {
 
 Expr CpuRows::in_group(const Expr &e, const Expr &group) const {
   const Expr column = group * group_ + offset_in_group();
-  return substitute({{column_.name(), column}, {slot_.name(), column}}, e);
+  return substitute({{column_.name(), column},
+                     {slot_.name(), column},
+                     {start_.name(), group * group_},
+                     {place_.name(), offset_in_group()}},
+                    e);
 }
 
 Expr CpuRows::in_tail(const Expr &e) const {
   return substitute({{column_.name(), width_ - group_ + offset_in_group()},
-                     {slot_.name(), whole_groups() * group_ + offset_in_group()}},
+                     {slot_.name(), whole_groups() * group_ + offset_in_group()},
+                     {start_.name(), width_ - group_},
+                     {place_.name(), offset_in_group()}},
                     e);
 }
 
@@ -66,8 +72,10 @@ Expr CpuRows::index_in(const Tensor &tensor, const Expr &column, const Expr &row
 
 Expr CpuRows::read(const Tensor &input) {
   const bool is_element = input.kind == Kind::kElement;
-  ImageParam buffer(storage_type_of(input.stored_as), is_element ? 2 : 1, input.buffer);
+  const bool is_in_place = input.kind == Kind::kColumn && conditions_.reads_in_place != 0;
+  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as), is_element ? 2 : 1, input.buffer);
   buffer.dim(0).set_min(0);
+  if (is_in_place) return widened(buffer(start_ * stride_of(input) + place_), dtype());
   if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);
   if (input.kind == Kind::kRow) return paired_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
   buffer.dim(1).set_min(0).set_stride(stride_of(input));
@@ -343,6 +351,12 @@ Func CpuRows::finish() {
   }
   Values effects = prefetches_while_writing(group_index_);
   if (!saves_.empty()) effects.push_back(per_row("saves", {make_zero(compute_type())})[0]);
+  for (const auto &[output, value] : outputs_) {
+    if (conditions_.streams != kStaged) continue;
+    const Expr start = index_in(*output, group_index_ * group_, 0);
+    effects.push_back(
+        select(piece_index_ == 0, make_room(output->buffer, storage_type_of(output->stored_as), start, group_), 0));
+  }
   if (may_be_ragged()) effects.push_back(write_tail(stored, additions));
   const Values stores = stores_of(stored);  // Halide makes the main one itself
   effects.insert(effects.end(), stores.begin() + 1, stores.end());

@@ -59,6 +59,7 @@ class CpuRows : public CpuBase {
   // The formulas see these two in place of a column. Partial sums and paired parameters are indexed by slot, which
   // differs from the column in the tail: the group that covers the end of a ragged row.
   Halide::Var column_{"column"}, slot_{"slot"};
+  Halide::Var start_{"start"}, place_{"place"};  // of the column's group, and within that
   Halide::Var lane_{"lane"}, piece_index_{"piece"}, group_index_{"group"}, segment_{"segment"};
   Halide::Var in_step_{"in_step"}, step_{"step"}, together_{"together"}, jammed_{"jammed"};
 

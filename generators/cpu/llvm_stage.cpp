@@ -28,16 +28,35 @@ class CpuTranslator : public Translator {
     llvm::IRBuilder<> entry(&function_.getEntryBlock(), function_.getEntryBlock().begin());
     llvm::AllocaInst *array =
         entry.CreateAlloca(llvm::ArrayType::get(type_of(allocate.type), count + allocate.padding));
-    array->setAlignment(llvm::Align(row_of(finishing_.target).vector_bytes));
+    array->setAlignment(llvm::Align(allocate.type.bits() == 8 ? kCacheLine : row_of(finishing_.target).vector_bytes));
     return array;
   }
 
   Value *own_call(const Halide::Internal::Call &op) override {
+    if (op.name == kFusedCall && op.type.bits() == 32 && !row_of(finishing_.target).has_fma) return fused_in_f64(op);
     if (!op.is_intrinsic(Halide::Internal::Call::prefetch)) return nullptr;
     Value *base = value(op.args[0]), *address = builder_.CreateGEP(type_of(op.type), base, value(op.args[1]));
     Value *level = builder_.getInt32(finishing_.prefetch == Prefetch::kL2 ? 2 : 3);
     return builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {address->getType()},
                                     {address, /*write=*/builder_.getInt32(0), level, /*data=*/builder_.getInt32(1)});
+  }
+
+  // The product is exact in f64. Knuth's two-sum gives what adding loses, and rounding the sum to odd keeps a trace of
+  // that, so the rounding to f32 is that of the exact result.
+  Value *fused_in_f64(const Halide::Internal::Call &op) {
+    llvm::IRBuilder<> &b = builder_;
+    llvm::Type *wide = type_of(op.type.with_bits(64)), *words = type_of(Halide::UInt(64, op.type.lanes()));
+    Arguments v = values(op.args);
+    for (Value *&each : v) each = b.CreateFPExt(each, wide);
+    Value *product = b.CreateFMul(v[0], v[1]), *sum = b.CreateFAdd(product, v[2]), *added = b.CreateFSub(sum, product);
+    Value *of_product = b.CreateFSub(product, b.CreateFSub(sum, added));
+    Value *lost = b.CreateFAdd(of_product, b.CreateFSub(v[2], added));
+    // Both factors come from f32, so their product cannot underflow. It is NaN if the sum is not finite.
+    Value *direction = b.CreateFMul(lost, sum), *zero = llvm::ConstantFP::getZero(wide);
+    Value *went_out = b.CreateFCmpOLT(direction, zero), *went_in = b.CreateFCmpOGT(direction, zero);
+    Value *toward_zero = b.CreateAdd(b.CreateBitCast(sum, words), b.CreateSExt(went_out, words));
+    Value *odd = b.CreateOr(toward_zero, b.CreateZExt(b.CreateOr(went_out, went_in), words));
+    return b.CreateFPTrunc(b.CreateBitCast(odd, wide), type_of(op.type));
   }
 
   // Each buffer is a type of its own, so that the optimiser knows them to lie apart.

@@ -1,6 +1,7 @@
 #include "generators/cpu/markers.h"
 
 #include "generators/cpu/shuffles.h"
+#include "generators/cpu/staging.h"
 
 namespace normkiln::compiler {
 
@@ -32,14 +33,15 @@ Expr load(const std::string &buffer, Type type, const Expr &index) {
 
 class LowerMarkers : public IRMutator {
  public:
-  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes)
-      : repeats_(repeats), streamed_bytes_(streamed_bytes) {}
+  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes, Staging &staging)
+      : repeats_(repeats), streamed_bytes_(streamed_bytes), staging_(staging) {}
 
  private:
   using IRMutator::visit;
 
   const std::vector<Repeat> &repeats_;
   int streamed_bytes_;
+  Staging &staging_;
   Bindings bindings_;          // of the statement being rewritten
   std::vector<Stmt> effects_;  // likewise
 
@@ -126,6 +128,11 @@ class LowerMarkers : public IRMutator {
 
     const Expr index = first_lane(args[0]);
     if (kind == "lane_sum") return lower_lane_sum(buffer, op->type, index, args);
+    if (kind == "make_room") {  // before the stores, in whichever order Halide has left the effects
+      const auto columns = static_cast<int>(as_const_int(first_lane(args[2])).value_or(0));
+      effects_.insert(effects_.begin(), staging_.make_room(buffer, args[1].type().element_of(), index, columns));
+      return make_zero(op->type);
+    }
     effects_.push_back(kind == "prefetch" ? lower_prefetch(buffer, args[1].type(), index)
                                           : lower_store(buffer, index, args, kind == "store_unless_null"));
     return make_zero(op->type);
@@ -143,6 +150,7 @@ class LowerMarkers : public IRMutator {
   // LLVM would split a streamed vector by itself, but out of order. A cache line that is left and entered again goes to
   // memory in parts, at half the speed.
   Stmt store_blocks(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) const {
+    if (is_streamed(buffer) && streamed_bytes_ == kStaged) return Staging::store(buffer, index, value);
     const int all = value.type().lanes();
     const int lanes = is_streamed(buffer) ? std::min(streamed_bytes_ / value.type().bytes(), all) : all;
     std::vector<Stmt> blocks;
@@ -197,6 +205,10 @@ Expr prefetch(const std::string &buffer, Type element, const Expr &index) {
   return marker(Int(32), "prefetch", {index, make_zero(element)}, buffer);
 }
 
+Expr make_room(const std::string &buffer, Type element, const Expr &index, int columns) {
+  return marker(Int(32), "make_room", {index, make_zero(element), columns}, buffer);
+}
+
 Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired,
               bool takes_largest) {
   return marker(any_element.type(), "lane_sum", {index, lanes, paired ? 1 : 0, takes_largest ? 1 : 0, any_element},
@@ -209,8 +221,9 @@ Expr round_paired(const Expr &value) { return marker(Float(32), "round_paired", 
 Expr pair(const Expr &value) { return marker(value.type(), "pair", {value}); }
 Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value}); }
 
-Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streamed_bytes) {
-  return LowerMarkers(repeats, streamed_bytes).mutate(body);
+Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streams, int vector_bytes) {
+  Staging staging(vector_bytes);
+  return staging.around(LowerMarkers(repeats, streams, staging).mutate(body));
 }
 
 }  // namespace normkiln::compiler

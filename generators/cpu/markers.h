@@ -17,6 +17,9 @@ Expr store_at(const std::string &buffer, const Expr &index, const Expr &value, c
 Expr store_unless_null(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written = {});
 Expr prefetch(const std::string &buffer, Halide::Type element, const Expr &index);
 
+// See Staging::make_room().
+Expr make_room(const std::string &buffer, Halide::Type element, const Expr &index, int columns);
+
 // The sum of the `lanes` elements of a buffer from `index` on, in the order of sum_lanes(). Paired lanes hold the even
 // columns and then the odd ones. Without a read of `any_element` of the buffer, Halide would hoist the sum out of its
 // loop.
@@ -44,8 +47,8 @@ struct Repeat {
   int limit;
 };
 
-// Also cuts each store of an element output into blocks of `streamed_bytes`, unless that is 0.
+// Also arranges the stores of each element output as Conditions::streams says.
 Halide::Internal::Stmt lower_markers(const Halide::Internal::Stmt &body, const std::vector<Repeat> &repeats,
-                                     int streamed_bytes);
+                                     int streams, int vector_bytes);
 
 }  // namespace normkiln::compiler

@@ -1,4 +1,4 @@
-// The small kernels that convert parameters and add up their gradients. They need no schedule file.
+// The small kernels that convert parameters, add up their gradients and transpose. They need no schedule file.
 #pragma once
 
 #include "Halide.h"
@@ -7,5 +7,7 @@
 namespace normkiln::compiler {
 
 Halide::Pipeline support_pipeline(Support kind, const TargetRow &target);
+
+Halide::Internal::Stmt transposition(Halide::Type element, const TargetRow &target);
 
 }  // namespace normkiln::compiler

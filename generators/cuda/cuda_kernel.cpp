@@ -88,7 +88,7 @@ void compile_cuda_kernel(const KernelSpec &spec, const std::string &symbol, cons
 void compile_cuda_totals(normkiln_dtype sums, const std::string &symbol, const std::filesystem::path &stem,
                          bool listings) {
   with_standard_errors([&] {
-    write_outputs(totals_thread(storage_type_of(sums)), {symbol, sizeof(CudaArguments), kWarp * kTotalsSlices, 2}, stem,
+    write_outputs(totals_thread(storage_type_of(sums)), {symbol, sizeof(CudaArguments), kWarp * kTotalsSlices, 1}, stem,
                   listings);
   });
 }

@@ -243,6 +243,7 @@ class ResidentRows : public CudaRows {
 
   Values sum_own_columns(const std::vector<Term> &terms) override {
     for (const Tensor *input : used(parts_of(terms), Kind::kElement)) hold(*input);
+    write_held_outputs();
     for (const Tensor *input : inputs_) fetch(*input);
     if (sweeps_ == 0 && fetches_next_rows_) prefetch_next_rows();
     if (sweeps_ == 0 && conditions_.pass == Pass::kForward) prefetch_columns();

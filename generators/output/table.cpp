@@ -149,9 +149,9 @@ std::vector<std::string> write_objects(const std::vector<Table> &tables, bool sh
 
 std::vector<Support> support_for_dtype(normkiln_dtype dtype) {
   using enum Support;
-  if (dtype == NORMKILN_F16) return {kAddToTotals, kF16ToF32, kF32ToF16};
-  if (dtype != NORMKILN_BF16) return {kAddToTotals};
-  return {kAddToTotals, kBf16ToF32, kF32ToBf16, kBf16ToPaired, kF32ToPaired, kPairedToBf16, kPairedToF32};
+  if (dtype == NORMKILN_F16) return {kAddToTotals, kTranspose16, kF16ToF32, kF32ToF16};
+  if (dtype != NORMKILN_BF16) return {kAddToTotals, kTranspose32};
+  return {kAddToTotals, kTranspose16, kBf16ToF32, kF32ToBf16, kBf16ToPaired, kF32ToPaired, kPairedToBf16, kPairedToF32};
 }
 
 }  // namespace
@@ -184,8 +184,8 @@ std::string symbol_of(const KernelSpec &kernel) { return "normkiln_" + kernel.na
 
 std::string symbol_of(const SupportSpec &support) {
   constexpr std::array<const char *, static_cast<int>(Support::kCount)> kNames = {
-      "f16_to_f32",    "f32_to_f16",     "bf16_to_f32",   "f32_to_bf16",  "bf16_to_paired",
-      "f32_to_paired", "paired_to_bf16", "paired_to_f32", "add_to_totals"};
+      "f16_to_f32",     "f32_to_f16",    "bf16_to_f32",   "f32_to_bf16",  "bf16_to_paired", "f32_to_paired",
+      "paired_to_bf16", "paired_to_f32", "add_to_totals", "transpose_16", "transpose_32"};
   return std::string("normkiln_") + kNames.at(static_cast<int>(support.kind)) + "_" + name_of(support.target);
 }
 

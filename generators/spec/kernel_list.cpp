@@ -15,6 +15,7 @@ bool covers(const Conditions &a, const Conditions &b) {
   return family_of(a) == family_of(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
          a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.step <= b.step &&
          (a.footprint == Footprint::kAny || a.footprint == b.footprint) && a.streams <= b.streams &&
+         (a.streams != kStaged || b.streams == kStaged) && a.reads_in_place <= b.reads_in_place &&
          columns_per_access(a) <= columns_per_access(b);
 }
 

@@ -21,8 +21,16 @@ std::string refuse_if(bool wrong, const std::string &problem) { return wrong ? p
 
 bool has_multiple(Range widths, int64_t multiple) { return widths.max / multiple * multiple >= widths.min; }
 
-std::string streaming_conflict(const Conditions &c) {
+std::string in_place_conflict(const Conditions &c) {
+  if (c.width.max < kLargestGroup || c.dtype == NORMKILN_F64)
+    return "needs f32, f16 or bf16, and a width of 32 or more";
+  return refuse_if(c.step > 1 || c.streams > kStaged, R"(needs a rows_per_step of 1, and "normal" or "staged" stores)");
+}
+
+std::string streaming_conflict(const KernelSpec &spec) {
+  const Conditions &c = spec.conditions;
   if (c.width.max < kLargestGroup) return "streaming needs a width of 32 or more";
+  if (c.streams == kStaged) return refuse_if(spec.schedule.write_rows > 1, "staging needs a write_rows of 1");
   const int64_t multiple = c.streams / size_of(c.dtype);
   const bool across = c.form.channels_first != 0;
   return refuse_if(across ? c.step < multiple : !has_multiple(c.width, multiple),
@@ -89,7 +97,10 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
       {"prefetch_early", M(&s.prefetch_early), cpu, {0, kLargestGroup, across ? List{16, 32} : List{8, 12, 16, 32}}, needs_prefetch},
       {"prefetch_output", M(&s.prefetch_output), cpu, {.min = 0, .max = 1, .is_flag = true},
        [&] { return refuse_if(c.streams != 0, "streaming stores go around the cache that this fills"); }},
-      {"stores", M(&c.streams), cpu, words({"normal", "streaming"}), [&] { return streaming_conflict(c); }}};
+      {"stores", M(&c.streams), cpu, across ? words({"normal", "streaming"}) : words({"normal", "streaming", "staged"}),
+       [&] { return streaming_conflict(spec); }},
+      {"parameters", M(&c.reads_in_place), dense == nullptr && c.pass != Pass::kForward ? "is for the forward alone" : dense,
+       words({"converted", "in_place"}), [&] { return in_place_conflict(c); }}};
   // clang-format on
 }
 
@@ -120,10 +131,9 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
 
   Conditions &c = spec.conditions;
   spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
-  if (c.streams != 0) {
-    c.streams = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
-    c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);
-  }
+  const int streaming = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
+  c.streams = static_cast<int16_t>(std::array{0, streaming, kStaged}[c.streams]);
+  if (c.streams != 0 || c.reads_in_place != 0) c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);
   for (const Knob *knob : changed) {
     if (const std::string problem = knob->conflict(); !problem.empty()) schedule[knob->name].refuse(problem);
   }

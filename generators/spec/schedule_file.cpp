@@ -67,7 +67,8 @@ std::string kernel_name(const Conditions &c) {
   if (c.form.channels_first != 0) name += "_channels_first";
   name += range_name("n", c.width, kAnyWidth) + range_name("m", c.rows, kAnyRows);
   if (c.footprint != Footprint::kAny) name += c.footprint == Footprint::kFitsCache ? "_small" : "_large";
-  if (c.streams != 0) name += "_streaming" + std::to_string(c.streams);
+  if (c.streams != 0) name += c.streams == kStaged ? "_staged" : "_streaming" + std::to_string(c.streams);
+  if (c.reads_in_place != 0) name += "_in_place";
   if (c.access == Access::kScalar) name += "_scalar";
   if (c.step > 1) name += "_r" + std::to_string(c.step);
   return name;

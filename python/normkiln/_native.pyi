@@ -37,5 +37,5 @@ def call_counts() -> list[int]:
 def entry_calls(entry: int, /) -> int:
     """How often the pass of an op file has run for torch."""
 
-def watch_shapes(start: bool, /) -> list[tuple[tuple[int, int, int, int, int, int, int], int]]:
+def watch_shapes(start: bool, /) -> list[tuple[tuple[int, ...], int]]:
     """Starts or ends one watch. Gives how often each (form, backward, dtype, rows, width, pixels, entry) was seen."""

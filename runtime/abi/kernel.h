@@ -63,11 +63,12 @@ struct KernelArguments {
 };
 using KernelFunction = int (*)(const KernelArguments *);
 
-enum class Footprint : int32_t { kAny, kFitsCache, kExceedsCache };
+enum class Footprint : int16_t { kAny, kFitsCache, kExceedsCache };
 
 // Streaming stores are fast only if they fill each cache line in one go. A kernel that writes row after row does so in
-// blocks. One that writes several rows at once, or across pixels, needs whole lines.
-constexpr int kStreamedBlock = 16, kCacheLine = 64;
+// blocks. One that writes several rows at once, or across pixels, needs whole lines. A staged one collects whole lines
+// first, and so takes any alignment, but no gaps between the rows.
+constexpr int kStaged = 1, kStreamedBlock = 16, kCacheLine = 64;
 
 // How a CUDA kernel reaches a row. The general one takes any layout, and reads a row once for each sweep over it. The
 // others keep it in registers, and need adjacent columns; vectors also need a row of whole, aligned 16 bytes.
@@ -81,8 +82,10 @@ struct Conditions {
   Pass pass = Pass::kForward;
   normkiln_dtype dtype = NORMKILN_F32;
   Form form = {};
+  int32_t step = 1;  // the rows that it takes at a time
   Footprint footprint = Footprint::kAny;
-  int32_t step = 1;     // the rows that it takes at a time
+  int16_t reads_in_place =
+      0;                // its columns have the op's dtype and order; with a stride of 0, one group stands for all
   int16_t streams = 0;  // if it does, output rows have to start and end at multiples of this many bytes
   Access access = Access::kGeneral;
 };
@@ -108,6 +111,8 @@ enum class Support : int32_t {
   kPairedToBf16,
   kPairedToF32,
   kAddToTotals,  // adds whole groups of f32 to f64
+  kTranspose16,  // these two take `rows` of `width`, with strides, and need a cache line of each
+  kTranspose32,
   kCount
 };
 

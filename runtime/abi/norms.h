@@ -51,14 +51,15 @@ constexpr Operand kDweight = {NORMKILN_FIELD(Backward, dweight), kColumn, kSumme
 constexpr Operand kDbias = {NORMKILN_FIELD(Backward, dbias), kColumn, kSummed, kEither, kOptional};
 constexpr Operand kDx = {NORMKILN_FIELD(Backward, dx), kElement, kWritten, kOp, kOptional};
 
-inline constexpr std::array kForwardScalars = {Operand{NORMKILN_FIELD(Forward, eps), kScalar}};
-inline constexpr std::array kBackwardScalars = {Operand{NORMKILN_FIELD(Backward, eps), kScalar}};
+inline constexpr std::array<Operand, 1> kForwardScalars = {Operand{NORMKILN_FIELD(Forward, eps), kScalar}};
+inline constexpr std::array<Operand, 1> kBackwardScalars = {Operand{NORMKILN_FIELD(Backward, eps), kScalar}};
 #undef NORMKILN_FIELD
 
-inline constexpr std::array kLayerForwardTensors = {kX, kResidual, kWeight, kBias, kMean, kRstd, kSum, kY};
-inline constexpr std::array kRmsForwardTensors = {kX, kResidual, kWeight, kRstd, kSum, kY};
-inline constexpr std::array kLayerBackwardTensors = {kSavedX, kSavedWeight, kSavedMean, kSavedRstd, kDy, kDsum, kDweight, kDbias, kDx};
-inline constexpr std::array kRmsBackwardTensors = {kSavedX, kSavedWeight, kSavedRstd, kDy, kDsum, kDweight, kDx};
+// With a deduced type, GCC 12 takes these for writable, and reads at run time what it could know.
+inline constexpr std::array<Operand, 8> kLayerForwardTensors = {kX, kResidual, kWeight, kBias, kMean, kRstd, kSum, kY};
+inline constexpr std::array<Operand, 6> kRmsForwardTensors = {kX, kResidual, kWeight, kRstd, kSum, kY};
+inline constexpr std::array<Operand, 9> kLayerBackwardTensors = {kSavedX, kSavedWeight, kSavedMean, kSavedRstd, kDy, kDsum, kDweight, kDbias, kDx};
+inline constexpr std::array<Operand, 7> kRmsBackwardTensors = {kSavedX, kSavedWeight, kSavedRstd, kDy, kDsum, kDweight, kDx};
 
 constexpr StructLayout kForwardLayout = {sizeof(Forward), offsetof(Forward, normalized_rank)};
 constexpr StructLayout kBackwardLayout = {sizeof(Backward), offsetof(Backward, normalized_rank), offsetof(Backward, accumulate)};

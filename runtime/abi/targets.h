@@ -20,7 +20,7 @@ struct TargetRow {
   Architecture architecture;
   const char *name;  // in a kernel's name and in NORMKILN_MAX_ISA
   int vector_bytes;
-  bool converts_f16;
+  bool converts_f16, has_fma;
   const char *halide_target, *llvm_triple, *llvm_cpu, *llvm_tune, *llvm_features;
   X86Features needs = {};  // exactly llvm_features
 };
@@ -28,18 +28,18 @@ struct TargetRow {
 // CMake reads the first two columns, so they stay on one line.
 // clang-format off
 inline constexpr std::array kTargetTable = {
-    TargetRow{"x86-baseline", Architecture::kX86, "baseline", 16, false, "x86-64-linux",
+    TargetRow{"x86-baseline", Architecture::kX86, "baseline", 16, false, false, "x86-64-linux",
               "x86_64-unknown-linux-gnu", "x86-64", "generic", ""},
-    TargetRow{"x86-avx2", Architecture::kX86, "avx2", 32, true, "x86-64-linux-avx2",
+    TargetRow{"x86-avx2", Architecture::kX86, "avx2", 32, true, true, "x86-64-linux-avx2",
               "x86_64-unknown-linux-gnu", "x86-64", "skylake", "+avx2,+fma,+f16c", {0x30001000, 0x20, 0x6}},
-    TargetRow{"x86-avx512", Architecture::kX86, "avx512", 64, true, "x86-64-linux-avx512_skylake",
+    TargetRow{"x86-avx512", Architecture::kX86, "avx512", 64, true, true, "x86-64-linux-avx512_skylake",
               "x86_64-unknown-linux-gnu", "x86-64", "skylake-avx512",
               "+avx2,+fma,+f16c,+avx512f,+avx512vl,+avx512bw,+avx512dq", {0x30001000, 0xc0030020, 0xe6}},
     // Halide emulates f16 conversion without arm_fp16, which means Armv8.2. Every AArch64 core converts natively, so
     // Halide is told of the feature and LLVM is not.
-    TargetRow{"arm-neon", Architecture::kArm, "neon", 16, true, "arm-64-linux-arm_fp16",
+    TargetRow{"arm-neon", Architecture::kArm, "neon", 16, true, true, "arm-64-linux-arm_fp16",
               "aarch64-unknown-linux-gnu", "generic", "neoverse-n1", "+neon"},
-    TargetRow{"cuda", Architecture::kGpu, "cuda", 16, true, "host", "nvptx64-nvidia-cuda", "sm_80", "", "+ptx74"}};
+    TargetRow{"cuda", Architecture::kGpu, "cuda", 16, true, true, "host", "nvptx64-nvidia-cuda", "sm_80", "", "+ptx74"}};
 // clang-format on
 
 inline constexpr auto kTargets = [] {

@@ -37,4 +37,4 @@ ShapeText::ShapeText(const int64_t *shape, int rank) : text_{'('} {
 
 }  // namespace normkiln::internal
 
-const char *normkiln_error() { return normkiln::internal::last_error.data(); }
+[[gnu::used]] const char *normkiln_error() { return normkiln::internal::last_error.data(); }

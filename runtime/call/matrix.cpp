@@ -9,6 +9,7 @@ namespace {
 struct Run {
   int64_t length = 1;
   int64_t stride = 1;
+  int outer = 0;  // the dimensions before it
 };
 
 // The evenly spaced positions at the inner end of some dimensions.
@@ -19,6 +20,7 @@ Run innermost_run(const Matrix &matrix, int begin, int end) {
     if (run.length == 1) {
       run.stride = matrix.strides[d];
     } else if (matrix.strides[d] != run.stride * run.length) {
+      run.outer = d + 1;
       break;
     }
     run.length *= matrix.shape[d];
@@ -27,10 +29,10 @@ Run innermost_run(const Matrix &matrix, int begin, int end) {
 }
 
 // Works through the rows a tile of columns at a time, so that a transposed tensor uses all of each cache line.
-template <int kSize, bool kGather>
-void copy_rows(const Matrix &matrix, int64_t first_row, int64_t count, std::byte *dense) {
+template <int kSize>
+void copy_rows(const Matrix &matrix, int64_t first_row, int64_t count, std::byte *dense, bool gathers) {
   constexpr int64_t kTile = 16;
-  const Run run = matrix.dense_rows ? Run{matrix.width, 1} : innermost_run(matrix, matrix.row_rank, matrix.rank);
+  const Run run = matrix.dense_rows ? Run{1, 1} : innermost_run(matrix, matrix.row_rank, matrix.rank);
   const int64_t row_bytes = matrix.row_stride * kSize, width = matrix.width;
   for (int64_t start = 0; start < width; start += run.length) {
     std::byte *base = matrix.row_address(first_row);
@@ -41,19 +43,30 @@ void copy_rows(const Matrix &matrix, int64_t first_row, int64_t count, std::byte
         for (int64_t i = tile; i < tile_end; i++) {
           std::byte *there = base + (row * row_bytes) + (i * run.stride * kSize);
           std::byte *here = dense + (((row * width) + start + i) * kSize);
-          std::memcpy(kGather ? here : there, kGather ? there : here, kSize);
+          std::memcpy(gathers ? here : there, gathers ? there : here, kSize);
         }
       }
     }
   }
 }
 
-template <bool kGather>
-void copy_rows(const Matrix &matrix, int64_t row, int64_t count, std::byte *dense) {
-  if (matrix.element_size == 1) copy_rows<1, kGather>(matrix, row, count, dense);
-  if (matrix.element_size == 2) copy_rows<2, kGather>(matrix, row, count, dense);
-  if (matrix.element_size == 4) copy_rows<4, kGather>(matrix, row, count, dense);
-  if (matrix.element_size == 8) copy_rows<8, kGather>(matrix, row, count, dense);
+// For dense rows. Runs are evenly spaced too, as far as the dimensions before them allow.
+void copy_runs(const Matrix &m, int64_t row, int64_t count, std::byte *dense, bool gathers) {
+  const Run runs = innermost_run(m, 0, innermost_run(m, 0, m.row_rank).outer);
+  const int64_t row_bytes = m.width * m.element_size, stride_bytes = m.row_stride * m.element_size;
+  const int64_t together = m.row_stride == m.width ? m.run : 1;
+  for (const int64_t end = row + count; row < end;) {
+    int64_t in_run = row % m.run;
+    std::byte *run = m.row_address(row - in_run);
+    for (int64_t left = runs.length - (row / m.run % runs.length); left > 0 && row < end; left--, in_run = 0) {
+      for (int64_t rows = 0; in_run < m.run && row < end; in_run += rows, row += rows, dense += rows * row_bytes) {
+        rows = std::min({together, m.run - in_run, end - row});
+        std::byte *there = run + (in_run * stride_bytes);
+        std::memcpy(gathers ? dense : there, gathers ? there : dense, rows * row_bytes);
+      }
+      run += runs.stride * m.element_size;
+    }
+  }
 }
 
 }  // namespace
@@ -107,7 +120,12 @@ bool Matrix::follow_strides() {
   return true;
 }
 
-void Matrix::gather(int64_t row, int64_t count, std::byte *dense) const { copy_rows<true>(*this, row, count, dense); }
-void Matrix::scatter(int64_t row, int64_t count, std::byte *dense) const { copy_rows<false>(*this, row, count, dense); }
+void Matrix::copy(int64_t row, int64_t count, std::byte *dense, bool gathers) const {
+  if (dense_rows && width > 1) return copy_runs(*this, row, count, dense, gathers);
+  if (element_size == 1) copy_rows<1>(*this, row, count, dense, gathers);
+  if (element_size == 2) copy_rows<2>(*this, row, count, dense, gathers);
+  if (element_size == 4) copy_rows<4>(*this, row, count, dense, gathers);
+  if (element_size == 8) copy_rows<8>(*this, row, count, dense, gathers);
+}
 
 }  // namespace normkiln::internal

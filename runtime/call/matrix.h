@@ -55,9 +55,8 @@ struct Matrix {
   // Works out the members from dense_rows on, for a tensor with strides. False if its span overflows.
   [[gnu::noinline]] bool follow_strides();
 
-  // Between `count` rows of one run and a dense copy of them.
-  [[gnu::noinline]] void gather(int64_t row, int64_t count, std::byte *dense) const;
-  [[gnu::noinline]] void scatter(int64_t row, int64_t count, std::byte *dense) const;
+  // Between `count` rows and a dense copy of them. They lie in one run, unless they are dense and have several columns.
+  [[gnu::noinline]] void copy(int64_t row, int64_t count, std::byte *dense, bool gathers) const;
 };
 
 }  // namespace normkiln::internal

@@ -12,7 +12,7 @@ constexpr int kMostBroadcastRank = 16;
 class Regrouped {
  public:
   // For a call that has elements.
-  normkiln_status regroup(const Call &given);
+  [[gnu::cold]] normkiln_status regroup(const Call &given);
   const Call &call() const { return call_; }
 
  private:

@@ -50,17 +50,19 @@ struct Request {
   int64_t width;
   int64_t rows;  // of the whole call
   bool exceeds_cache;
-  int64_t address_bits;  // the addresses at which output rows start and end, or-ed together
+  int64_t address_bits;            // the addresses at which output rows start and end, or-ed together
+  bool is_contiguous = false;      // each output's rows follow each other
+  bool has_plain_columns = false;  // each lies in the op's dtype, or is absent and all zeros or ones
 };
 
 // The request of a dense, aligned call. `pixels` is that of an image, if it is channels-first.
 constexpr Request plain_request(const Machine &machine, const Signature &signature, normkiln_dtype dtype,
                                 const Form &form, int64_t rows, int64_t width, int64_t pixels) {
   return {width, rows, exceeds_cache(machine, signature, dtype, form, rows * width),
-          (form.channels_first != 0 ? pixels : width) * size_of(dtype)};
+          (form.channels_first != 0 ? pixels : width) * size_of(dtype), form.channels_first == 0};
 }
 
-enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kStep, kVectors };
+enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kGaps, kColumns, kStep, kVectors };
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
   if (kernel.step > rows_at_hand) return Obstacle::kStep;
@@ -69,6 +71,8 @@ inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64
   if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
     return Obstacle::kFootprint;
   }
+  if (kernel.reads_in_place != 0 && !request.has_plain_columns) return Obstacle::kColumns;
+  if (kernel.streams == kStaged && !request.is_contiguous) return Obstacle::kGaps;
   return kernel.streams != 0 && (request.address_bits & (kernel.streams - 1)) != 0 ? Obstacle::kAlignment
                                                                                    : Obstacle::kNone;
 }
@@ -80,6 +84,14 @@ inline const Kernel *select(std::span<const Kernel> family, const Request &reque
     if (obstacle(kernel.conditions, request, rows_at_hand) == Obstacle::kNone) return &kernel;
   }
   return nullptr;
+}
+
+// Columns are prepared once for a call, so its first kernel decides how. One that reads them in place takes one row at
+// a time and any alignment, and so all of the call. Otherwise the request gives them up.
+inline const Kernel *select_first(std::span<const Kernel> family, Request &request, int64_t rows) {
+  const Kernel *first = select(family, request, rows);
+  request.has_plain_columns = first != nullptr && first->conditions.reads_in_place != 0;
+  return first;
 }
 
 // On CUDA the width alone chooses, and with it the order of a row's sums.

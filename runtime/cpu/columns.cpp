@@ -22,7 +22,21 @@ void add_groups(const std::byte *__restrict from, std::byte *__restrict to, int6
   }
 }
 
+template <uint32_t kWord>
+alignas(kCacheLine) constexpr auto kGroupOf = [] {
+  std::array<uint32_t, kLargestGroup> words{};
+  words.fill(kWord);
+  return words;
+}();
+
 }  // namespace
+
+void *constant_group(const Operand &operand, normkiln_dtype op) {
+  const auto &ones = op == NORMKILN_F32   ? kGroupOf<0x3f800000>
+                     : op == NORMKILN_F16 ? kGroupOf<0x3c003c00>
+                                          : kGroupOf<0x3f803f80>;
+  return const_cast<uint32_t *>((operand.if_absent == 0 ? kGroupOf<0> : ones).data());
+}
 
 void Columns::run(Support kind, const void *from, void *to, int64_t count) const {
   KernelArguments arguments;
@@ -61,7 +75,8 @@ void Columns::round(std::byte *sums, std::byte *to, normkiln_dtype dtype) const 
 
 void *Columns::prepare(const Matrix &m, int64_t row, double if_absent, std::byte *scratch) const {
   std::byte *dense = m.present() ? m.row_address(row) : nullptr;
-  if (m.present() && !m.dense_rows) m.gather(row, 1, dense = scratch + (usable_in_place(m.dtype) ? 0 : bytes()));
+  if (m.present() && !m.dense_rows)
+    m.copy(row, 1, dense = scratch + (usable_in_place(m.dtype) ? 0 : bytes()), /*gathers=*/true);
   if (usable_in_place(m.dtype)) return dense;
   convert(dense, m.dtype, if_absent, scratch);
   return scratch;
@@ -69,7 +84,7 @@ void *Columns::prepare(const Matrix &m, int64_t row, double if_absent, std::byte
 
 void Columns::finish(std::byte *sums, const Matrix &m, int64_t row, std::byte *scratch) const {
   round(sums, m.dense_rows ? m.row_address(row) : scratch, m.dtype);
-  if (!m.dense_rows) m.scatter(row, 1, scratch);
+  if (!m.dense_rows) m.copy(row, 1, scratch, /*gathers=*/false);
 }
 
 std::byte *Columns::resume(const Matrix &m, int64_t row, std::byte *scratch) const {

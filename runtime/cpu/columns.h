@@ -5,6 +5,14 @@
 
 namespace normkiln::internal {
 
+// Whether a kernel that reads in place can take a contiguous column, which is absent if its dtype is 0.
+constexpr bool is_plain_column(const Operand &operand, normkiln_dtype own, normkiln_dtype op) {
+  return own != 0 ? own == op : operand.if_absent == 1 || std::bit_cast<uint64_t>(operand.if_absent) == 0;
+}
+
+// The group that such a kernel reads for an absent column.
+void *constant_group(const Operand &operand, normkiln_dtype op);
+
 class Columns {
  public:
   Columns() = default;

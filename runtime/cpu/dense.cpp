@@ -64,11 +64,35 @@ class DenseCall {
     const Form form = {signature().op, !(present_ & signature().extras).empty()};
     Target target{};
     if (!dispatch.find_target(signature().pass, dtype, form, target)) return false;
+    for (size_t i = 0; i < signature().scalars.size(); i++)
+      arguments_.scalar[i] = read_field<double>(args_, signature().scalars[i].offset);
+    arguments_.width = static_cast<int32_t>(width_);
+    const std::span family = dispatch.family(target, signature().pass, dtype, form);
+    Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), dtype, form, rows_ * width_),
+                       0,      true,  has_plain_columns_};
+    if (const Kernel *first = select_first(family, request, rows_); request.has_plain_columns) {
+      all_of(signature().columns, [&](int i) {
+        if (!present_.has(i)) arguments_.data[i] = constant_group(signature().tensors[i], dtype);
+        arguments_.stride[i] = present_.has(i) ? 1 : 0;
+        return true;
+      });
+      arguments_.rows = static_cast<int32_t>(rows_);
+      first->run(&arguments_);
+      return true;
+    }
     const Columns columns(dtype, width_, dispatch.table->support[static_cast<int>(target)].data());
+    return prepare_and_run(columns, family, request,
+                           context != nullptr && context->workspace != nullptr ? scratch.first(0) : scratch);
+  }
+
+ private:
+  // With a workspace there is no scratch, since its size has to be checked.
+  bool prepare_and_run(const Columns &columns, std::span<const Kernel> family, const Request &request,
+                       std::span<std::byte> scratch) {
+    const normkiln_dtype dtype = field(lead_).dtype;
     TensorSet in_scratch = signature().columns - in_compute_dtype_;
     if (!columns.usable_in_place(compute_dtype(dtype))) in_scratch = signature().columns;
     if (!columns.can_sum_in_place(compute_dtype(dtype))) in_scratch = in_scratch | signature().summed;
-    if (!in_scratch.empty() && context != nullptr && context->workspace != nullptr) return false;
     in_scratch = in_scratch & signature().used_in[dtype - 1];
     ScratchLayout layout;
     for (const int i : in_scratch) {
@@ -77,19 +101,12 @@ class DenseCall {
       if (signature().inputs.has(i))
         columns.convert(given(i), field(i).dtype, signature().tensors[i].if_absent, own(i));
     }
-
     for (const int i : signature().summed) std::memset(own(i), 0, in_scratch.has(i) ? columns.bytes() : bytes_[i]);
-    for (size_t i = 0; i < signature().scalars.size(); i++)
-      arguments_.scalar[i] = read_field<double>(args_, signature().scalars[i].offset);
-    arguments_.width = static_cast<int32_t>(width_);
-    const Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), dtype, form, rows_ * width_),
-                             0};
-    run_kernels(dispatch.family(target, signature().pass, dtype, form), signature(), request, arguments_, rows_);
-    for (const int i : in_scratch &signature().summed &present_) columns.round(own(i), given(i), field(i).dtype);
+    run_kernels(family, signature(), request, arguments_, rows_);
+    for (const int i : (in_scratch & signature().summed) & present_) columns.round(own(i), given(i), field(i).dtype);
     return true;
   }
 
- private:
   const Signature &signature() const {
     if constexpr (kForwardOf != kAny) return norm_signature(kForwardOf, Pass::kForward);
     return signature_;
@@ -124,6 +141,7 @@ class DenseCall {
       const bool is_used = kForwardOf != kAny || signature().used_in[x.dtype - 1].has(i);
       arguments_.data[i] = const_cast<void *>(t.data);
       if (kKind == Kind::kElement) arguments_.stride[i] = static_cast<int32_t>(width_);
+      if (kKind == Kind::kColumn && is_used && !is_plain_column(operand, t.dtype, x.dtype)) has_plain_columns_ = false;
       const bool may_be_null = operand.is_output() || kKind == Kind::kColumn || operand.is_extra;
       if (t.data == nullptr) return t.dtype == 0 && (!is_used || (operand.optional && may_be_null));
       if (!operand.allows(t.dtype, x.dtype) || t.shape == nullptr ||
@@ -159,6 +177,7 @@ class DenseCall {
   int lead_, row_rank_;
   int64_t rows_, width_;
   TensorSet present_, in_compute_dtype_;
+  bool has_plain_columns_ = true;
   std::array<uint64_t, kMostTensors> bytes_;
   KernelArguments arguments_;
 };

@@ -11,29 +11,19 @@ namespace normkiln::internal {
 namespace {
 
 constexpr int64_t kPartsPerTask = 8;
-constexpr int64_t kShortestChunk = 16;
+constexpr int64_t kShortestChunk = 16, kLongestChunk = 128;
 constexpr int64_t kWaveBytesPerTask = 256 << 10;
 
 constexpr int64_t kInterleavedRows = 64;
 
 int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
 
-template <typename T>
-void add_shared_rows(const T *values, const Matrix &m) {
-  const int64_t distinct = m.distinct_rows();
-  for (int64_t row = 0; row < distinct; row++) {
-    double total = 0;
-    for (int64_t nth = 0; nth < m.rows / distinct; nth++) total += values[m.repeat_of(row, nth)];
-    *reinterpret_cast<T *>(m.row_address(m.repeat_of(row, 0))) = static_cast<T>(total);
-  }
-}
-
 }  // namespace
 
 // Longer chunks would lose accuracy, and shorter ones time. Few wide rows get short ones, so that threads can share
 // them.
 int64_t rows_per_chunk(int64_t all, int64_t width) {
-  int64_t rows = 128;
+  int64_t rows = kLongestChunk;
   while (rows > kMaxRowsPerStep && all < 4 * rows && rows * width > 2 * kLeastElementsPerTask) rows /= 2;
   const bool is_halved = all <= rows && all > kShortestChunk && all * width >= 2 * kLeastElementsPerTask;
   return is_halved ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(all - 1))) : rows;
@@ -47,15 +37,14 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   columns_ = Columns(x.dtype, x.width, rows_.support());
   ScratchLayout layout, of_task;
   of_task.add(rows_.scratch_bytes());
-  for (const int i : signature_.columns & signature_.inputs & call_.used())
+  for (const int i : rows_.reads_in_place() ? TensorSet() : signature_.columns & signature_.inputs & call_.used())
     offsets_[i] = (call_.broadcast.has(i) ? of_task : layout).add(columns_.scratch_to_prepare(call_.tensors[i]));
-  for (const int i : call_.shared_row_outputs()) offsets_[i] = layout.add(x.rows * call_.tensors[i].element_size);
 
-  chunk_rows_ = signature_.summed.empty() ? rows_per_share() : rows_per_chunk(call_.group_rows(), x.width);
+  chunk_rows_ = has_sums() ? rows_per_chunk(call_.group_rows(), x.width) : rows_per_share();
   chunks_in_group_ = divide_up(call_.group_rows(), chunk_rows_);
   chunks_ = call_.groups * chunks_in_group_;
   tasks_ = count_tasks(call_, chunks_);
-  if (!signature_.summed.empty()) plan_sums(layout);
+  if (has_sums()) plan_sums(layout);
   first_task_ = layout.size();
   task_bytes_ = of_task.size();
   scratch_bytes_ = first_task_ + (tasks_ * task_bytes_);
@@ -76,11 +65,16 @@ void CpuCall::plan_sums(ScratchLayout &layout) {
   ScratchLayout one_sum;
   one_sum.add(columns_.bytes());
   sums_stride_ = one_sum.size();
-  const auto chunk_bytes = static_cast<int64_t>(signature_.summed.size() * sums_stride_);
+  const int64_t values_bytes = call_.shared_row_outputs().size() * kLongestChunk * int64_t{sizeof(double)};
+  const auto sums_bytes = static_cast<int64_t>(signature_.summed.size() * sums_stride_),
+             chunk_bytes = sums_bytes + values_bytes;
   wave_chunks_ = has_totals_ ? 1 : chunks_;
   if (tasks_ > 1) wave_chunks_ = std::min(chunks_, tasks_ * std::max<int64_t>(1, kWaveBytesPerTask / chunk_bytes));
 
-  sums_ = layout.add(wave_chunks_ * chunk_bytes);
+  sums_ = layout.add(wave_chunks_ * sums_bytes);
+  values_ = layout.add(wave_chunks_ * values_bytes);
+  for (const int i : call_.shared_row_outputs())
+    offsets_[i] = layout.add(call_.tensors[i].distinct_rows() * int64_t{sizeof(double)});
   int64_t finishing_bytes = 0;
   for (const int i : signature_.summed & call_.present) {
     const Matrix &m = call_.tensors[i];
@@ -95,32 +89,60 @@ void CpuCall::run(std::byte *scratch) const {
   if (call_.first().last == 0) return fill_empty_outputs();
   KernelArguments arguments = {0, static_cast<int32_t>(call_.first().width), call_.scalars, {}, {}};
   for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
-    arguments.data[i] = columns_.prepare(call_.tensors[i], 0, signature_.tensors[i].if_absent, scratch + offsets_[i]);
-  for (const int i : call_.shared_row_outputs()) arguments.data[i] = scratch + offsets_[i];
-  if (signature_.summed.empty()) {
-    share_parts(call_.context, tasks_, chunks_,
-                [&](int32_t task, int64_t chunk) { run_chunk(arguments, task, chunk, scratch); });
-  } else {
-    run_and_sum(arguments, scratch);
-  }
-  for (const int i : call_.shared_row_outputs()) {
-    const Matrix &m = call_.tensors[i];
-    m.dtype == NORMKILN_F64 ? add_shared_rows(static_cast<double *>(arguments.data[i]), m)
-                            : add_shared_rows(static_cast<float *>(arguments.data[i]), m);
-  }
+    pass_column(i, 0, arguments, scratch);
+  if (has_sums()) return run_and_sum(arguments, scratch);
+  share_parts(call_.context, tasks_, chunks_,
+              [&](int32_t task, int64_t chunk) { run_chunk(arguments, task, chunk, scratch); });
+}
+
+void CpuCall::pass_column(int tensor, int64_t group, KernelArguments &arguments, std::byte *scratch) const {
+  const Matrix &m = call_.tensors[tensor];
+  const Operand &operand = signature_.tensors[tensor];
+  arguments.stride[tensor] = m.present() ? 1 : 0;
+  arguments.data[tensor] = !rows_.reads_in_place()
+                               ? columns_.prepare(m, group, operand.if_absent, scratch + offsets_[tensor])
+                           : m.present() ? m.row_address(group)
+                                         : constant_group(operand, call_.first().dtype);
 }
 
 int64_t CpuCall::group_of(int64_t chunk) const {
   return call_.groups_interleave ? chunk % call_.groups : chunk / chunks_in_group_;
 }
 
+// The end is excluded.
+Range CpuCall::rows_of(int64_t chunk) const {
+  const int64_t rows = call_.group_rows(), first = group_of(chunk) * rows;
+  const int64_t begin = (call_.groups_interleave ? chunk / call_.groups : chunk % chunks_in_group_) * chunk_rows_;
+  return {first + begin, first + std::min(begin + chunk_rows_, rows)};
+}
+
 void CpuCall::run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch) const {
   scratch += first_task_ + (task * task_bytes_);
-  const int64_t group = group_of(chunk), rows = call_.group_rows();
-  const int64_t begin = (call_.groups_interleave ? chunk / call_.groups : chunk % chunks_in_group_) * chunk_rows_;
   for (const int i : signature_.columns & signature_.inputs & call_.broadcast)
-    arguments.data[i] = columns_.prepare(call_.tensors[i], group, 0, scratch + offsets_[i]);
-  rows_.run(arguments, (group * rows) + begin, (group * rows) + std::min(begin + chunk_rows_, rows), scratch);
+    pass_column(i, group_of(chunk), arguments, scratch);
+  const auto [begin, end] = rows_of(chunk);
+  rows_.run(arguments, begin, end, scratch);
+}
+
+std::byte *CpuCall::values_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const {
+  const TensorSet shared = call_.shared_row_outputs();
+  return scratch + values_ +
+         (((shared.size() * chunk_in_wave) + shared.before(tensor).size()) * kLongestChunk * sizeof(double));
+}
+
+// Adds the gradient of each row's value to the total of the rows that share it. After the last chunk, those are done.
+void CpuCall::add_values(int tensor, int64_t chunk, const std::byte *values, std::byte *scratch) const {
+  const Matrix &m = call_.tensors[tensor];
+  const bool is_f64 = m.dtype == NORMKILN_F64;
+  double *totals = totals_of(tensor, 0, scratch);
+  if (chunk == 0) std::fill_n(totals, m.distinct_rows(), 0.0);
+  const auto [begin, end] = rows_of(chunk);
+  for (int64_t row = begin; row < end; row++, values += m.element_size)
+    totals[m.distinct_row(row)] += is_f64 ? read_field<double>(values, 0) : read_field<float>(values, 0);
+  for (int64_t row = 0; chunk == chunks_ - 1 && row < m.distinct_rows(); row++) {
+    std::byte *place = m.row_address(m.repeat_of(row, 0));
+    is_f64 ? write_field(place, 0, totals[row]) : write_field(place, 0, static_cast<float>(totals[row]));
+  }
 }
 
 std::byte *CpuCall::sums_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const {
@@ -143,8 +165,13 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
       KernelArguments arguments = shared;
       for (const int i : signature_.summed)
         arguments.data[i] = std::memset(sums_of(i, chunk, scratch), 0, columns_.bytes());
+      for (const int i : call_.shared_row_outputs()) arguments.data[i] = values_of(i, chunk, scratch);
       run_chunk(arguments, task, first + chunk, scratch);
     });
+    for (const int i : call_.shared_row_outputs()) {
+      for (int64_t chunk = 0; chunk < chunks; chunk++)
+        add_values(i, first + chunk, values_of(i, chunk, scratch), scratch);
+    }
     for (const int i : wanted) {
       for (int64_t chunk = 0; chunk < chunks; chunk++) {
         if (has_totals_) {
@@ -160,7 +187,8 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
     const Matrix &m = call_.tensors[i];
     for (int64_t row = 0; row < m.distinct_rows(); row++) {
       double *totals = totals_of(i, row, scratch);
-      if (call_.accumulates) columns_.add_to_totals(columns_.resume(m, m.repeat_of(row, 0), scratch + finishing_), totals);
+      if (call_.accumulates)
+        columns_.add_to_totals(columns_.resume(m, m.repeat_of(row, 0), scratch + finishing_), totals);
       if (has_totals_) columns_.round_totals(totals, sums_of(i, 0, scratch));
       columns_.finish(sums_of(i, 0, scratch), m, m.repeat_of(row, 0), scratch + finishing_);
     }

@@ -21,12 +21,17 @@ class CpuCall {
   void run(std::byte *scratch) const;
 
  private:
+  bool has_sums() const { return !(signature_.summed | call_.shared_row_outputs()).empty(); }
   int64_t rows_per_share() const;
   void plan_sums(ScratchLayout &layout);
+  void pass_column(int tensor, int64_t group, KernelArguments &arguments, std::byte *scratch) const;
   int64_t group_of(int64_t chunk) const;
+  Range rows_of(int64_t chunk) const;
   void run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch) const;
   void run_and_sum(const KernelArguments &shared, std::byte *scratch) const;
   std::byte *sums_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const;
+  std::byte *values_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const;
+  [[gnu::noinline]] void add_values(int tensor, int64_t chunk, const std::byte *values, std::byte *scratch) const;
   double *totals_of(int tensor, int64_t distinct_row, std::byte *scratch) const;
   void fill_empty_outputs() const;
 
@@ -37,14 +42,14 @@ class CpuCall {
   int32_t tasks_;
   int64_t chunk_rows_, chunks_in_group_, chunks_;
   size_t first_task_, task_bytes_, scratch_bytes_;
-  // In the scratch: of a column as kernels read it, of a tensor's totals, or of its value for each row. For a column
-  // that broadcasts, in that of a task.
+  // In the scratch: of a column as kernels read it, or of a tensor's totals. For a column that broadcasts, in that of a
+  // task.
   std::array<size_t, kMostTensors> offsets_;
 
   // These are set only if something is summed.
   int64_t wave_chunks_;
   bool has_totals_;  // two chunks need none, since one addition rounds the same without them
-  size_t sums_, sums_stride_, finishing_;
+  size_t sums_, values_, sums_stride_, finishing_;
 };
 
 }  // namespace normkiln::internal

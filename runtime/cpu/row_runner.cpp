@@ -7,6 +7,7 @@
 
 #include "runtime/call/error.h"
 #include "runtime/call/scratch.h"
+#include "runtime/cpu/columns.h"
 
 namespace normkiln::internal {
 namespace {
@@ -16,6 +17,12 @@ constexpr int64_t kBlockBytes = 64 << 10;
 
 // Kernels that run across pixels copy no element tensor, so their blocks bound only the copies of row tensors.
 constexpr int64_t kBlockPixels = 1024;
+
+// A block of a transposed tensor should have this much of each column, as long as all copies fit in the second size.
+constexpr int64_t kTransposedBytes = 2 * int64_t{kCacheLine}, kMostCopiedBytes = 1 << 20;
+
+// Copying so few elements, such as two heads out of a fused QKV tensor, costs less than calling a kernel for them.
+constexpr int64_t kLongestCopiedRun = 1024;
 
 }  // namespace
 
@@ -32,9 +39,15 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
               kCannotStream};
   scratch_bytes_ = 0;
   const TensorSet lacking = call.lacking;
-  TensorSet copied;
-  for (const int i : by_row_)
-    copied.add(i, signature.rows.has(i) ? call.tensors[i].row_stride != 1 : !call.tensors[i].dense_rows);
+  TensorSet copied, transposed;
+  short_runs_ = {};
+  for (const int i : by_row_) {
+    const Matrix &m = call.tensors[i];
+    short_runs_.add(i, m.dense_rows && m.width > 1 && m.row_stride != 0 && m.run < call.group_rows() &&
+                           m.run * m.width <= kLongestCopiedRun);
+    copied.add(i, signature.rows.has(i) ? m.row_stride != 1 : !m.dense_rows || short_runs_.has(i));
+    transposed.add(i, m.channels_first());
+  }
   const auto route = [&](bool across, int64_t block_rows) {
     return Route{dispatch.family(target, signature.pass, x.dtype, call.form(across)),
                  dispatch.family(target, Pass::kForward, x.dtype, {signature.op, 0, across}), across,
@@ -48,9 +61,15 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   }
   const bool discards = !lacking.empty() || !by_row_.has(signature.main_output());
 
-  const auto rows_that_fit = static_cast<uint64_t>(std::max<int64_t>(kBlockBytes / (x.width * x.element_size), 1));
+  plan_request(discards);
+
+  const int64_t row_bytes = x.width * x.element_size;
+  int64_t rows_that_fit = std::max<int64_t>(kBlockBytes / row_bytes, 1);
+  if (!transposed.empty())
+    rows_that_fit = std::max(
+        rows_that_fit, std::min(kTransposedBytes / x.element_size, kMostCopiedBytes / (copied.size() * row_bytes)));
   if (!(copied | lacking).empty())
-    along_.block_rows = std::min(static_cast<int64_t>(std::bit_floor(rows_that_fit)), x.rows);
+    along_.block_rows = std::min(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows_that_fit))), x.rows);
   ScratchLayout layout;
   for (const int i : copied | lacking) {
     const int64_t count =
@@ -63,22 +82,59 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   return NORMKILN_OK;
 }
 
+void RowRunner::plan_request(bool discards) {
+  const Signature &signature = *call_->signature;
+  request_.is_contiguous = !discards;
+  for (const int i : by_row_ &signature.written & signature.elements)
+    request_.is_contiguous = request_.is_contiguous && call_->tensors[i].contiguous();
+  request_.has_plain_columns = across_.family.empty();
+  for (const int i : signature.columns & signature.inputs & call_->used()) {
+    const Matrix &m = call_->tensors[i];
+    if (!is_plain_column(signature.tensors[i], m.dtype, call_->first().dtype) || (m.present() && !m.dense_rows))
+      request_.has_plain_columns = false;
+  }
+  request_.address_bits = 0;
+  select_first(along_.family, request_, call_->group_rows());
+  request_.address_bits = kCannotStream;
+}
+
+// Between a block of a tensor and its dense copy.
+void RowRunner::copy(const Matrix &m, int64_t row, int64_t count, std::byte *dense, bool gathers) const {
+  const KernelFunction transpose =
+      support_[static_cast<int>(m.element_size == 2 ? Support::kTranspose16 : Support::kTranspose32)];
+  if (!m.channels_first() || std::min(count, m.width) * m.element_size < kCacheLine ||
+      (m.element_size != 2 && m.element_size != 4) || transpose == nullptr)
+    return m.copy(row, count, dense, gathers);
+  KernelArguments arguments;
+  const int own = gathers ? 0 : 1;
+  arguments.rows = static_cast<int32_t>(gathers ? m.width : count);
+  arguments.width = static_cast<int32_t>(gathers ? count : m.width);
+  arguments.data[own] = m.row_address(row);
+  arguments.stride[own] = static_cast<int32_t>(m.column_stride);
+  arguments.data[1 - own] = dense;
+  arguments.stride[1 - own] = static_cast<int32_t>(m.width);
+  transpose(&arguments);
+}
+
 // One row with a stride of 0, or one column of a block of pixels.
 int64_t RowRunner::stand_in_bytes(int tensor) const {
   const Matrix &x = call_->first();
   return std::max(x.width, across_.block_rows) * size_of(call_->signature->tensors[tensor].dtype_in_kernel(x.dtype));
 }
 
-void RowRunner::run(const KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
+void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
   for (const int i : zeros_) std::memset(scratch + offsets_[i], 0, stand_in_bytes(i));
   for (int64_t row = begin; row < end;) {
     int64_t count = end - row;
-    for (const int i : by_row_) {
+    for (const int i : by_row_ - short_runs_) {
       const Matrix &m = call_->tensors[i];
       count = std::abs(m.row_stride) > kLongestStride ? 1 : std::min(count, m.rows_left_in_run(row));
     }
-    const int64_t done = across_.family.empty() ? 0 : run_block(across_, arguments, row, count, scratch);
-    row += done > 0 ? done : run_block(along_, arguments, row, count, scratch);
+    int64_t done = across_.family.empty() ? 0 : run_block(across_, arguments, row, count, scratch);
+    if (done == 0) done = run_block(along_, arguments, row, count, scratch);
+    row += done;
+    for (const int i : call_->shared_row_outputs())
+      arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + (done * call_->tensors[i].element_size);
   }
 }
 
@@ -87,14 +143,12 @@ int64_t RowRunner::run_block(const Route &route, KernelArguments arguments, int6
   const Signature &signature = *call_->signature;
   count = std::min(count, route.block_rows);
   for (const int i : zeros_) arguments.data[i] = scratch + offsets_[i];
-  for (const int i : call_->shared_row_outputs())
-    arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + (row * call_->tensors[i].element_size);
   for (const int i : by_row_) {
     const Matrix &m = call_->tensors[i];
     const bool copied = route.copied.has(i);
     std::byte *data = copied ? scratch + offsets_[i] : m.row_address(row);
     const int64_t distinct = m.row_stride == 0 && signature.elements.has(i) ? 1 : count;  // as in the gradient of a sum
-    if (copied && signature.inputs.has(i)) m.gather(row, distinct, data);
+    if (copied && signature.inputs.has(i)) copy(m, row, distinct, data, /*gathers=*/true);
     arguments.data[i] = data;
     if (distinct > 1)
       arguments.stride[i] = static_cast<int32_t>(copied ? m.width : route.across ? m.column_stride : m.row_stride);
@@ -106,7 +160,7 @@ int64_t RowRunner::run_block(const Route &route, KernelArguments arguments, int6
   Request request = request_;
   if (!discards && (scattered & signature.elements).empty()) request.address_bits = 0;
   count = run_kernels(route.family, signature, request, arguments, count);
-  for (const int i : scattered) call_->tensors[i].scatter(row, count, scratch + offsets_[i]);
+  for (const int i : scattered) copy(call_->tensors[i], row, count, scratch + offsets_[i], /*gathers=*/false);
   return count;
 }
 
@@ -125,7 +179,8 @@ int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, i
       if (signature.elements.has(i)) forward.stride[same] = arguments.stride[i];
     }
   }
-  return run_kernels(route.forward, *signature.forward, request_, forward, count);
+  return run_kernels(route.forward, *signature.forward,
+                     {request_.width, request_.rows, request_.exceeds_cache, kCannotStream}, forward, count);
 }
 
 int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, Request request,

@@ -20,11 +20,12 @@ class RowRunner {
   normkiln_status plan(const Call &call, const Dispatch &dispatch);
 
   const KernelFunction *support() const { return support_; }
+  bool reads_in_place() const { return request_.has_plain_columns; }  // its columns
   size_t scratch_bytes() const { return scratch_bytes_; }
 
-  // `arguments` brings the width, the scalars, the columns, and the start of the values of each shared row output. Each
+  // `arguments` brings the width, the scalars, the columns, and for each shared row output a place for these rows. Each
   // thread needs its own scratch.
-  void run(const KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
+  void run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
 
  private:
   using Family = std::span<const Kernel>;
@@ -38,7 +39,9 @@ class RowRunner {
     int64_t block_rows;
   };
 
+  void plan_request(bool discards);
   int64_t stand_in_bytes(int tensor) const;
+  [[gnu::noinline]] void copy(const Matrix &m, int64_t row, int64_t count, std::byte *dense, bool gathers) const;
 
   // These give the number of rows that found a kernel.
   int64_t run_block(const Route &route, KernelArguments arguments, int64_t row, int64_t count,
@@ -46,8 +49,9 @@ class RowRunner {
   int64_t run_forward(const Route &route, KernelArguments &arguments, int64_t count, std::byte *scratch) const;
 
   const Call *call_;
-  TensorSet by_row_;  // the tensors that are present and have something for each row
-  TensorSet zeros_;   // the element inputs that kernels read although they are absent
+  TensorSet by_row_;      // the tensors that are present and have something for each row
+  TensorSet zeros_;       // the element inputs that kernels read although they are absent
+  TensorSet short_runs_;  // those that are copied only to join their runs
   Route along_;
   const KernelFunction *support_;
   Request request_;

@@ -103,7 +103,7 @@ def factor_of(library):
 def test_two_libraries_keep_their_own_ops_of_one_name(libraries, monkeypatch):
     monkeypatch.chdir(libraries[0].parent)
     two, three = normkiln.load("lib2.so"), normkiln.load(libraries[1])
-    assert (factor_of(two), factor_of(three), dir(two)) == (2, 3, ["add_layer_norm"])
+    assert (factor_of(two), factor_of(three), dir(two)) == (2, 3, ["add_layer_norm", "add_layer_norm_backward"])
     assert two.add_layer_norm.__doc__ == ABOUT
     in_torch = [normkiln.torch.load(library).add_layer_norm for library in libraries]
     monkeypatch.chdir("/")

@@ -28,13 +28,15 @@ TEST_P(EveryOpKernel, IsJudgedTightlyEnoughToCatchSmallErrorsAndNaN) {
     for (const int i : problem.signature(pass).outputs()) {
       Array &output = problem[problem.signature(pass).tensors[i].name];
       if (!output) continue;
-      const double right = output[1], step = 2 * rounding_error(right, output.dtype());
+      int64_t at = 1;
+      while (!std::isfinite(output[at])) at++;
+      const double right = output[at], step = 2 * rounding_error(right, output.dtype());
       for (const double error :
            {std::max(step, 5e-4 * (1 + std::abs(right))), output.dtype() == NORMKILN_I8 ? 1.0 : NAN}) {
-        output.set(1, right - std::copysign(error, right));
+        output.set(at, right - std::copysign(error, right));
         EXPECT_FALSE(keeps_promises(problem, pass)) << problem.signature(pass).tensors[i].name << " off by " << error;
       }
-      output.set(1, right);
+      output.set(at, right);
     }
     EXPECT_TRUE(keeps_promises(problem, pass));
   }

@@ -1,5 +1,6 @@
 // The `normkiln` command and the built library, as a user meets them.
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "tests/support/files.h"
 #include "tests/support/fixtures.h"
@@ -150,12 +151,15 @@ TEST(Library, DefinesOnlyItsOwnNames) {
 
 // So it holds no Halide runtime, starts no thread, opens no file and never aborts.
 TEST(Library, NeedsOnlyPlainFunctionsOfTheCLibrary) {
-  EXPECT_THAT(
-      symbols("--undefined-only"),
-      testing::Each(testing::MatchesRegex("fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy)|(__"
-                                          "isoc23_)?strtoll|"
-                                          "dl(open|sym|error)|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
-                                          "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
+  std::vector<std::string> needed = symbols("--undefined-only");
+  const std::vector<std::string> own = symbols("--defined-only --extern-only");
+  std::erase_if(needed,
+                [defined = std::set(own.begin(), own.end())](const auto &name) { return defined.contains(name); });
+  EXPECT_THAT(needed, testing::Each(testing::MatchesRegex(
+                          "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy)|(__"
+                          "isoc23_)?strtoll|"
+                          "dl(open|sym|error)|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
+                          "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
 }
 
 }  // namespace

@@ -18,4 +18,5 @@ target_compile_definitions(tune_tests PRIVATE
   CXX_COMPILER="${CMAKE_CXX_COMPILER}"
   MEDDLING_MODULE="$<TARGET_FILE:meddling_module>"
   SELECTION_PROBE="$<TARGET_OBJECTS:selection_probe>"
+  OPEN_RUNTIME="$<TARGET_OBJECTS:normkiln_runtime>"
   VERIFY_LIBRARY="$<TARGET_FILE:normkiln_verify>")

@@ -363,7 +363,7 @@ TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
   for (const std::string flag : {"", "--with-defaults"}) {
     const Outcome probe = shell("'" NORMKILN_GEN "' my.json --dtypes f32 --passes forward -o libmy.a --targets " +
                                 target_name() + " " + flag +
-                                " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY
+                                " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY "' '" OPEN_RUNTIME
                                 "' libmy.a -o probe && NORMKILN_CACHE_BYTES=1 ./probe");
     ASSERT_EQ(probe.status, 0) << probe.output;
     std::istringstream lines(probe.output);

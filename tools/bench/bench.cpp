@@ -10,6 +10,7 @@
 #include "shapes_json.h"
 #include "tools/bench/gpu_race.h"
 #include "tools/bench/onednn.h"
+#include "tools/bench/plain_loop.h"
 
 namespace normkiln::tools {
 namespace {
@@ -65,15 +66,33 @@ bool computes_the_op(const std::function<std::optional<Peer>(const Problem &)> &
 }
 
 // oneDNN has no residual, and no fast kernel for channels-first, so those run against separate steps.
-std::string peer_of(const BenchOptions &options) {
-  if (options.read_after) return "unstreamed";
-  return options.residual || (!options.shapes.empty() && options.shapes[0].pixels != 0) ? "separate" : "onednn";
+std::vector<std::string> peers_of(const BenchOptions &options) {
+  if (options.read_after) return {"unstreamed"};
+  if (options.device != NORMKILN_CPU || std::ranges::none_of(options.ops, is_norm)) return {};
+  if (options.residual || (!options.shapes.empty() && options.shapes[0].pixels != 0)) return {"separate"};
+  return {"onednn", "loop"};
 }
 
-Json name_line(const Problem &problem, Pass pass, normkiln_device device) {
+std::optional<Peer> make_peer(const std::string &name, const Problem &problem, Pass pass,
+                              const normkiln_context &context) {
+  if (name == "unstreamed") {
+    const Dispatch never_streams = {&table_of(problem.variant.op), {machine_for().best_target, INT64_MAX}};
+    const Contender call = calling(never_streams, problem.arguments(pass), context);
+    return Peer{then_reading(call, problem.outputs(pass).back()->bytes()), "normkiln"};
+  }
+  if (!is_norm(problem.variant.op)) return std::nullopt;
+  if (name == "loop") return context.threads > 1 ? std::nullopt : plain_loop(problem, pass);
+  return name == "onednn" ? onednn_peer(problem, pass) : separate_steps(problem, pass, context);
+}
+
+Json name_line(const Problem &problem, Pass pass, const BenchOptions &options) {
   const Variant &variant = problem.variant;
-  const Case call = {
-      {problem.rows(), problem.width(), variant.pixels}, problem.dtype(), pass, variant.op, variant.residual, device};
+  const Case call = {{problem.rows(), problem.width(), variant.pixels, options.habits},
+                     problem.dtype(),
+                     pass,
+                     variant.op,
+                     variant.residual,
+                     options.device};
   return {{"op", name_of(variant.op)},         {"residual", variant.residual},
           {"pixels", variant.pixels},          {"pass", name_of(pass)},
           {"dtype", name_of(problem.dtype())}, {"rows", problem.rows()},
@@ -87,13 +106,13 @@ void add_times(Json &result, int64_t bytes, double ours, double copy) {
   result["time_over_copy"] = ours / copy;
 }
 
-Json measure_on_gpu(const Problem &problem, Pass pass, double seconds) {
+Json measure_on_gpu(const Problem &problem, Pass pass, const BenchOptions &options) {
   const Gpu gpu;
   const OnGpu call(gpu, problem.arguments(pass), library_dispatch(problem.variant.op));
-  Json result = name_line(problem, pass, NORMKILN_CUDA);
+  Json result = name_line(problem, pass, options);
   result["error"] = verified_error(problem, pass, [&] { call.launch(), call.download(); }, result["kernel"]);
   const int64_t bytes = problem.bytes_moved(pass);
-  const std::vector<double> times = race(gpu, {[&] { call.launch(); }, copy_on(gpu, bytes)}, seconds);
+  const std::vector<double> times = race(gpu, {[&] { call.launch(); }, copy_on(gpu, bytes)}, options.seconds);
   add_times(result, bytes, times[0], times[1]);
   return result;
 }
@@ -103,12 +122,11 @@ Json measure_on_gpu(const Problem &problem, Pass pass, double seconds) {
 class Line {
  public:
   Line(Problem &problem, Pass pass, const BenchOptions &options, std::vector<Contender> &contenders)
-      : peer_name_(peer_of(options)),
-        bytes_(problem.bytes_moved(pass)),
+      : bytes_(problem.bytes_moved(pass)),
         // A copy reads half of the bytes and writes half.
         from_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard),
         to_(NORMKILN_F16, (bytes_ + 3) / 4, Placement::kStartsAtGuard) {
-    result_ = name_line(problem, pass, NORMKILN_CPU);
+    result_ = name_line(problem, pass, options);
     const auto enter = [&](const Contender &contender) {
       contenders.push_back(contender);
       return contenders.size() - 1;
@@ -120,18 +138,14 @@ class Line {
     ours_ = enter([=] { expect_ok(args.call(&context, *table)); });
     result_["error"] = verified_error(problem, pass, contenders[ours_], result_["kernel"]);
     if (options.read_after) contenders[ours_] = then_reading(contenders[ours_], problem.outputs(pass).back()->bytes());
-    const auto peer_for = [&](const Problem &p) -> std::optional<Peer> {
-      if (!options.read_after && !is_norm(p.variant.op)) return std::nullopt;
-      if (!options.read_after) return peer_name_ == "onednn" ? onednn_peer(p, pass) : separate_steps(p, pass, context);
-      const Dispatch never_streams = {table, {machine_for().best_target, INT64_MAX}};
-      return Peer{then_reading(calling(never_streams, p.arguments(pass), context), p.outputs(pass).back()->bytes()),
-                  "normkiln"};
-    };
-    if (const std::optional<Peer> peer = peer_for(problem)) {
-      result_[peer_name_ + "_error"] = peer_error(problem, pass, *peer);
-      result_[peer_name_ + "_implementation"] = peer->implementation;
+    for (const std::string &name : peers_of(options)) {
+      const auto peer_for = [&](const Problem &p) { return make_peer(name, p, pass, context); };
+      const std::optional<Peer> peer = peer_for(problem);
+      if (!peer) continue;
+      result_[name + "_error"] = peer_error(problem, pass, *peer);
+      result_[name + "_implementation"] = peer->implementation;
       if (computes_the_op(peer_for, problem, pass)) {
-        peer_ = enter(peer->run);
+        peers_.emplace_back(name, enter(peer->run));
       } else {
         std::fprintf(stderr, "the peer of %s is wrong, and is not timed\n",
                      result_["kernel"].get<std::string>().c_str());
@@ -149,22 +163,22 @@ class Line {
     const double ours = times[ours_], copy = times[std::ranges::min(copies_, {}, [&](size_t i) { return times[i]; })];
     Json result = result_;
     add_times(result, bytes_, ours, copy);
-    if (peer_) {
-      result[peer_name_ + "_microseconds"] = times[*peer_] * 1e6;
-      result["speedup_over_" + peer_name_] = times[*peer_] / ours;
+    for (const auto &[name, place] : peers_) {
+      result[name + "_microseconds"] = times[place] * 1e6;
+      result["speedup_over_" + name] = times[place] / ours;
     }
     if (overhead_) result["overhead_nanoseconds"] = times[*overhead_] * 1e9;
     return result;
   }
 
  private:
-  std::string peer_name_;
   int64_t bytes_;
   Array from_, to_;
   Json result_;
   std::optional<EditedLibrary> idle_;
   size_t ours_;  // these are places among the contenders
-  std::optional<size_t> peer_, overhead_;
+  std::vector<std::pair<std::string, size_t>> peers_;
+  std::optional<size_t> overhead_;
   std::vector<size_t> copies_;
 };
 
@@ -176,7 +190,7 @@ std::vector<Json> measure(std::deque<Problem> &all, Pass pass, const BenchOption
   if (problems.empty()) return results;
   for (Problem &problem : problems) {
     if (pass == Pass::kBackward) set_statistics(problem);
-    if (options.device == NORMKILN_CUDA) results.push_back(measure_on_gpu(problem, pass, options.seconds));
+    if (options.device == NORMKILN_CUDA) results.push_back(measure_on_gpu(problem, pass, options));
   }
   if (options.device == NORMKILN_CUDA) return results;
   std::vector<Contender> contenders;
@@ -188,39 +202,40 @@ std::vector<Json> measure(std::deque<Problem> &all, Pass pass, const BenchOption
 }
 
 // One for each op, pass and dtype that has a peer.
-Json summarise(const Json &results, const std::string &peer) {
+void summarise(const Json &results, const std::string &peer, Json &summaries) {
   std::map<std::tuple<Json, Json, Json>, std::vector<double>> groups;
   for (const Json &result : results) {
     if (result["rows"] == 1 || !result.contains("speedup_over_" + peer)) continue;
     groups[{result["op"], result["dtype"], result["pass"]}].push_back(result["speedup_over_" + peer]);
   }
-  Json summaries = Json::array();
   for (const auto &[key, speedups] : groups) {
     double logs = 0;
     for (const double speedup : speedups) logs += std::log(speedup);
     const auto &[op, dtype, pass] = key;
-    summaries.push_back({{"op", op},
+    summaries.push_back({{"peer", peer},
+                         {"op", op},
                          {"pass", pass},
                          {"dtype", dtype},
                          {"shapes", speedups.size()},
                          {"geometric_mean", std::exp(logs / static_cast<double>(speedups.size()))},
                          {"least", std::ranges::min(speedups)}});
   }
-  return summaries;
 }
 
 const char *text_of(const Json &object, const char *key) { return object[key].get_ref<const std::string &>().c_str(); }
 
-void print_result(FILE *table, const Json &result, const std::string &peer) {
+void print_result(FILE *table, const Json &result, const std::vector<std::string> &peers) {
   std::fprintf(table, "%-8s %-5s %12s %10.2f %7.1f %8.2fx", text_of(result, "pass"), text_of(result, "dtype"),
                Shape{result["rows"], result["width"], result["pixels"]}.text().c_str(),
                result.value("microseconds", 0.0), result.value("gigabytes_per_second", 0.0),
                result.value("time_over_copy", 0.0));
-  if (result.contains("speedup_over_" + peer)) {
-    std::fprintf(table, " %11.2f %7.2fx", result.value(peer + "_microseconds", 0.0),
-                 result.value("speedup_over_" + peer, 0.0));
-  } else if (!peer.empty()) {
-    std::fprintf(table, " %11s %8s", "-", "-");
+  for (const std::string &peer : peers) {
+    if (result.contains("speedup_over_" + peer)) {
+      std::fprintf(table, " %13.2f %7.2fx", result.value(peer + "_microseconds", 0.0),
+                   result.value("speedup_over_" + peer, 0.0));
+    } else {
+      std::fprintf(table, " %13s %8s", "-", "-");
+    }
   }
   std::fprintf(table, "  %s", text_of(result, "kernel"));
   if (result.contains("overhead_nanoseconds")) {
@@ -255,38 +270,41 @@ int bench(const BenchOptions &options) {
     require_form(op, options.residual, options.ops.size() == 1 ? options.passes : std::vector{Pass::kForward});
   FILE *table = options.json ? stderr : stdout;
   Json report = options.device == NORMKILN_CUDA ? introduce_gpu(table) : introduce_cpu(table, options.threads);
-  const bool has_peer =
-      options.device == NORMKILN_CPU && (options.read_after || std::ranges::any_of(options.ops, is_norm));
-  const std::string peer = has_peer ? peer_of(options) : "";
-  std::fprintf(table, "%-8s %-5s %12s %10s %7s %9s%s  %s\n", "pass", "dtype", "shape", "us", "GB/s", "time/copy",
-               peer.empty() ? "" : "     peer us speed-up", "kernel");
+  const std::vector<std::string> peers = peers_of(options);
+  std::fprintf(table, "%-8s %-5s %12s %10s %7s %9s", "pass", "dtype", "shape", "us", "GB/s", "time/copy");
+  for (const std::string &peer : peers) std::fprintf(table, " %10s us speed-up", peer.c_str());
+  std::fprintf(table, "  kernel\n");
 
   Json results = Json::array();
-  for (const Shape shape : options.shapes.empty() ? suite_of(options.device) : options.shapes) {
+  for (Shape shape : options.shapes.empty() ? suite_of(options.device) : options.shapes) {
+    shape.habits = options.habits;
     std::deque<Problem> problems;
     for (const normkiln_dtype dtype : options.dtypes) {
       for (const normkiln_op op : options.ops) {
-        Problem &problem =
-            problems.emplace_back(dtype, shape.rows, shape.width, compute_dtype(dtype), Placement::kStartsAtGuard,
-                                  Variant{op, options.residual, shape.pixels});
+        Problem &problem = problems.emplace_back(problem_for({shape, dtype, {}, op, options.residual, options.device}));
         for (int64_t row = 0; row < shape.rows && options.mean != 0; row++) problem.fill_row(row, options.mean, 1);
       }
     }
     for (const Pass pass : options.passes) {
       for (const Json &result : measure(problems, pass, options)) {
         results.push_back(result);
-        print_result(table, result, peer);
+        print_result(table, result, peers);
       }
     }
   }
-  const Json summaries = summarise(results, peer);
+  Json summaries = Json::array();
+  for (const std::string &peer : peers) summarise(results, peer, summaries);
   for (const Json &summary : summaries) {
+    const std::string peer = summary["peer"];
     std::fprintf(table, "%s %s %s against %s, over %d shapes of more than one row: geometric mean %.2fx, least %.2fx\n",
                  text_of(summary, "op"), text_of(summary, "pass"), text_of(summary, "dtype"),
-                 peer == "onednn" ? "oneDNN" : (peer + " calls").c_str(), summary.value("shapes", 0),
-                 summary.value("geometric_mean", 0.0), summary.value("least", 0.0));
+                 peer == "onednn" ? "oneDNN"
+                 : peer == "loop" ? "the plain loop"
+                                  : (peer + " calls").c_str(),
+                 summary.value("shapes", 0), summary.value("geometric_mean", 0.0), summary.value("least", 0.0));
   }
   if (!options.json) return 0;
+  for (const Habit &habit : all_habits()) report[habit.name] = habit.values[options.habits.*habit.member];
   report.update({{"mean", options.mean}, {"results", results}, {"summary", summaries}});
   std::printf("%s\n", report.dump(1).c_str());
   return 0;

@@ -14,6 +14,7 @@ struct BenchOptions {
   std::vector<normkiln_dtype> dtypes;
   std::vector<Pass> passes;
   std::vector<normkiln_op> ops;
+  Habits habits;  // of every shape
   bool residual = false;
   bool read_after = false;
   int threads = 1;

@@ -99,10 +99,12 @@ std::optional<Peer> onednn_peer(const Problem &problem, Pass pass) {
   if (type == Type::f64) return std::nullopt;
   const memory::desc data({problem.rows(), problem.width()}, type, memory::format_tag::ab);
   const memory::desc per_row({problem.rows()}, Type::f32, memory::format_tag::a);
-  const memory::desc per_column({problem.width()}, Type::f32, memory::format_tag::a);
+  const Type of_columns = problem["weight"] ? type_of(problem["weight"]) : Type::f32;
+  const memory::desc per_column({problem.width()}, of_columns, memory::format_tag::a);
   using Flags = dnnl::normalization_flags;
-  const Flags flags =
-      Flags::use_scale | (problem.variant.op == NORMKILN_LAYER_NORM ? Flags::use_shift : Flags::rms_norm);
+  const bool centres = problem.variant.op == NORMKILN_LAYER_NORM, saves = problem["rstd"] || pass == Pass::kBackward;
+  const Flags flags = (problem["weight"] ? Flags::use_scale : Flags::none) |
+                      (problem["bias"] ? Flags::use_shift : Flags::none) | (centres ? Flags::none : Flags::rms_norm);
   const auto eps = static_cast<float>(problem.eps);
 
   std::unordered_map<int, memory> arguments;
@@ -114,18 +116,20 @@ std::optional<Peer> onednn_peer(const Problem &problem, Pass pass) {
   pass_in(DNNL_ARG_SHIFT, per_column, problem["bias"]);
   pass_in(DNNL_ARG_DST, data, problem["y"]);
 
-  const dnnl::layer_normalization_forward::primitive_desc forward(engine, dnnl::prop_kind::forward_training, data, data,
-                                                                  per_row, eps, flags, {}, /*allow_empty=*/true);
+  const dnnl::layer_normalization_forward::primitive_desc forward(
+      engine, saves ? dnnl::prop_kind::forward_training : dnnl::prop_kind::forward_inference, data, data, per_row,
+      of_columns, eps, flags, {}, /*allow_empty=*/true);
   if (!forward) return std::nullopt;
   dnnl::primitive_desc chosen = forward;
   // oneDNN saves the variance where normkiln saves rstd, so it has statistics of its own.
-  if (problem["mean"]) arguments[DNNL_ARG_MEAN] = memory(per_row, engine);
-  arguments[DNNL_ARG_VARIANCE] = memory(per_row, engine);
+  if (saves && centres) arguments[DNNL_ARG_MEAN] = memory(per_row, engine);
+  if (saves) arguments[DNNL_ARG_VARIANCE] = memory(per_row, engine);
 
   if (pass == Pass::kBackward) {
     executing(dnnl::primitive(forward), arguments)();
     chosen = dnnl::layer_normalization_backward::primitive_desc(engine, dnnl::prop_kind::backward, data, data, data,
-                                                                per_row, eps, flags, forward, {}, /*allow_empty=*/true);
+                                                                per_row, of_columns, of_columns, eps, flags, forward,
+                                                                {}, /*allow_empty=*/true);
 
     arguments.erase(DNNL_ARG_DST);
     arguments.erase(DNNL_ARG_SHIFT);

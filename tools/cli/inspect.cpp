@@ -26,6 +26,10 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
     case Obstacle::kAlignment:
       return std::string("streams, which needs output ") + (kernel.form.channels_first != 0 ? "channels" : "rows") +
              " aligned to " + std::to_string(kernel.streams) + " bytes";
+    case Obstacle::kGaps:
+      return "stages its stores, which needs output rows with no gap between them";
+    case Obstacle::kColumns:
+      return "reads parameters in place, which needs them in x's dtype or absent";
     case Obstacle::kStep:
       return "needs " + std::to_string(kernel.step) + " rows for a step";
     case Obstacle::kVectors:

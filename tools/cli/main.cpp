@@ -56,7 +56,7 @@ int run(int argc, char **argv) {
   add_names(explainer, "--pass", options.passes, kPasses, "By default both");
   explainer.add_option("--op", ops, "By default layer_norm, or the first op of --library")->expected(1);
 
-  CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy and oneDNN");
+  CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy, oneDNN and a plain loop");
   bencher.add_option("--shape", shapes, "Such as 8192x768; by default the device's suite")->delimiter(',');
   add_names(bencher, "--dtype", options.dtypes, kDtypes, "By default f32, bf16 and f16");
   add_names(bencher, "--pass", options.passes, kPasses, "By default both");
@@ -69,6 +69,15 @@ int run(int argc, char **argv) {
     command
         ->add_flag("--channels-first", channels_first, "Each shape is NCHW, such as 32x96x56x56, and C is normalised")
         ->needs("--shape");
+    for (const Habit &habit : all_habits()) {
+      const auto choose_value = [&](const std::string &word) {
+        options.habits.*habit.member = static_cast<int>(std::ranges::find(habit.values, word) - habit.values.begin());
+      };
+      command
+          ->add_option_function<std::string>(std::string("--") + habit.name, choose_value,
+                                             std::string(habit.help) + "; by default " + habit.values[0])
+          ->check(CLI::IsMember(habit.values));
+    }
   }
   bencher.add_option("--threads", options.threads, "By default 1")->check(CLI::Range(1, 1024));
   bencher.add_option("--mean", options.mean, "The mean of x, whose deviation is 1; by default 0")
@@ -104,6 +113,7 @@ int run(int argc, char **argv) {
   if (checker.parsed()) return check(options.ops, options.device);
   if (explainer.parsed()) {
     require_form(options.ops[0], options.residual, options.passes);
+    options.shapes[0].habits = options.habits;
     return explain({options.shapes[0], options.dtypes[0], {}, options.ops[0], options.residual, options.device},
                    options.passes);
   }

@@ -214,7 +214,7 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
     latest = std::min(latest, choice.index);
     const Conditions its = span_of(file_.entries[choice.index]);
     if (choice.leads && its.width == job.conditions.width && its.footprint == job.conditions.footprint &&
-        its.rows == kAnyRows && contents_["kernels"][choice.index].contains("measured_on")) {
+        its.rows == job.conditions.rows && contents_["kernels"][choice.index].contains("measured_on")) {
       replaced.push_back(contents_["kernels"][choice.index]);
     }
   }

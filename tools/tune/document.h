@@ -23,7 +23,7 @@ Conditions conditions_of(const json &entry, Target target, const std::string &wh
 // The order of the entries that the tuner adds, where selection leaves a choice.
 inline auto sort_key(const Conditions &c) {
   return std::tuple(c.width.min != c.width.max, c.form.op, c.form.channels_first, c.form.extras, c.pass, c.dtype,
-                    c.width.min, c.footprint);
+                    c.width.min, c.footprint, c.rows.max);
 }
 
 // A kernel, and an entry that compiles to its code and nothing else.

@@ -13,6 +13,9 @@ namespace {
 constexpr int kShapesVersion = 1;
 constexpr int64_t kMostRowsOfShape = int64_t{1} << 30;
 
+// A call of so few rows waits for each row's sums, and does not repay converting its parameters.
+constexpr int64_t kFewRows = 7;
+
 std::vector<std::string> names_of(const auto &values) {
   std::vector<std::string> names(values.size());
   std::ranges::transform(values, names.begin(), [](auto value) { return name_of(value); });
@@ -30,6 +33,7 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
   if (call.contains("pixels")) call["channels_first"] = true;
   if (!call.value("residual", false) || machine.best_target == Target::kCuda) call.erase("residual");
   for (const char *key : {"dtype", "rows", "pixels"}) call.erase(key);
+  for (const tools::Habit &habit : tools::all_habits()) call.erase(habit.name);
   for (Range range : ranges) {
     if (machine.best_target == Target::kCuda) range.max = std::min<int64_t>(range.max, compiler::kMostResidentWidth);
     if (range.contains(width)) call["width"] = width_key(range);
@@ -38,6 +42,7 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
       conditions_of(call, machine.best_target, "width " + std::to_string(width) + " cannot be tuned");
   // On CUDA nothing that depends on the number of rows may choose a kernel, since a schedule changes the bits there.
   if (conditions.target == Target::kCuda) return call;
+  if (rows <= kFewRows) call["rows"] = {{"max", kFewRows}};
   call["exceeds_cache"] =
       exceeds_cache(machine, signature_of(conditions), conditions.dtype, conditions.form, rows * width);
   return call;
@@ -46,14 +51,17 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
 }  // namespace
 
 std::vector<CallKey> call_keys() {
-  return {{"op", names_of(compiler::known_ops()), "layer_norm, or the first op of --library"},
-          {"pass", names_of(kPasses), "both"},
-          {"dtype", names_of(kDtypes), "f32"}};
+  std::vector<CallKey> keys = {{"op", names_of(compiler::known_ops()), "layer_norm, or the first op of --library"},
+                               {"pass", names_of(kPasses), "both"},
+                               {"dtype", names_of(kDtypes), "f32"}};
+  for (const tools::Habit &habit : tools::all_habits()) keys.push_back({habit.name, habit.values, habit.values[0]});
+  return keys;
 }
 
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices) {
   std::vector<json> calls = shapes;
   for (const CallKey &key : call_keys()) {
+    if (choices.value(key.name, json()).empty()) continue;
     for (json call : std::exchange(calls, {})) {
       const json values = call.contains(key.name) ? json::array({call[key.name]}) : choices.at(key.name);
       for (const json &value : values) {
@@ -123,8 +131,7 @@ std::vector<Range> parse_width_ranges(const std::vector<std::string> &texts) {
 
 bool Job::takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) const {
   if (kernel.target == Target::kCuda) return cuda_obstacle(kernel, shape.width) == Obstacle::kNone;
-  Request request = plain_request({}, signature_of(conditions), conditions.dtype, conditions.form, shape.rows,
-                                  shape.width, shape.pixels);
+  Request request = request_for({}, conditions, shape);
   request.exceeds_cache = conditions.footprint == Footprint::kExceedsCache;
   return obstacle(kernel, request, rows_at_hand) == Obstacle::kNone;
 }
@@ -139,6 +146,7 @@ std::string Job::title() const {
                      name_of(conditions.pass) + " " + name_of(conditions.dtype) + ", width " +
                      std::to_string(width.min);
   if (width.max != width.min) text += width.max == kAnyWidth.max ? " up" : " to " + std::to_string(width.max);
+  if (conditions.rows != kAnyRows) text += ", up to " + std::to_string(conditions.rows.max) + " rows";
   return conditions.footprint == Footprint::kExceedsCache ? text + ", beyond the cache" : text;
 }
 
@@ -149,14 +157,19 @@ std::string Job::shapes_text() const {
 }
 
 std::vector<Job> jobs_of(const std::vector<json> &calls, const std::vector<Range> &ranges, const Machine &machine) {
-  std::map<json, std::set<std::array<int64_t, 3>>> groups;
+  std::map<json, std::set<std::pair<int64_t, Shape>>> groups;  // by width
   for (const json &call : calls) {
     const int64_t rows = call["rows"], width = call["width"], pixels = call.value("pixels", int64_t{0});
     if (pixels != 0 && (pixels < kLeastPixelsPerStep || width == 1 || machine.best_target == Target::kCuda)) {
       std::fprintf(stderr, "%s is left out: no channels-first kernel with knobs would take it\n",
                    Shape{rows, width, pixels}.text().c_str());
     } else {
-      groups[entry_for(call, ranges, machine)].insert({width, rows, pixels});
+      Shape shape = {rows, width, pixels};
+      for (const tools::Habit &habit : tools::all_habits()) {
+        const auto value = std::ranges::find(habit.values, call.value(habit.name, habit.values[0]));
+        shape.habits.*habit.member = static_cast<int>(value - habit.values.begin());
+      }
+      groups[entry_for(call, ranges, machine)].emplace(width, shape);
     }
   }
   std::vector<Job> jobs;
@@ -164,10 +177,8 @@ std::vector<Job> jobs_of(const std::vector<json> &calls, const std::vector<Range
     const std::vector sizes(group.begin(), group.end());
     const size_t kept = std::min(sizes.size(), kMostShapesOfJob);
     Job job = {entry, conditions_of(entry, machine.best_target), {}, sizes.size() - kept};
-    for (size_t i = 0; i < kept; i++) {
-      const auto [width, rows, pixels] = sizes[i == 0 ? 0 : i * (sizes.size() - 1) / (kept - 1)];
-      job.shapes.push_back({rows, width, pixels});
-    }
+    for (size_t i = 0; i < kept; i++)
+      job.shapes.push_back(sizes[i == 0 ? 0 : i * (sizes.size() - 1) / (kept - 1)].second);
     jobs.push_back(job);
   }
   std::ranges::stable_sort(jobs, {}, [](const Job &job) { return sort_key(job.conditions); });

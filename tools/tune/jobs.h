@@ -42,7 +42,7 @@ struct Job {
   std::vector<Shape> shapes;
   size_t shapes_left_out = 0;  // beyond kMostShapesOfJob
 
-  // By the runtime's rule, in a dense, aligned call.
+  // By the runtime's rule, in a dense call.
   bool takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) const;
   std::string op_text() const;
   std::string title() const;

@@ -87,7 +87,9 @@ double rounding_error(double value, normkiln_dtype dtype) {
 
 Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : dtype_(dtype), size_(size) {
   const size_t page = sysconf(_SC_PAGESIZE), bytes = size * size_of(dtype);
-  const size_t lead = placement == Placement::kOneElementIn ? size_of(dtype) : 0;
+  const size_t lead = placement == Placement::kOneElementIn   ? size_of(dtype)
+                      : placement == Placement::kAsFromMalloc ? 16
+                                                              : 0;
   const size_t usable = std::max<size_t>((lead + bytes + page - 1) / page, 1) * page;
   void *memory = mmap(nullptr, usable + (2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED || mprotect(static_cast<std::byte *>(memory) + page, usable, PROT_READ | PROT_WRITE) != 0) {

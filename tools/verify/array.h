@@ -21,7 +21,8 @@ double round_to(double value, normkiln_dtype dtype);
 double rounding_error(double value, normkiln_dtype dtype);
 
 // qemu-x86_64 7.2 reads 16 bytes for a scalar fused multiply-add, so what has to run there starts at the guard.
-enum class Placement { kEndsAtGuard, kStartsAtGuard, kOneElementIn };
+// malloc puts a large block 16 bytes into a page.
+enum class Placement { kEndsAtGuard, kStartsAtGuard, kOneElementIn, kAsFromMalloc };
 
 class Array {
  public:

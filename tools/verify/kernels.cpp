@@ -21,7 +21,7 @@ int narrowest_output(const Conditions &kernel) {
 
 // Judging a formula takes longer than judging a norm, so an op file gets less: one wide row has two segments.
 std::set<int64_t> widths_to_check(const Conditions &kernel) {
-  const bool streams_rows = kernel.streams != 0 && kernel.form.channels_first == 0;
+  const bool streams_rows = kernel.streams > kStaged && kernel.form.channels_first == 0;
   const int64_t multiple = streams_rows ? kernel.streams / narrowest_output(kernel) : columns_per_access(kernel);
   const int64_t narrowest = std::max<int64_t>(kernel.width.min, kernel.form.channels_first + 1);  // one column is dense
   if (narrowest > kernel.width.max) return {};
@@ -56,6 +56,7 @@ struct Trial {
   int most_backward_blocks;
   int turn_in_place = -1;
   bool has_to_run = true;
+  bool omits_columns = false;
 };
 
 // Enough rows for two steps, or for a block and a ragged one, and for each kind of awkward row.
@@ -79,7 +80,7 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
   std::vector<Trial> trials;
   for (const int64_t width : widths) {
     const int64_t rows = rows_to_check(kernel, width);
-    const bool narrow = kernel.cuda != nullptr && !trials.empty();
+    const bool narrow = kernel.cuda != nullptr ? !trials.empty() : c.reads_in_place != 0;
     const bool residual = kernel.cuda != nullptr ? is_norm(c.form.op) && trials.size() % 2 == 1 : c.form.extras != 0;
     trials.push_back({rows,
                       width,
@@ -87,7 +88,10 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
                       placement,
                       {c.form.op, residual, c.form.channels_first != 0 ? rows : 0},
                       trials.size() == 2 ? 1 : INT32_MAX});
+    trials.back().has_to_run = c.streams == 0 || signature_of(c).tensors[signature_of(c).main_output()].offset != 0;
+    if (c.streams == kStaged && trials.size() % 2 == 0) trials.back().placement = Placement::kOneElementIn;
   }
+  if (c.reads_in_place != 0) trials.emplace_back(trials.back()).omits_columns = true;
   return trials;
 }
 
@@ -110,6 +114,10 @@ Problem run_on_awkward_rows(Kernel kernel, const Trial &trial) {
   Problem problem(kernel.conditions.dtype, trial.rows, trial.width, trial.parameter_dtype, trial.placement,
                   trial.variant);
   problem.make_rows_awkward();
+  for (const Operand &operand : problem.signature(pass).tensors) {
+    if (trial.omits_columns && operand.kind == Kind::kColumn && operand.optional && is_plain_column(operand, {}, {}))
+      problem[operand.name] = Array();
+  }
   if (pass == Pass::kBackward) set_statistics(problem);
   Watch::rows = 0;
   if (kernel.run != nullptr) Watch::real = std::exchange(kernel.run, Watch::run);

@@ -151,7 +151,7 @@ void set_statistics_in(Problem &problem) {
   for (int64_t r = 0; r < problem.rows(); r++) {
     const Row<Real> row(norm, r);
     if (mean) mean.set(r, static_cast<double>(row.mean));
-    rstd.set(r, static_cast<double>(row.rstd));
+    if (rstd) rstd.set(r, static_cast<double>(row.rstd));
   }
 }
 

@@ -3,7 +3,64 @@
 #include <charconv>
 #include <stdexcept>
 
+#include "runtime/cpu/columns.h"
+
 namespace normkiln::tools {
+namespace {
+
+bool is_left_out(const Operand &operand, const Habits &habits) {
+  return operand.optional && operand.kind == Kind::kColumn && habits.parameters == Habits::kNone;
+}
+
+normkiln_dtype parameter_dtype(normkiln_dtype dtype, const Habits &habits) {
+  return habits.parameters == Habits::kF32 ? compute_dtype(dtype) : dtype;
+}
+
+}  // namespace
+
+const std::vector<Habit> &all_habits() {
+  static const std::vector<Habit> kHabits = {
+      {"parameters", &Habits::parameters, {"f32", "same", "none"}, "Weight and bias in f32, in x's dtype, or absent"},
+      {"statistics", &Habits::lacks_statistics, {"saved", "none"}, "Whether a norm's mean and rstd are passed"},
+      {"memory", &Habits::from_malloc, {"aligned", "malloc"}, "Tensors at a page, or 16 bytes behind one"}};
+  return kHabits;
+}
+
+std::string Shape::text() const {
+  std::string text = sizes();
+  for (const Habit &habit : all_habits()) {
+    if (habits.*habit.member != 0) text += std::string(",") + habit.name + "=" + habit.values[habits.*habit.member];
+  }
+  return text;
+}
+
+Problem problem_for(const Case &call) {
+  const Habits &habits = call.shape.habits;
+  Problem problem(call.dtype, call.shape.rows, call.shape.width, parameter_dtype(call.dtype, habits),
+                  habits.from_malloc != 0 ? Placement::kAsFromMalloc : Placement::kStartsAtGuard, call.variant());
+  for (const Pass pass : passes_of(call.op)) {
+    for (const Operand &operand : problem.signature(pass).tensors) {
+      const bool is_statistic = is_norm(call.op) && operand.kind == Kind::kRow;
+      const bool is_of_forward = pass == Pass::kBackward && !operand.is_output();
+      if ((is_left_out(operand, habits) && !is_of_forward) || (is_statistic && habits.lacks_statistics != 0))
+        problem[operand.name] = Array();
+    }
+  }
+  return problem;
+}
+
+Request request_for(const Machine &machine, const Conditions &family, const Shape &shape) {
+  const Signature &signature = signature_of(family);
+  Request request = plain_request(machine, signature, family.dtype, family.form, shape.rows, shape.width, shape.pixels);
+  if (shape.habits.from_malloc != 0) request.address_bits |= 16;
+  request.has_plain_columns = shape.pixels == 0 && std::ranges::all_of(signature.tensors, [&](const Operand &operand) {
+                                const normkiln_dtype own = is_left_out(operand, shape.habits)
+                                                               ? normkiln_dtype{}
+                                                               : parameter_dtype(family.dtype, shape.habits);
+                                return operand.kind != Kind::kColumn || is_plain_column(operand, own, family.dtype);
+                              });
+  return request;
+}
 
 Shape parse_shape(const std::string &text, bool channels_first) {
   constexpr int64_t kMostElements = int64_t{1} << 48;
@@ -49,7 +106,7 @@ Selection::Selection(const Case &call) : dispatch(library_dispatch(call.op)), fo
   expect_ok(dispatch.choose_target(signature, call.dtype, {form.op, form.extras}, target));
   dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
   family = shape.width > 1 ? dispatch.family(target, call.pass, call.dtype, form) : dense;
-  request = plain_request(dispatch.machine, signature, call.dtype, form, shape.rows, shape.width, shape.pixels);
+  request = request_for(dispatch.machine, {.pass = call.pass, .dtype = call.dtype, .form = form}, shape);
 }
 
 std::span<const Kernel> cuda_family(const Case &call) {
@@ -62,7 +119,8 @@ std::span<const Kernel> cuda_family(const Case &call) {
 
 std::vector<Share> shares_of(const Case &call) {
   if (call.device == NORMKILN_CUDA) return {{&select_cuda(cuda_family(call), call.shape.width), call.shape.rows}};
-  const Selection selection(call);
+  Selection selection(call);
+  select_first(selection.family, selection.request, call.shape.rows);
   Request for_copy = selection.request;
   for_copy.address_bits = kCannotStream;
   std::vector<Share> shares;

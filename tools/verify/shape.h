@@ -10,14 +10,34 @@ namespace normkiln::tools {
 
 using namespace normkiln::verify;
 
+// How a caller passes its tensors. Each member is a flag, and a key in a file of shapes, whose values are below.
+struct Habits {
+  enum : int { kF32, kSame, kNone };
+  int parameters = kF32;  // or f64 for f64
+  int lacks_statistics = 0;
+  int from_malloc = 0;
+
+  auto operator<=>(const Habits &) const = default;
+};
+
+struct Habit {
+  const char *name;
+  int Habits::*member;
+  std::vector<std::string> values;  // the default first
+  const char *help;
+};
+const std::vector<Habit> &all_habits();
+
 struct Shape {
   int64_t rows, width;
   int64_t pixels = 0;  // of an image, if the data is channels-first
+  Habits habits = {};
 
-  std::string text() const {
+  std::string sizes() const {
     const std::string sizes = std::to_string(pixels == 0 ? rows : rows / pixels) + "x" + std::to_string(width);
     return pixels == 0 ? sizes : sizes + "x" + std::to_string(pixels);
   }
+  std::string text() const;  // with the habits that are not the default
   int64_t rows_at_once() const { return pixels == 0 ? rows : pixels; }
   auto operator<=>(const Shape &) const = default;
 };
@@ -38,6 +58,12 @@ struct Case {
   Variant variant() const { return {op, residual, shape.pixels}; }
 };
 
+// The tensors of such a call.
+Problem problem_for(const Case &call);
+
+// What the runtime would ask of a kernel for it.
+Request request_for(const Machine &machine, const Conditions &family, const Shape &shape);
+
 // Throws if the op has none of the passes, or takes no optional residual.
 void require_form(normkiln_op op, bool residual, const std::vector<Pass> &passes);
 
@@ -54,7 +80,7 @@ struct Selection {
 
 std::span<const Kernel> cuda_family(const Case &call);
 
-// The kernels that an aligned call runs, with the rows that each takes: of each image, if it is channels-first.
+// The kernels that a call runs, with the rows that each takes: of each image, if it is channels-first.
 struct Share {
   const Kernel *kernel;
   int64_t rows;

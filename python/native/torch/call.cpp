@@ -52,6 +52,12 @@ bool Call::has_column_of_other_dtype() const {
   return found;
 }
 
+Parameters Call::parameters() const {
+  const TensorSet columns = entry_.signature.columns & entry_.signature.inputs;
+  if (!columns.empty() && (columns & given_).empty()) return Parameters::kNone;
+  return internal::size_of(first().dtype) > 2 || has_column_of_other_dtype() ? Parameters::kF32 : Parameters::kSame;
+}
+
 const char *Call::run(TensorSet wanted) {
   if (const char *why = check()) return why;
   const Signature &signature = entry_.signature;

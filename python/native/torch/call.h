@@ -5,6 +5,7 @@
 
 #include "python/native/entry.h"
 #include "python/native/torch/tensor.h"
+#include "python/native/torch/usage.h"
 
 namespace normkiln::python {
 
@@ -24,6 +25,7 @@ class Call {
   normkiln_input first() const { return args_.tensor(first_); }
   bool on_cpu() const { return device_.type == torch.cpu; }
   bool has_column_of_other_dtype() const;
+  Parameters parameters() const;
 
   // Allocates the wanted outputs and computes them. Returns null, or why it did not run. Throws if the device fails.
   const char *run(TensorSet wanted);

@@ -70,7 +70,8 @@ const char *run_operator(const Operator &op, Stack &stack) {
 
   const Shape leading = sizes_of(x).first(x.rank - call.normalized_shape.size());
   note({op.form, op.entry.signature.pass == Pass::kBackward, x.dtype, call.rows(), call.width(),
-        call.channels_first && !leading.empty() ? product(leading.subspan(1)) : 0});
+        call.channels_first && !leading.empty() ? product(leading.subspan(1)) : 0, call.parameters(),
+        op.entry.signature.pass == Pass::kForward && (wanted & op.entry.signature.rows).empty()});
   for (const int result : op.results()) stack.give(call.release(result));
   return nullptr;
 }

@@ -46,7 +46,8 @@ PyObject *watch_shapes(PyObject * /*module*/, PyObject *change) {
   lock.unlock();
   return list_of(so_far, [](const auto &seen) {
     const auto &[u, count] = seen;
-    return Py_BuildValue("(iiillll)l", u.form, u.backward, u.dtype, u.rows, u.width, u.pixels, u.entry, count);
+    return Py_BuildValue("(iiillliil)l", u.form, u.backward, u.dtype, u.rows, u.width, u.pixels, u.parameters,
+                         u.lacks_statistics, u.entry, count);
   });
 }
 

@@ -11,13 +11,16 @@ namespace normkiln::python {
 
 // In the order of their names in normkiln/torch/_usage.py.
 enum class Form { kLayerNorm, kRmsNorm, kAddLayerNorm, kLayerNorm2d, kOpFile };
+enum class Parameters { kF32, kSame, kNone };
 
 struct Use {
   Form form;
   bool backward;
   normkiln_dtype dtype;
   int64_t rows, width;
-  int64_t pixels;     // 0, unless the data is channels-first
+  int64_t pixels;  // 0, unless the data is channels-first
+  Parameters parameters;
+  bool lacks_statistics = false;
   int64_t entry = 0;  // the number of an op file's
 
   auto operator<=>(const Use &) const = default;

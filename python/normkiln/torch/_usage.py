@@ -15,6 +15,7 @@ from normkiln.torch import _ops, _switch
 # In the order of native/torch/usage.h and of normkiln_dtype.
 _FORMS = ("layer_norm", "rms_norm", "add_layer_norm", "layer_norm_2d")
 _PASSES = ("forward", "backward")
+_PARAMETERS = ("f32", "same", "none")
 _DTYPES = {1: "f32", 2: "f16", 3: "bf16", 4: "f64"}
 
 _MOST_SHAPES = 4096  # normkiln tune takes no more
@@ -53,14 +54,19 @@ def record_shapes(path: str | os.PathLike[str]) -> AbstractContextManager[object
         calls = Counter(dict(_native.watch_shapes(False))) - before
         busiest = sorted(calls, key=lambda use: -calls[use] * use[3] * use[4])
         if os.getpid() == process:
-            _write(file, [_entry(*use) for use in busiest if use[3] * use[4] > 0][:_MOST_SHAPES])
+            _write(file, [_entry(use) for use in busiest if use[3] * use[4] > 0][:_MOST_SHAPES])
 
     atexit.register(finish.close)
     return finish
 
 
-def _entry(form: int, backward: int, dtype: int, rows: int, width: int, pixels: int, number: int) -> dict[str, object]:
+def _entry(use: tuple[int, ...]) -> dict[str, object]:
+    form, backward, dtype, rows, width, pixels, parameters, lacks_statistics, number = use
     entry = {"rows": rows, "width": width, "dtype": _DTYPES[dtype], "pass": _PASSES[backward]}
+    if parameters:
+        entry["parameters"] = _PARAMETERS[parameters]
+    if lacks_statistics:
+        entry["statistics"] = "none"
     if form == len(_FORMS):
         return entry | {"op": _ops.entries[number].op}
     entry["op"] = "rms_norm" if _FORMS[form] == "rms_norm" else "layer_norm"

@@ -82,9 +82,8 @@ std::string Runner::processor(Target target) {
 Runner::Runner(const Conditions &job, const std::vector<tools::Shape> &shapes, int threads)
     : device_(job.target == Target::kCuda ? NORMKILN_CUDA : NORMKILN_CPU), pass_(job.pass), threads_(threads) {
   for (const tools::Shape shape : shapes) {
-    Problem &problem =
-        problems_.emplace_back(job.dtype, shape.rows, shape.width, compute_dtype(job.dtype), Placement::kStartsAtGuard,
-                               Variant{job.form.op, job.form.extras != 0, shape.pixels});
+    Problem &problem = problems_.emplace_back(
+        tools::problem_for({shape, job.dtype, pass_, job.form.op, job.form.extras != 0, device_}));
     if (pass_ == Pass::kBackward) set_statistics(problem);
   }
 }
