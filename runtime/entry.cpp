@@ -12,22 +12,20 @@ constexpr size_t kOpOffset = offsetof(normkiln_forward_args, op);
 static_assert(kOpOffset == offsetof(normkiln_backward_args, op));
 
 // The structs have LayerNorm's fields.
-normkiln_status refuse_what_rms_norm_lacks(Pass pass, const void *args) {
-  static constexpr auto kLacking = [] {
-    std::array<TensorSet, kPasses.size()> sets;
-    for (const Pass each : kPasses) {
-      const Signature &all = norm_signature(NORMKILN_LAYER_NORM, each);
-      for (const int i : all.all())
-        sets[static_cast<int>(each)].add(i, norm_signature(NORMKILN_RMS_NORM, each).index_of(all.tensors[i].name) < 0);
-    }
-    return sets;
+template <Pass kPass>
+normkiln_status refuse_what_rms_norm_lacks(const void *args) {
+  constexpr const Signature &kAll = norm_signature(NORMKILN_LAYER_NORM, kPass);
+  constexpr TensorSet kLacking = [&] {
+    TensorSet set;
+    for (const int i : kAll.all())
+      set.add(i, norm_signature(NORMKILN_RMS_NORM, kPass).index_of(kAll.tensors[i].name) < 0);
+    return set;
   }();
-  for (const int i : kLacking[static_cast<int>(pass)]) {
-    const Operand &operand = norm_signature(NORMKILN_LAYER_NORM, pass).tensors[i];
-    const normkiln_input tensor = read_field(args, operand.offset);
-    if (tensor.dtype == 0 && tensor.data == nullptr) continue;
+#pragma GCC unroll 32
+  for (int i = 0; i <= kAll.main_output(); i++) {
+    if (!kLacking.has(i) || !is_given(kAll.tensors[i], args)) continue;
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is given, but RMSNorm has none; expected it to be absent",
-                         operand.name);
+                         kAll.tensors[i].name);
   }
   return NORMKILN_OK;
 }
@@ -47,7 +45,8 @@ normkiln_status run_table(const void *args, const normkiln_context *context, siz
   NORMKILN_TRY(read_struct(args, resized.data(), signature->layout.size));
   const auto op = is_for_norms ? read_field<normkiln_op>(args, kOpOffset) : NORMKILN_LAYER_NORM;
   if (op == NORMKILN_RMS_NORM) {
-    NORMKILN_TRY(refuse_what_rms_norm_lacks(pass, args));
+    NORMKILN_TRY(pass == Pass::kForward ? refuse_what_rms_norm_lacks<Pass::kForward>(args)
+                                        : refuse_what_rms_norm_lacks<Pass::kBackward>(args));
     signature = &norm_signature(op, pass);
   } else if (op != NORMKILN_LAYER_NORM) {
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "op is %d; expected NORMKILN_LAYER_NORM or NORMKILN_RMS_NORM", op);

@@ -37,10 +37,10 @@ normkiln_status plan_and_run(const Call &given, const Call &call, const Dispatch
 }
 
 // Apart, since it takes much stack.
-[[gnu::noinline]] normkiln_status regroup_and_run(const Call &given, const Dispatch &dispatch, size_t *workspace_size,
-                                                  std::span<std::byte> on_stack) {
+[[gnu::noinline]] normkiln_status regroup_and_run(const Call &given, uint64_t differs, const Dispatch &dispatch,
+                                                  size_t *workspace_size, std::span<std::byte> on_stack) {
   Regrouped regrouped;
-  NORMKILN_TRY(regrouped.regroup(given));
+  NORMKILN_TRY(regrouped.regroup(given, differs));
   return plan_and_run(given, regrouped.call(), dispatch, workspace_size, on_stack);
 }
 
@@ -49,9 +49,10 @@ normkiln_status plan_and_run(const Call &given, const Call &call, const Dispatch
                                                 size_t *workspace_size, std::span<std::byte> on_stack) {
   Call call;
   NORMKILN_TRY(describe(signature, args, context, call));
-  if (call.broadcast.empty() || call.first().last == 0)
+  const uint64_t differs = call.first().last == 0 ? 0 : dimensions_of_short_runs(call);
+  if ((call.broadcast.empty() && differs == 0) || call.first().last == 0)
     return plan_and_run(call, call, dispatch, workspace_size, on_stack);
-  return regroup_and_run(call, dispatch, workspace_size, on_stack);
+  return regroup_and_run(call, differs, dispatch, workspace_size, on_stack);
 }
 
 }  // namespace

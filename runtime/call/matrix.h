@@ -37,6 +37,10 @@ struct Matrix {
     return row_stride == 1 && run >= kLeastPixelsPerStep && !dense_rows && column_stride != 0 &&
            column_stride == static_cast<int32_t>(column_stride);
   }
+  // Calling a kernel for so few elements costs more than copying them.
+  bool has_short_runs() const {
+    return dense_rows && width > 1 && row_stride != 0 && run < rows && run * width <= 1024;
+  }
   int64_t rows_left_in_run(int64_t row) const { return row < run ? run - row : run - (row % run); }
   std::byte *row_address(int64_t row) const {
     return data + ((row < run ? row * row_stride : offset(0, row_rank, row)) * element_size);

@@ -5,6 +5,8 @@
 namespace normkiln::internal {
 namespace {
 
+constexpr int64_t kLeastRuns = 16;  // that repay regrouping
+
 // The stride of a tensor along each dimension of x.
 void align_strides(const Matrix &m, Kind kind, const Matrix &x, int64_t *strides) {
   const bool is_flat = kind == Kind::kRow && m.rank == 1 && m.rows == x.rows;
@@ -19,7 +21,21 @@ void align_strides(const Matrix &m, Kind kind, const Matrix &x, int64_t *strides
 
 }  // namespace
 
-normkiln_status Regrouped::regroup(const Call &given) {
+uint64_t dimensions_of_short_runs(const Call &call) {
+  const Signature &signature = *call.signature;
+  if (call.context.device != NORMKILN_CPU || signature.pass != Pass::kForward || call.first().rank > kMostBroadcastRank)
+    return 0;
+  for (const int i : call.present & signature.elements) {
+    const Matrix &m = call.tensors[i];
+    if (!m.has_short_runs() || m.rows < kLeastRuns * m.run) continue;
+    uint64_t dimensions = 0;
+    for (int64_t d = m.row_rank - 1, run = 1; run < m.run; run *= m.shape[d--]) dimensions |= uint64_t{1} << d;
+    return dimensions;
+  }
+  return 0;
+}
+
+normkiln_status Regrouped::regroup(const Call &given, uint64_t differs) {
   const Signature &signature = *given.signature;
   const Matrix &x = given.first();
   if (x.rank > kMostBroadcastRank) {
@@ -27,7 +43,6 @@ normkiln_status Regrouped::regroup(const Call &given) {
                          given.tensors[*given.broadcast].name, x.name, x.rank, kMostBroadcastRank);
   }
   call_ = given;
-  uint64_t differs = 0;
   for (const int i : given.broadcast & signature.columns) differs |= given.differs[i];
 
   std::array<int, kMostBroadcastRank> order;

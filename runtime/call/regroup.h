@@ -8,11 +8,15 @@ namespace normkiln::internal {
 
 constexpr int kMostBroadcastRank = 16;
 
+// A forward may take its rows in any order. Where runs are short, as with heads that are sliced out of a fused QKV
+// tensor, it is faster to make each place in a run a group. These are the dimensions of such runs, or none.
+uint64_t dimensions_of_short_runs(const Call &call);
+
 // A column has a row for each group, and every other tensor one for each row. Where they are shared, the stride is 0.
 class Regrouped {
  public:
-  // For a call that has elements.
-  [[gnu::cold]] normkiln_status regroup(const Call &given);
+  // For a call that has elements. Groups also differ along the given dimensions, a bit for each.
+  [[gnu::cold]] normkiln_status regroup(const Call &given, uint64_t differs);
   const Call &call() const { return call_; }
 
  private:

@@ -17,7 +17,9 @@ struct Dispatch {
 
   // The best target that the machine runs and the table has this family for. The second says why there is none.
   bool find_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
-    for (int i = static_cast<int>(machine.best_target); i >= 0; i--) {
+    if (!family(target = machine.best_target, pass, dtype, form).empty()) [[likely]]
+      return true;
+    for (int i = static_cast<int>(machine.best_target) - 1; i >= 0; i--) {
       target = static_cast<Target>(i);
       if (machine.runs(target) && !family(target, pass, dtype, form).empty()) return true;
     }
@@ -41,7 +43,9 @@ constexpr int64_t bytes_per_element(const Signature &signature, normkiln_dtype d
 }
 constexpr bool exceeds_cache(const Machine &machine, const Signature &signature, normkiln_dtype dtype, const Form &form,
                              int64_t elements) {
-  return elements * bytes_per_element(signature, dtype, form) > machine.cache_bytes;
+  constexpr int64_t kMostBytes = kMostTensors * sizeof(double);  // spares a small call the loop
+  return elements > machine.cache_bytes / kMostBytes &&
+         elements * bytes_per_element(signature, dtype, form) > machine.cache_bytes;
 }
 
 constexpr int64_t kCannotStream = 1;

@@ -21,9 +21,6 @@ constexpr int64_t kBlockPixels = 1024;
 // A block of a transposed tensor should have this much of each column, as long as all copies fit in the second size.
 constexpr int64_t kTransposedBytes = 2 * int64_t{kCacheLine}, kMostCopiedBytes = 1 << 20;
 
-// Copying so few elements, such as two heads out of a fused QKV tensor, costs less than calling a kernel for them.
-constexpr int64_t kLongestCopiedRun = 1024;
-
 }  // namespace
 
 normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
@@ -43,8 +40,7 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   short_runs_ = {};
   for (const int i : by_row_) {
     const Matrix &m = call.tensors[i];
-    short_runs_.add(i, m.dense_rows && m.width > 1 && m.row_stride != 0 && m.run < call.group_rows() &&
-                           m.run * m.width <= kLongestCopiedRun);
+    short_runs_.add(i, m.has_short_runs() && m.run < call.group_rows());
     copied.add(i, signature.rows.has(i) ? m.row_stride != 1 : !m.dense_rows || short_runs_.has(i));
     transposed.add(i, m.channels_first());
   }

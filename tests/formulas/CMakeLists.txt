@@ -17,7 +17,7 @@ target_compile_options(check_formulas PRIVATE -O0)
 target_compile_definitions(check_formulas PRIVATE NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>")
 target_link_libraries(check_formulas PRIVATE normkiln_verify normkiln CLI11::CLI11)
 add_dependencies(check_formulas normkiln-gen stand_in_driver)
-add_test(NAME random_formulas COMMAND check_formulas 4 1 --every-target)
+add_test(NAME random_formulas COMMAND check_formulas 4 4)
 normkiln_use_stand_in(random_formulas)
 
 if(NORMKILN_CUDA)

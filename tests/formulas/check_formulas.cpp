@@ -29,7 +29,7 @@ struct Build {
 };
 
 Build build_for(uint64_t seed, const std::vector<Target> &usable, bool every_target) {
-  const Target one = usable[seed / kDtypes.size() % usable.size()];
+  const Target one = usable[(seed + (seed / kDtypes.size())) % usable.size()];
   return {kDtypes[seed % kDtypes.size()], every_target ? usable : std::vector{one}};
 }
 

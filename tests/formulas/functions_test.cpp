@@ -116,6 +116,27 @@ TEST_P(Functions, OfARowCarryNaNAndInfinityFromAnyColumn) {
   }
 }
 
+// Half of the products are a tiny bit off half of the addend's last place, where a sum in f64 would round twice.
+TEST_P(Functions, FmaRoundsOnce) {
+  Random random(2);
+  for (const bool narrow : {false, true}) {
+    Problem problem = holding("bytes", NORMKILN_F32, std::vector<double>(1500), narrow);
+    for (int64_t i = 0; i < problem.x.size(); i++) {
+      const double scale = std::ldexp(random.below(2) == 0 ? 1 : -1, static_cast<int>(random.below(250)) - 130);
+      const double off = std::ldexp(1 + random.below(5), -23);
+      problem.x.set(i, i < 9 ? kSpecial[i] : i % 2 == 0 ? (1 + off) * 0x1p-24 : random.bell());
+      problem["factor"].set(i, (1 - off) * scale);
+      problem["addend"].set(i, (random.below(2) == 0 ? scale : -scale) * (1 + std::ldexp(random.below(1000), -23)));
+    }
+    forward(problem);
+    const auto at = [&](const char *name, int64_t i) { return static_cast<float>(problem[name][i]); };
+    for (int64_t i = 0; i < problem.x.size(); i++)
+      ASSERT_THAT(problem["fused"][i],
+                  testing::NanSensitiveDoubleEq(std::fma(at("x", i), at("factor", i), at("addend", i))))
+          << i;
+  }
+}
+
 double f8_value(int code) { return code < 8 ? code * 0x1p-9 : std::ldexp(8 + (code % 8), (code / 8) - 10); }
 
 TEST_P(Functions, EveryByteIsReadExactly) {

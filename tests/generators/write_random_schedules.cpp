@@ -56,6 +56,10 @@ json random_entry(Dice &dice, int index) {
         entry["schedule"].contains("stores") ? 32 << dice.below(2) : 16 << dice.below(3);
     for (const char *key : {"sum_rows", "write_rows", "sum_sweeps", "unroll", "prefetch_bytes"})
       entry["schedule"].erase(key);
+  } else if (width >= 32 && dice.below(2) == 0) {
+    entry["schedule"].update({{"stores", "staged"}, {"write_rows", 1}, {"prefetch_output", false}});
+    if (entry["pass"] == "forward" && entry["dtypes"][0] != "f64" && dice.below(2) == 0)
+      entry["schedule"].update({{"parameters", "in_place"}, {"rows_per_step", 1}, {"sum_rows", 1}});
   }
   return entry;
 }

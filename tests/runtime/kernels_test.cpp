@@ -37,7 +37,7 @@ class EveryKernel : public testing::TestWithParam<const Kernel *> {
   static Problem problem_for(int64_t rows, int64_t width, Placement placement = Placement::kStartsAtGuard) {
     const Form &form = conditions().form;
     return problem_of({form.op, form.extras != 0, form.channels_first != 0 ? rows : 0}, conditions().dtype, rows, width,
-                      {}, placement);
+                      conditions().reads_in_place != 0 ? conditions().dtype : normkiln_dtype{}, placement);
   }
 
   // Runs the pass through ordinary selection, checks the result, and tells whether this kernel had a part in it.
@@ -63,7 +63,10 @@ TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBitsAlsoInPlace) {
 
 TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
   const Conditions &c = conditions();
-  const int64_t rows = std::max<int64_t>(c.rows.min, c.step);
+  const int64_t fewest = std::max<int64_t>(c.rows.min, c.step);
+  // A few rows of f32 go to the kernel that reads in place, which leaves others of one row per step only more than
+  // those.
+  const int64_t rows = c.reads_in_place != 0 || c.step > 1 ? fewest : std::max<int64_t>(fewest, 5);
   std::set<int64_t> widths;  // the edges of this kernel's range, and of each range that cuts into it
   for (const Kernel &other : library_dispatch().family(c.target, c.pass, c.dtype, c.form)) {
     for (const int64_t edge : {other.conditions.width.min, other.conditions.width.max}) {
@@ -81,10 +84,10 @@ TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
     is_chosen(rows + 1, inside, large);
   EXPECT_FALSE(c.width.min > 1 && is_chosen(rows, c.width.min - 1, large));
   EXPECT_FALSE(c.width.max < kAnyWidth.max && is_chosen(rows, c.width.max + 1, large));
-  EXPECT_FALSE(rows > 1 && is_chosen(rows - 1, width, large));
+  EXPECT_FALSE(fewest > 1 && is_chosen(fewest - 1, width, large));
   EXPECT_FALSE(c.rows.max < kAnyRows.max && is_chosen(c.rows.max + 1, width, large));
   EXPECT_FALSE(c.footprint != Footprint::kAny && is_chosen(rows, width, !large));
-  EXPECT_FALSE(c.streams != 0 && is_chosen(rows, width, large, Placement::kOneElementIn));
+  EXPECT_EQ(is_chosen(rows, width, large, Placement::kOneElementIn), c.streams <= kStaged);
   const int64_t block_wider = width + (kStreamedBlock / size_of(c.dtype));
   EXPECT_FALSE(c.streams == kCacheLine && c.form.channels_first == 0 && is_chosen(rows, block_wider, large));
 }
