@@ -21,8 +21,9 @@ normkiln_status refuse_what_rms_norm_lacks(const void *args) {
       set.add(i, norm_signature(NORMKILN_RMS_NORM, kPass).index_of(kAll.tensors[i].name) < 0);
     return set;
   }();
+  constexpr int kCount = kAll.tensors.size();
 #pragma GCC unroll 32
-  for (int i = 0; i <= kAll.main_output(); i++) {
+  for (int i = 0; i < kCount; i++) {
     if (!kLacking.has(i) || !is_given(kAll.tensors[i], args)) continue;
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is given, but RMSNorm has none; expected it to be absent",
                          kAll.tensors[i].name);
