@@ -119,8 +119,9 @@ class ResidentRows : public CudaRows {
 
   // Scalar accesses to one sector come from several instructions, so those want L1.
   Values read_chunk(const Tensor &input, const Expr &row, int chunk) {
-    return load_chunk(is_given(input) && row_exists_, row, chunk, input.stored_as,
-                      filled_with(bits_if_absent(input, input.stored_as)),
+    const Expr bits = bits_if_absent(input, input.stored_as);
+    return load_chunk(knows_given_ ? row_exists_ : is_given(input) && row_exists_, row, chunk, input.stored_as,
+                      filled_with(knows_given_ ? make_zero(bits.type()) : bits),
                       per_access_ == 1 ? ptx::Use::kPlain : ptx::Use::kOnce);
   }
 
@@ -156,11 +157,13 @@ class ResidentRows : public CudaRows {
     }
     program_.when(element.is_computed, [&] {
       const int at_once = kPassingWords / floats_per_access_;
+      knows_given_ = element.otherwise != nullptr;
       for (const Tensor *input : used({element.value}, Kind::kElement)) fetch(*input, at_once);
       sweep({element.value}, at_once, [&](int chunk, const Columns &columns) {
         const Values rounded = packed(element.value, dtype(), columns);
         for (size_t i = 0; i < rounded.size(); i++) program_.set(words[chunk][i], rounded[i]);
       });
+      knows_given_ = false;
     });
     for (Values &chunk : words) chunk = program_.let(element.name, chunk);
     held_[element.name] = {dtype(), words};
@@ -372,6 +375,7 @@ class ResidentRows : public CudaRows {
   int per_chunk_;  // of all threads of a row
   int chunks_;
   int shared_totals_;
+  bool knows_given_ = false;          // that every input of this sweep is, which saves registers
   int sweeps_ = 0;                    // that have summed so far
   std::map<std::string, Held> held_;  // the elements that stay in registers
   std::set<const Tensor *> fetched_;  // the inputs that are in L2, or on their way

@@ -149,9 +149,11 @@ std::vector<Target> targets_of_runtime(const fs::path &runtime) {
   if (!(*object)->isRelocatableObject() || llvm::none_of((*object)->symbols(), is_entry)) {
     throw std::runtime_error(runtime.string() + ": expected the runtime.o of this version of normkiln");
   }
-  if ((*object)->getArch() == llvm::Triple::aarch64) return {Target::kNeon, Target::kCuda};
-  if ((*object)->getArch() == llvm::Triple::x86_64)
-    return {Target::kBaseline, Target::kAvx2, Target::kAvx512, Target::kCuda};
+  std::vector<Target> targets;
+  std::ranges::copy_if(kTargets, std::back_inserter(targets), [&](Target target) {
+    return target == Target::kCuda || llvm::Triple(row_of(target).llvm_triple).getArch() == (*object)->getArch();
+  });
+  if (targets[0] != Target::kCuda) return targets;
   throw std::runtime_error(runtime.string() + ": expected an object for x86-64 or AArch64");
 }
 

@@ -191,7 +191,7 @@ normkiln_status describe_other(int index, Call &call) {
   lay_out(m, row_rank, rows, operand.kind == Kind::kRow ? 1 : x.width);
   call.broadcast.add(index, rows != (operand.kind == Kind::kColumn ? 1 : x.rows));
 
-  if (const int like = operand.shape_like;
+  if (const int8_t like = operand.shape_like;
       like >= 0 && call.tensors[like].present() && operand.broadcasts && call.differs[like] != call.differs[index]) {
     return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but %s has shape %s", m.name, shape_of(m).c_str(),
                          call.tensors[like].name, shape_of(call.tensors[like]).c_str());

@@ -17,7 +17,8 @@ struct Dispatch {
 
   // The best target that the machine runs and the table has this family for. The second says why there is none.
   bool find_target(Pass pass, normkiln_dtype dtype, const Form &form, Target &target) const {
-    if (!family(target = machine.best_target, pass, dtype, form).empty()) [[likely]]
+    target = machine.best_target;
+    if (!family(target, pass, dtype, form).empty()) [[likely]]
       return true;
     for (int i = static_cast<int>(machine.best_target) - 1; i >= 0; i--) {
       target = static_cast<Target>(i);

@@ -49,7 +49,8 @@ class DenseCall {
     int64_t rows = 1, width = 1;
     for (int d = 0; d < x.rank; d++) {
       if (x.shape[d] < 1 || x.shape[d] > kLongestStride) return false;
-      if (d < row_rank ? (rows *= x.shape[d]) > kMostRows : (width *= x.shape[d]) > kLongestStride) return false;
+      (d < row_rank ? rows : width) *= x.shape[d];
+      if (rows > kMostRows || width > kLongestStride) return false;
     }
     row_rank_ = row_rank, rows_ = rows, width_ = width;
     return read_all<Kind::kElement>(signature().elements, rows * width) &&
@@ -129,7 +130,7 @@ class DenseCall {
   }
 
   const Field &field(int i) const { return *reinterpret_cast<const Field *>(args_ + signature().tensors[i].offset); }
-  std::byte *given(int i) const { return static_cast<std::byte *>(const_cast<void *>(field(i).data)); }
+  std::byte *given(int i) const { return const_cast<std::byte *>(static_cast<const std::byte *>(field(i).data)); }
   std::byte *own(int i) const { return static_cast<std::byte *>(arguments_.data[i]); }
 
   template <Kind kKind>

@@ -172,26 +172,30 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
       for (int64_t chunk = 0; chunk < chunks; chunk++)
         add_values(i, first + chunk, values_of(i, chunk, scratch), scratch);
     }
-    for (const int i : wanted) {
-      for (int64_t chunk = 0; chunk < chunks; chunk++) {
-        if (has_totals_) {
-          columns_.add_to_totals(sums_of(i, chunk, scratch),
-                                 totals_of(i, call_.tensors[i].distinct_row(group_of(first + chunk)), scratch));
-        } else if (chunk > 0) {
-          columns_.add(sums_of(i, chunk, scratch), sums_of(i, 0, scratch));
-        }
-      }
+    for (const int i : wanted) add_wave(i, first, chunks, scratch);
+  }
+  for (const int i : wanted) finish_sums(i, scratch);
+}
+
+void CpuCall::add_wave(int tensor, int64_t first, int64_t chunks, std::byte *scratch) const {
+  for (int64_t chunk = 0; chunk < chunks; chunk++) {
+    if (has_totals_) {
+      const int64_t row = call_.tensors[tensor].distinct_row(group_of(first + chunk));
+      columns_.add_to_totals(sums_of(tensor, chunk, scratch), totals_of(tensor, row, scratch));
+    } else if (chunk > 0) {
+      columns_.add(sums_of(tensor, chunk, scratch), sums_of(tensor, 0, scratch));
     }
   }
-  for (const int i : wanted) {
-    const Matrix &m = call_.tensors[i];
-    for (int64_t row = 0; row < m.distinct_rows(); row++) {
-      double *totals = totals_of(i, row, scratch);
-      if (call_.accumulates)
-        columns_.add_to_totals(columns_.resume(m, m.repeat_of(row, 0), scratch + finishing_), totals);
-      if (has_totals_) columns_.round_totals(totals, sums_of(i, 0, scratch));
-      columns_.finish(sums_of(i, 0, scratch), m, m.repeat_of(row, 0), scratch + finishing_);
-    }
+}
+
+void CpuCall::finish_sums(int tensor, std::byte *scratch) const {
+  const Matrix &m = call_.tensors[tensor];
+  for (int64_t row = 0; row < m.distinct_rows(); row++) {
+    double *totals = totals_of(tensor, row, scratch);
+    if (call_.accumulates)
+      columns_.add_to_totals(columns_.resume(m, m.repeat_of(row, 0), scratch + finishing_), totals);
+    if (has_totals_) columns_.round_totals(totals, sums_of(tensor, 0, scratch));
+    columns_.finish(sums_of(tensor, 0, scratch), m, m.repeat_of(row, 0), scratch + finishing_);
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace normkiln::internal {
 
-[[gnu::noinline]] int64_t rows_per_chunk(int64_t rows, int64_t width);
+[[gnu::noinline]] int64_t rows_per_chunk(int64_t all, int64_t width);
 
 // Each group's rows are cut into chunks, which threads share. Where tensors are summed, the chunks depend on the shape
 // alone, and are added in order, in f64. Threads then work on a wave of chunks at a time, so their number changes
@@ -28,6 +28,8 @@ class CpuCall {
   int64_t group_of(int64_t chunk) const;
   Range rows_of(int64_t chunk) const;
   void run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch) const;
+  void add_wave(int tensor, int64_t first, int64_t chunks, std::byte *scratch) const;
+  void finish_sums(int tensor, std::byte *scratch) const;
   void run_and_sum(const KernelArguments &shared, std::byte *scratch) const;
   std::byte *sums_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const;
   std::byte *values_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const;

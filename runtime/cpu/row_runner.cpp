@@ -170,7 +170,7 @@ int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, i
   forward.data[signature.forward->main_output()] = scratch + discarded_;
   for (const int i : call_->lacking) arguments.data[i] = scratch + offsets_[i];
   for (const int i : signature.inputs - (signature.rows & by_row_)) {
-    if (const int same = signature.in_forward[i]; same >= 0) {
+    if (const int8_t same = signature.in_forward[i]; same >= 0) {
       forward.data[same] = arguments.data[i];
       if (signature.elements.has(i)) forward.stride[same] = arguments.stride[i];
     }

@@ -80,7 +80,7 @@ std::vector<std::string> inner_loops(const std::string &assembly) {
 // Rows of fewer than 8 columns fill no vector, and are left out.
 TEST_F(Compiler, NeonLoopsNeitherSpillNorConvertScalars) {
   ASSERT_EQ(shell("'" NORMKILN_GEN "' --with-defaults --targets arm-neon --ops layer_norm,rms_norm --dtypes "
-                                   "f32,f16,bf16 --kernels-only -o arm.a --listings . "
+                  "f32,f16,bf16 --kernels-only -o arm.a --listings . "
                   "--cache \"${NEON_CACHE:-kept}\"")
                 .status,
             0);

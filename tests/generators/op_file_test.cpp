@@ -163,10 +163,12 @@ TEST(OpFiles, NamesThatWouldNotCompileOrWouldCollideAreRefused) {
   EXPECT_THAT(error_of_op_name("liquid"), HasSubstr(R"(the same hash as "costarring")"));
 }
 
-const OpText kEveryKind = {{"y = x * w + s * k + q + a", "m = row_mean(y)", "b = -y"},
-                           R"("x": "element", "w": {"kind": "column", "default": 2}, "k": "scalar", "s": "row",
+OpText every_kind() {
+  return {{"y = x * w + s * k + q + a", "m = row_mean(y)", "b = -y"},
+          R"("x": "element", "w": {"kind": "column", "default": 2}, "k": "scalar", "s": "row",
        "q": {"kind": "element", "dtype": "i8"}, "a": {"kind": "element", "dtype": "f16"})",
-                           R"("y": "element", "m": "row", "b": {"kind": "element", "dtype": "f32"})"};
+          R"("y": "element", "m": "row", "b": {"kind": "element", "dtype": "f32"})"};
+}
 
 template <typename List>
 std::string names_in(const List &list) {
@@ -176,7 +178,7 @@ std::string names_in(const List &list) {
 }
 
 TEST(OpFiles, FieldsFollowTheFileAndTensorsTheRuntime) {
-  const Op &op = kEveryKind.read();
+  const Op &op = every_kind().read();
   const Signature &forward = op.signature(Pass::kForward), &backward = op.signature(Pass::kBackward);
   EXPECT_EQ(names_in(op.fields(Pass::kForward)), "x w k s q a y m b");
   EXPECT_EQ(names_in(forward.tensors), "x w s q a m y b");
@@ -214,7 +216,7 @@ TEST(OpFiles, OneWithOnlyRowOutputsEndsInAHiddenElement) {
 }
 
 TEST(OpFiles, ADescriptionGivesTheSameOpAgain) {
-  const Op &first = kEveryKind.read(), &second = read_op_description(first.description());
+  const Op &first = every_kind().read(), &second = read_op_description(first.description());
   EXPECT_EQ(second.description(), first.description());
   EXPECT_EQ(names_in(second.fields(Pass::kForward)), "x w k s q a y m b");
   EXPECT_EQ(find_op(first.id()), &second);

@@ -24,7 +24,8 @@ Variant broadcasting(normkiln_op op, const Sizes &leading, const Sizes &first, c
 }
 
 // With the width in two dimensions. Tells whether the gaps are as they were.
-bool run_with_any_strides(const Problem &problem, Pass pass, const Dispatch &dispatch, const Sizes &normalized, Random &random) {
+bool run_with_any_strides(const Problem &problem, Pass pass, const Dispatch &dispatch, const Sizes &normalized,
+                          Random &random) {
   Arguments args = problem.arguments(pass);
   args.set_normalized_rank(2);
   std::deque<Strided> tensors;

@@ -71,7 +71,7 @@ class Allocation {
 
   Space space_;
   uint64_t address_, size_, mapped_bytes_;
-  uint8_t *bytes_;           // inverted, so that the untouched pages of a huge allocation cost nothing and read as 0xff
+  uint8_t *bytes_;  // inverted, so that the untouched pages of a huge allocation cost nothing and read as 0xff
   History *coarse_, *fine_, *finest_;  // for each 16 bytes until a narrower access splits them, then 2, then 1
   std::optional<Traffic> traffic_;
   std::pair<int, uint64_t> neighbour_;    // the thread and the offset that would continue the last access

@@ -245,6 +245,21 @@ void print_result(FILE *table, const Json &result, const std::vector<std::string
   std::fflush(table);
 }
 
+Json print_summaries(FILE *table, const Json &results, const std::vector<std::string> &peers) {
+  Json summaries = Json::array();
+  for (const std::string &peer : peers) summarise(results, peer, summaries);
+  for (const Json &summary : summaries) {
+    const std::string peer = summary["peer"];
+    std::fprintf(table, "%s %s %s against %s, over %d shapes of more than one row: geometric mean %.2fx, least %.2fx\n",
+                 text_of(summary, "op"), text_of(summary, "pass"), text_of(summary, "dtype"),
+                 peer == "onednn" ? "oneDNN"
+                 : peer == "loop" ? "the plain loop"
+                                  : (peer + " calls").c_str(),
+                 summary.value("shapes", 0), summary.value("geometric_mean", 0.0), summary.value("least", 0.0));
+  }
+  return summaries;
+}
+
 // Each prints what the times belong to, and gives the same as the start of the report.
 Json introduce_cpu(FILE *table, int threads) {
   const Target target = machine_for().best_target;
@@ -292,17 +307,7 @@ int bench(const BenchOptions &options) {
       }
     }
   }
-  Json summaries = Json::array();
-  for (const std::string &peer : peers) summarise(results, peer, summaries);
-  for (const Json &summary : summaries) {
-    const std::string peer = summary["peer"];
-    std::fprintf(table, "%s %s %s against %s, over %d shapes of more than one row: geometric mean %.2fx, least %.2fx\n",
-                 text_of(summary, "op"), text_of(summary, "pass"), text_of(summary, "dtype"),
-                 peer == "onednn" ? "oneDNN"
-                 : peer == "loop" ? "the plain loop"
-                                  : (peer + " calls").c_str(),
-                 summary.value("shapes", 0), summary.value("geometric_mean", 0.0), summary.value("least", 0.0));
-  }
+  const Json summaries = print_summaries(table, results, peers);
   if (!options.json) return 0;
   for (const Habit &habit : all_habits()) report[habit.name] = habit.values[options.habits.*habit.member];
   report.update({{"mean", options.mean}, {"results", results}, {"summary", summaries}});

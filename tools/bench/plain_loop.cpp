@@ -48,17 +48,14 @@ template <typename T, typename P, bool kCentres, bool kHasParameters>
 
 template <typename T, typename P, bool kCentres, bool kHasParameters>
 struct Loop {
-  [[gnu::always_inline]] static inline void run(const Call &c) {
+  [[gnu::always_inline]] static void run(const Call &c) {
     normalise<T, P, kCentres, kHasParameters>(static_cast<const T *>(c.x), static_cast<const P *>(c.weight),
                                               static_cast<const P *>(c.bias), static_cast<T *>(c.y), c);
   }
   static void lowest(const Call &call) { run(call); }
 #ifdef __x86_64__
   [[gnu::target("avx2,fma")]] static void avx2(const Call &call) { run(call); }
-  [[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma,prefer-vector-width=512")]] static void avx512(
-      const Call &call) {
-    run(call);
-  }
+  [[gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma")]] static void avx512(const Call &call) { run(call); }
 #endif
 
   static auto compiled_for([[maybe_unused]] Target target) {
