@@ -186,6 +186,10 @@ normkiln_status describe_other(int index, Call &call) {
   if (operand.broadcasts ? !find_differing(operand.kind, m, x, call.differs[index])
                          : !fits(operand.kind, m, x, x.row_rank, x.rows))
     return refuse_shape(operand, m, x);
+  if (operand.unused != 0 && x.width == 0 && x.rows != 0) {
+    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s has shape %s, but %s is computed only for rows that have columns",
+                         x.name, shape_of(x).c_str(), m.name);
+  }
   const int row_rank = m.rank - (operand.kind == Kind::kRow ? 0 : x.rank - x.row_rank);
   const int64_t rows = std::accumulate(m.shape, m.shape + row_rank, int64_t{1}, std::multiplies());
   lay_out(m, row_rank, rows, operand.kind == Kind::kRow ? 1 : x.width);

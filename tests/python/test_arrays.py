@@ -221,7 +221,7 @@ def test_the_backward_names_its_arguments_as_the_caller_does():
 
 def test_any_output_of_a_signature_can_be_allocated():
     x = random((2, 3, 8), np.float16)
-    mean, total, y = Pass("layer_norm", "forward", ["mean", "sum", "y"], {}).run({"x": x, "residual": x}, 0.5, 8, 1)
+    y, mean, total = Pass("layer_norm", "forward", ["y", "mean", "sum"], {}).run({"x": x, "residual": x}, 0.5, 8, 1)
     assert_same_bits(total, x + x)
     assert_same_bits(y, normkiln.layer_norm(total, 8, eps=0.5))
     assert mean.dtype == np.float32

@@ -229,7 +229,7 @@ def test_no_rows_give_gradients_of_zero():
 def test_record_shapes_names_the_op(tmp_path):
     with normkiln.torch.record_shapes(tmp_path / "shapes.json"):
         outputs_and_gradients(ours("rms_norm_gemma"), *inputs_of("rms_norm_gemma", torch.bfloat16))
-    shape = {"rows": 15, "width": 70, "dtype": "bf16", "op": "rms_norm_gemma"}
+    shape = {"rows": 15, "width": 70, "dtype": "bf16", "op": "rms_norm_gemma", "parameters": "same"}
     recorded = json.loads((tmp_path / "shapes.json").read_text())["shapes"]
     assert recorded == [shape | {"pass": "forward"}, shape | {"pass": "backward"}]
 

@@ -80,13 +80,14 @@ def test_recorded_shapes_are_those_of_the_block_with_the_most_work_first(tmp_pat
     assert not is_enabled()
     plain = {"dtype": "f32", "pass": "forward", "op": "layer_norm"}
     shapes = [
-        {"rows": 12, "width": 40, "dtype": "bf16", "pass": "forward", "op": "rms_norm"},
+        {"rows": 12, "width": 40, "dtype": "bf16", "pass": "forward", "op": "rms_norm", "parameters": "none"},
         {"rows": 80, "width": 6, **plain, "pixels": 40},
         {"rows": 30, "width": 8, **plain, "residual": True},
         {"rows": 30, "width": 8, **plain, "residual": True, "pass": "backward"},
     ]
     assert json.loads((tmp_path / "shapes.json").read_text()) == {"version": 1, "shapes": shapes}
-    assert json.loads((tmp_path / "outer.json").read_text())["shapes"] == [*shapes, {"rows": 5, "width": 8, **plain}]
+    first = {"rows": 5, "width": 8, **plain, "parameters": "none"}
+    assert json.loads((tmp_path / "outer.json").read_text())["shapes"] == [*shapes, first]
 
 
 def test_the_tuner_reads_the_recorded_shapes(tmp_path):

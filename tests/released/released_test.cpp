@@ -39,9 +39,9 @@ TEST_F(Released, EveryShapeOfAShapeFileGetsAJob) {
   std::vector<std::string> found;
   for (const Job &job : jobs(read_shapes_file("shapes.json"))) found.push_back(job.title() + ": " + job.shapes_text());
   EXPECT_THAT(found, ElementsAre("layer_norm forward f32, width 40: 9x40", "layer_norm backward f32, width 40: 9x40",
-                                 "layer_norm residual forward f32, width 48: 7x48",
+                                 "layer_norm residual forward f32, width 48, up to 7 rows: 7x48",
                                  "layer_norm channels-first forward f32, width 24: 2x24x36",
-                                 "rms_norm forward bf16, width 64: 5x64"));
+                                 "rms_norm forward bf16, width 64, up to 7 rows: 5x64"));
 }
 
 TEST_F(Released, EveryLineOfAJournalBelongsToItsJob) {

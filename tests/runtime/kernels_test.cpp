@@ -1,7 +1,9 @@
 // The table: every kernel is right, selection changes where it says, and no choice changes a bit.
+#include <optional>
 #include <set>
 
 #include "tests/support/fixtures.h"
+#include "tests/support/strided.h"
 
 namespace normkiln::tests {
 namespace {
@@ -26,7 +28,18 @@ int64_t rows_taken_by(const Kernel &watched, const Problem &problem, int64_t cac
       return real(arguments);
     };
   };
-  run(problem, watched.conditions.pass, EditedLibrary(watch, {watched.conditions.target, cache_bytes}).dispatch());
+  const Conditions &c = watched.conditions;
+  Arguments args = problem.arguments(c.pass);
+  // Beyond the cache, normal stores are for outputs with gaps.
+  const int main = args.signature().main_output();
+  std::optional<Strided> gapped;
+  if (normkiln_input output = args[main]; c.footprint == Footprint::kExceedsCache && c.streams == 0) {
+    gapped.emplace(output, problem.tensor(c.pass, main), Sizes{problem.rows(), problem.width()},
+                   Sizes{problem.width() + 1, 1});
+    args.set(main, output);
+  }
+  run(args, EditedLibrary(watch, {c.target, cache_bytes}).dispatch());
+  EXPECT_TRUE(!gapped || gapped->move_back());
   return rows;
 }
 
@@ -64,9 +77,8 @@ TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBitsAlsoInPlace) {
 TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
   const Conditions &c = conditions();
   const int64_t fewest = std::max<int64_t>(c.rows.min, c.step);
-  // A few rows of f32 go to the kernel that reads in place, which leaves others of one row per step only more than
-  // those.
-  const int64_t rows = c.reads_in_place != 0 || c.step > 1 ? fewest : std::max<int64_t>(fewest, 5);
+  // Up to 3 rows of f32 go to a kernel that reads in place, so short steps get what is left after one of 4.
+  const int64_t rows = c.reads_in_place != 0 || c.step >= 4 ? fewest : std::max<int64_t>(fewest, 4 + c.step);
   std::set<int64_t> widths;  // the edges of this kernel's range, and of each range that cuts into it
   for (const Kernel &other : library_dispatch().family(c.target, c.pass, c.dtype, c.form)) {
     for (const int64_t edge : {other.conditions.width.min, other.conditions.width.max}) {

@@ -220,6 +220,11 @@ TEST_P(OpLayout, NoRowsOrNoColumnsAreFineAndGiveGradientsOfZero) {
         for (const int i : args.signature().all()) {
           if (args[i].dtype != 0 && problem.tensor(pass, i).size() == 0) args.move(i, nullptr);
         }
+        if (width == 0 && name_of(op) == std::string("row_statistics")) {  // NaN would be wrong for its sum
+          EXPECT_THAT([&] { call(args); },
+                      testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("but total is computed only")));
+          continue;
+        }
         call(args);
         for (const int i : pass == Pass::kBackward ? args.signature().outputs() : TensorSet())
           EXPECT_THAT(values_of(problem.tensor(pass, i)), testing::Each(0)) << describe(problem);

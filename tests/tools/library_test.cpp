@@ -47,6 +47,9 @@ TEST_F(UsersLibrary, EveryCommandTakesItsOpAndNoOther) {
   EXPECT_THAT(checked.output, ContainsRegex("FAILED at [0-9x]+: y.*FAILED at [0-9x]+: dx.*\n0 passed"));
   EXPECT_THAT(command("bench --shape 4x40 --library libwrong.so").output, HasSubstr("is wrong, so nothing is timed"));
 
+  write(read_file("libmine.so").substr(0, 30000), "libcut.so");
+  EXPECT_THAT(command("list --library libcut.so").output, HasSubstr("libcut.so: this library is cut short"));
+
   copy_with("libmine.so", NORMKILN_ABI_HASH, "0123456789abcdef", "libother.so");
   EXPECT_THAT(command("list --library libother.so").output, HasSubstr("libother.so: another version of normkiln made"));
 }

@@ -46,21 +46,32 @@ void expect_refusal(Action action, const std::string &message) {
 
 TEST(Jobs, ShapesThatOneEntryWouldServeAreTunedTogether) {
   std::vector<std::string> found;
-  for (const Job &job : jobs({{9, 300}, {8192, 768}, {197, 768}, {1, 768}, {197, 768}, {5, 500}}, {"256-511"})) {
+  for (const Job &job : jobs({{9, 300}, {8192, 768}, {197, 768}, {1, 768}, {197, 768}, {8, 500}}, {"256-511"})) {
     found.push_back(job.title().substr(job.title().find("width")) + ": " + job.shapes_text());
   }
-  EXPECT_THAT(found, ElementsAre("width 768: 1x768 197x768", "width 768, beyond the cache: 8192x768",
-                                 "width 256 to 511: 9x300 5x500"));
+  EXPECT_THAT(found, ElementsAre("width 768, up to 7 rows: 1x768", "width 768: 197x768",
+                                 "width 768, beyond the cache: 8192x768", "width 256 to 511: 9x300 8x500"));
+}
+
+TEST(Jobs, AShapeSaysHowItsCallPassesTheTensors) {
+  const json shapes = json::parse(R"([{"rows": 1, "width": 64, "parameters": "none", "memory": "malloc"}])");
+  const json choices = {{"op", {"layer_norm"}}, {"pass", {"forward"}}, {"dtype", {"bf16"}}, {"statistics", {"none"}}};
+  const Job job = jobs_of(calls_of(read_shapes(compiler::JsonPlace(shapes, "")), choices), {}, kMachine).at(0);
+  EXPECT_EQ(job.shapes_text(), "1x64,parameters=none,statistics=none,memory=malloc");
+  const auto problem =
+      tools::problem_for({job.shapes[0], NORMKILN_BF16, Pass::kForward, NORMKILN_LAYER_NORM, false, NORMKILN_CPU});
+  EXPECT_FALSE(problem["weight"] || problem["bias"] || problem["rstd"]);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(problem["y"].data()) % kCacheLine, 16);
 }
 
 TEST(Jobs, ManyShapesAreStoodForByAFewFromEndToEnd) {
   std::vector<Shape> shapes;
-  for (int64_t rows = 1; rows <= 100; rows++) shapes.push_back({rows, 64});
+  for (int64_t rows = 11; rows <= 110; rows++) shapes.push_back({rows, 64});
   const Job job = jobs(shapes).at(0);
   EXPECT_EQ(job.shapes.size(), kMostShapesOfJob);
   EXPECT_EQ(job.shapes_left_out, 100 - kMostShapesOfJob);
-  EXPECT_EQ(job.shapes.front().rows, 1);
-  EXPECT_EQ(job.shapes.back().rows, 100);
+  EXPECT_EQ(job.shapes.front().rows, 11);
+  EXPECT_EQ(job.shapes.back().rows, 110);
 }
 
 class Searching : public testing::Test {
@@ -121,7 +132,7 @@ TEST_F(Searching, ProposesNothingThatNoShapeWouldRun) {
   EXPECT_EQ(tried.size(), 60);
   for (const json &schedule : tried) {
     EXPECT_LE(schedule.value("rows_per_step", 1), 2);
-    EXPECT_FALSE(schedule.contains("stores"));
+    EXPECT_NE(schedule.value("stores", ""), "streaming");
   }
 }
 
@@ -201,10 +212,8 @@ class Library {
   }
 
   std::vector<json> runs(Shape shape, bool aligned = true) const {
-    const Request request = {shape.width, shape.rows,
-                             exceeds_cache(kMachine, norm_signature(NORMKILN_LAYER_NORM, Pass::kForward), NORMKILN_F32,
-                                           {}, shape.rows * shape.width),
-                             aligned ? shape.width * 4 : kCannotStream};
+    Request request = tools::request_for(kMachine, {}, shape);
+    if (!aligned) request.address_bits = kCannotStream;
     std::vector<json> schedules;
     for (int64_t left = shape.rows; left > 0;) {
       const Kernel &kernel = *select(kernels_, request, left);
@@ -270,12 +279,22 @@ TEST(Merging, AnEntryOfBothOpsLosesOnlyWhatTheWinnerHides) {
                    entry(R"({"dtypes": ["f16"], "width": 40, "exceeds_cache": false})")}));
 }
 
-TEST(Merging, ARangeGoesIntoTheShippedFileBehindTheEntryThatStreams) {
+TEST(Merging, ARangeGoesIntoTheShippedFileBehindTheEntriesForOtherCalls) {
   const json winner = {{"unroll", 8}};
-  const Document document = shipped().with(winner, jobs({{9000, 601}, {9000, 899}}, {"600-900"})[0], shipped(), "");
+  const Document document = shipped().with(winner, jobs({{90, 601}, {90, 899}}, {"600-900"})[0], shipped(), "");
   EXPECT_EQ(document.contents()["kernels"].size(), shipped().contents()["kernels"].size() + 1);
-  EXPECT_THAT(Library(document, false).runs({9000, 777}), ElementsAre(winner));
-  EXPECT_EQ(Library(document, false).runs({9000, 768}), Library(file_of(), true).runs({9000, 768}));
+  EXPECT_THAT(Library(document, false).runs({90, 777}), ElementsAre(winner));
+  EXPECT_EQ(Library(document, false).runs({1, 768}), Library(file_of(), true).runs({1, 768}));
+}
+
+TEST(Merging, OneRowAndManyEachKeepTheirOwnWinnerInEitherOrder) {
+  const std::vector<Job> all = jobs({{1, 4096}, {64, 4096}});
+  const std::vector<json> winners = {{{"unroll", 2}}, {{"unroll", 3}}};
+  for (const size_t first : {0, 1}) {
+    Document document = file_of();
+    for (const size_t i : {first, 1 - first}) document = document.with(winners[i], all.at(i), shipped(), "");
+    for (const size_t i : {0, 1}) EXPECT_THAT(Library(document, true).runs(all[i].shapes[0]), ElementsAre(winners[i]));
+  }
 }
 
 TEST(Merging, OnCudaTheWidthAloneChoosesAndTheGeneralKernelGetsNoWidth) {

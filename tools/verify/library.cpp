@@ -44,6 +44,12 @@ bool serves(const KernelTable &table, normkiln_op op) {
 // Loading runs a file's code, so its bytes are looked at first.
 void require_ours(const fs::path &path, const std::string &bytes, bool is_static) {
   const bool is_library = is_static || bytes.starts_with(ELFMAG);
+  // The loader would die of a file that is cut short. A linker writes the table of sections last.
+  if (!is_static && is_library && bytes.size() >= sizeof(Elf64_Ehdr)) {
+    const auto header = read_field<Elf64_Ehdr>(bytes.data(), 0);
+    if (header.e_shoff + (size_t{header.e_shentsize} * header.e_shnum) > bytes.size())
+      refuse(path, "this library is cut short; generate it again");
+  }
   if (is_library && bytes.find(NORMKILN_TABLES_SYMBOL) != std::string::npos) return;
   if (is_library && bytes.find("normkiln_kernel_table") != std::string::npos)
     refuse(path, "another version of normkiln made this library; generate it again with this one's normkiln-gen");

@@ -136,8 +136,17 @@ class OpFromFile final : public Op {
       operand.overwritable = input.kind == Kind::kElement;
       forward_.add(operand, kInputs);
     }
-    for (const Declaration &output : contents_.outputs)
-      forward_.add(operand_of(output, Role::kWritten), rank_of_output(output));
+    std::vector<bool> is_nan;  // each node, in a row of no columns
+    for (const Node &node : contents_.formula.nodes) {
+      const bool from_nan = std::ranges::any_of(node.args, [&](int argument) { return is_nan[argument]; });
+      is_nan.push_back(node.fn == Fn::kRowMean || node.fn == Fn::kRowMax || (from_nan && node.fn != Fn::kRowSum));
+    }
+    for (const Declaration &output : contents_.outputs) {
+      Operand operand = operand_of(output, Role::kWritten);
+      const int node = std::ranges::find(contents_.formula.results, output.name, &Result::name)->node;
+      operand.unused = output.kind == Kind::kRow && !is_nan[node] ? 1 : 0;
+      forward_.add(operand, rank_of_output(output));
+    }
     forward_.finish(*this, nullptr);
   }
 

@@ -92,6 +92,7 @@ class _Kernels:
             formula.sources[node] if o.kind == "element" and o.fixed_dtype not in (5, 6) else 0
             for o, node in zip(outputs, formula.results, strict=True)
         ]
+        self.reaching = [place for place in self.tensors if any(sources >> place & 1 for sources in self.sources)]
         self.saved: dict[torch.dtype, list[int]] = {dtype: [] for dtype in FLOATS}
         if op.backward is not None:
             self.backward = _kernel(op, op.backward, self._fake_backward)
@@ -153,7 +154,7 @@ class _Autograd(torch.autograd.Function):
         result = op.forward(op.number, rank, -1, *inputs)
         outputs = result if type(result) is tuple else (result,)
         x, needs, mask, wanted = inputs[0], ctx.needs_input_grad, 0, {}
-        for place in op.tensors:
+        for place in op.reaching:  # as in torch, an input that no output depends on gets no gradient
             if needs[place + 1]:
                 mask |= 1 << place
                 wanted[place] = inputs[place].shape, inputs[place].dtype
