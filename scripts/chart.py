@@ -36,11 +36,15 @@ def draw_suite(figure: Figure, reports: list[Report]) -> None:
             places = [shapes.index((r["rows"], r["width"])) + shift for r in chosen]
             bars = axes.bar(places, [r["speedup_over_onednn"] for r in chosen], 0.38, color=colour, label=name)
             axes.bar_label(bars, fmt="%.1f", padding=1)
+        looped = [r for r in results if "loop_microseconds" in r]
+        places = [shapes.index((r["rows"], r["width"])) - 0.2 for r in looped]
+        speeds = [r["onednn_microseconds"] / r["loop_microseconds"] for r in looped]
+        axes.scatter(places, speeds, marker="_", s=500, color="black", zorder=3, label="plain loop")
         axes.axhline(1, color="black", linewidth=1, linestyle="--", label=f"oneDNN {reports[0]['onednn']}")
         axes.set_xticks(range(len(shapes)), [f"{rows}×{width}" for rows, width in shapes])
         axes.set_ylabel(f"{dtype}: times as fast")
         axes.margins(y=0.3)
-    figure.axes[0].legend(ncols=3, frameon=False, loc="upper left")
+    figure.axes[0].legend(ncols=4, frameon=False, loc="upper left")
     figure.axes[-1].set_xlabel("rows × width")
 
 

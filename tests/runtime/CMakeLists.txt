@@ -44,8 +44,9 @@ add_test(NAME arm_build COMMAND "${PROJECT_SOURCE_DIR}/scripts/cross-arm" "${arm
 set_tests_properties(arm_build PROPERTIES FIXTURES_SETUP arm DEPENDS neon_loops COST 1000 ENVIRONMENT "${reuse_compiler}")
 # Both cores run the same code, so they share the tests. The older one, which lacks more instructions, runs every kernel.
 set(runtime_only Layout.*:Resources.*:OpLayout.*:OpCalls.*)
-set(filter_cortex-a53 ${not_huge}:${runtime_only})
-set(filter_neoverse-n1 ${runtime_only}:Values.*:Rounding.*)
+set(same_on_any_cpu *.IsChosenInside*:*.AnyStrides*:*.TheNumberOfThreads*)  # and slow under emulation
+set(filter_cortex-a53 ${not_huge}:${runtime_only}:${same_on_any_cpu})
+set(filter_neoverse-n1 ${runtime_only}:Rounding.*-${same_on_any_cpu})
 foreach(cpu cortex-a53 neoverse-n1)
   add_test(NAME runtime_tests_on_${cpu} COMMAND qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu ${cpu}
            "${arm_build}/bin/runtime_tests" --gtest_brief=1 --gtest_filter=${filter_${cpu}})
