@@ -1,6 +1,8 @@
 #include "runtime/cpu/dense.h"
 
+#include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "runtime/cpu/passes.h"
 #include "runtime/cpu/tasks.h"
@@ -82,29 +84,33 @@ class DenseCall {
       return true;
     }
     const Columns columns(dtype, width_, dispatch.table->support[static_cast<int>(target)].data());
-    return prepare_and_run(columns, family, request,
-                           context != nullptr && context->workspace != nullptr ? scratch.first(0) : scratch);
+    return prepare_and_run(columns, family, request, context != nullptr && context->workspace != nullptr, scratch);
   }
 
  private:
-  // With a workspace there is no scratch, since its size has to be checked.
   bool prepare_and_run(const Columns &columns, std::span<const Kernel> family, const Request &request,
-                       std::span<std::byte> scratch) {
+                       bool has_workspace, std::span<std::byte> on_stack) {
     const normkiln_dtype dtype = field(lead_).dtype;
     TensorSet in_scratch = signature().columns - in_compute_dtype_;
     if (!columns.usable_in_place(compute_dtype(dtype))) in_scratch = signature().columns;
     if (!columns.can_sum_in_place(compute_dtype(dtype))) in_scratch = in_scratch | signature().summed;
     in_scratch = in_scratch & signature().used_in[dtype - 1];
-    ScratchLayout layout;
+    if (has_workspace && !in_scratch.empty()) return false;  // its size has to be checked
+    ScratchLayout one;
+    one.add(columns.bytes());
+    const size_t bytes = in_scratch.size() * one.size();
+    void *allocated = bytes > on_stack.size() ? std::malloc(workspace_for(bytes)) : nullptr;
+    if (bytes > on_stack.size() && allocated == nullptr) return false;
+    std::byte *next = allocated != nullptr ? aligned(allocated) : on_stack.data();
     for (const int i : in_scratch) {
-      if (layout.size() + columns.bytes() > scratch.size()) return false;
-      arguments_.data[i] = &scratch[layout.add(columns.bytes())];
+      arguments_.data[i] = std::exchange(next, next + one.size());
       if (signature().inputs.has(i))
         columns.convert(given(i), field(i).dtype, signature().tensors[i].if_absent, own(i));
     }
     for (const int i : signature().summed) std::memset(own(i), 0, in_scratch.has(i) ? columns.bytes() : bytes_[i]);
     run_kernels(family, signature(), request, arguments_, rows_);
     for (const int i : (in_scratch & signature().summed) & present_) columns.round(own(i), given(i), field(i).dtype);
+    if (allocated != nullptr) std::free(allocated);
     return true;
   }
 
