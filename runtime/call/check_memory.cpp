@@ -33,7 +33,8 @@ bool same_elements(const Matrix &a, const Matrix &b) {
 }
 
 // For tensors whose spans meet.
-[[gnu::noinline]] normkiln_status check_overlap(const Matrix &output, const Matrix &other, bool may_be_in_place) {
+[[gnu::cold, gnu::noinline]] normkiln_status check_overlap(const Matrix &output, const Matrix &other,
+                                                           bool may_be_in_place) {
   const Overlap overlap = may_be_in_place && same_elements(output, other) ? Overlap::kNone : overlap_of(output, other);
   if (overlap == Overlap::kNone) return NORMKILN_OK;
   return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s %s %s; expected separate memory%s", output.name,

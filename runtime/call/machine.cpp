@@ -84,7 +84,7 @@ normkiln_status find_cache_bytes(int64_t &bytes) {
 std::atomic<Target> known_target;
 std::atomic<int64_t> known_cache_bytes;
 
-[[gnu::noinline]] normkiln_status look_at_machine(Machine &machine) {
+[[gnu::cold, gnu::noinline]] normkiln_status look_at_machine(Machine &machine) {
   machine.best_target = best_target_of_cpu();
   NORMKILN_TRY(apply_max_isa(machine.best_target));
   NORMKILN_TRY(find_cache_bytes(machine.cache_bytes));

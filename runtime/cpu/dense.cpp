@@ -28,11 +28,17 @@ bool is_plain(const normkiln_context *context, int64_t elements) {
   return true;
 }
 
-constexpr normkiln_op kAny = NORMKILN_OP_MAX_ENUM;
+template <const Signature *kKnown>
+constexpr bool kIsKnown = true;
+template <>
+constexpr bool kIsKnown<nullptr> = false;
+template <const Signature *kKnown>
+constexpr bool kIsForward = kKnown->pass == Pass::kForward;
+template <>
+constexpr bool kIsForward<nullptr> = false;
 
-// Knowing the signature while compiling saves a fifth of a small call's time and costs 6 KB, which the norms' forwards
-// earn.
-template <normkiln_op kForwardOf>
+// Knowing the signature while compiling saves a quarter of a small call's time and costs 4 KB, which the norms earn.
+template <const Signature *kKnown>
 class DenseCall {
  public:
   DenseCall(const Signature &signature, const void *args)
@@ -73,23 +79,28 @@ class DenseCall {
     const std::span family = dispatch.family(target, signature().pass, dtype, form);
     Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), dtype, form, rows_ * width_),
                        0,      true,  has_plain_columns_};
-    if (const Kernel *first = select_first(family, request, rows_); request.has_plain_columns) {
+    const Kernel *first = select_first(family, request, rows_);
+    arguments_.rows = static_cast<int32_t>(rows_);
+    if (signature().pass == Pass::kForward && request.has_plain_columns) {
       all_of(signature().columns, [&](int i) {
         if (!present_.has(i)) arguments_.data[i] = constant_group(signature().tensors[i], dtype);
         arguments_.stride[i] = present_.has(i) ? 1 : 0;
         return true;
       });
-      arguments_.rows = static_cast<int32_t>(rows_);
       first->run(&arguments_);
       return true;
     }
     const Columns columns(dtype, width_, dispatch.table->support[static_cast<int>(target)].data());
-    return prepare_and_run(columns, family, request, context != nullptr && context->workspace != nullptr, scratch);
+    // Selection has assumed aligned outputs, which only streaming cares about.
+    if (first->conditions.streams > kStaged || whole_steps(*first, rows_) != rows_) first = nullptr;
+    return prepare_and_run(columns, first, family, request, context != nullptr && context->workspace != nullptr,
+                           scratch);
   }
 
  private:
-  bool prepare_and_run(const Columns &columns, std::span<const Kernel> family, const Request &request,
-                       bool has_workspace, std::span<std::byte> on_stack) {
+  // `only` is the kernel that takes all rows, or null.
+  bool prepare_and_run(const Columns &columns, const Kernel *only, std::span<const Kernel> family,
+                       const Request &request, bool has_workspace, std::span<std::byte> on_stack) {
     const normkiln_dtype dtype = field(lead_).dtype;
     TensorSet in_scratch = signature().columns - in_compute_dtype_;
     if (!columns.usable_in_place(compute_dtype(dtype))) in_scratch = signature().columns;
@@ -108,21 +119,21 @@ class DenseCall {
         columns.convert(given(i), field(i).dtype, signature().tensors[i].if_absent, own(i));
     }
     for (const int i : signature().summed) std::memset(own(i), 0, in_scratch.has(i) ? columns.bytes() : bytes_[i]);
-    run_kernels(family, signature(), request, arguments_, rows_);
+    only != nullptr ? only->run(&arguments_) : run_kernels(family, signature(), request, arguments_, rows_);
     for (const int i : (in_scratch & signature().summed) & present_) columns.round(own(i), given(i), field(i).dtype);
     if (allocated != nullptr) std::free(allocated);
     return true;
   }
 
   const Signature &signature() const {
-    if constexpr (kForwardOf != kAny) return norm_signature(kForwardOf, Pass::kForward);
+    if constexpr (kIsKnown<kKnown>) return *kKnown;
     return signature_;
   }
 
-  template <typename Test>
+  template <bool kUnrolls = kIsKnown<kKnown>, typename Test>
   bool all_of(TensorSet tensors, Test test) const {
-    if constexpr (kForwardOf != kAny) {
-      constexpr int kCount = norm_signature(kForwardOf, Pass::kForward).tensors.size();
+    if constexpr (kUnrolls) {
+      constexpr int kCount = kKnown->tensors.size();
 #pragma GCC unroll 32
       for (int i = 0; i < kCount; i++) {
         if (tensors.has(i) && !test(i)) return false;
@@ -145,7 +156,7 @@ class DenseCall {
     return all_of(tensors, [&](int i) {
       const Operand &operand = signature().tensors[i];
       const Field &t = field(i);
-      const bool is_used = kForwardOf != kAny || signature().used_in[x.dtype - 1].has(i);
+      const bool is_used = kIsKnown<kKnown> || signature().used_in[x.dtype - 1].has(i);
       arguments_.data[i] = const_cast<void *>(t.data);
       if (kKind == Kind::kElement) arguments_.stride[i] = static_cast<int32_t>(width_);
       if (kKind == Kind::kColumn && is_used && !is_plain_column(operand, t.dtype, x.dtype)) has_plain_columns_ = false;
@@ -168,8 +179,9 @@ class DenseCall {
   }
 
   bool outputs_lie_apart() const {
+    constexpr bool kUnrollsPairs = kIsForward<kKnown>;  // a backward has more of them
     return all_of(signature().outputs(), [&](int i) {
-      return !present_.has(i) || all_of(present_.before(i), [&](int other) {
+      return !present_.has(i) || all_of<kUnrollsPairs>(present_.before(i), [&](int other) {
         const auto distance = reinterpret_cast<uintptr_t>(own(i)) - reinterpret_cast<uintptr_t>(own(other));
         if (distance >= bytes_[other] && -distance >= bytes_[i]) [[likely]]
           return true;
@@ -189,11 +201,11 @@ class DenseCall {
   KernelArguments arguments_;
 };
 
-template <normkiln_op kForwardOf>
+template <const Signature *kKnown>
 [[gnu::flatten, gnu::noinline]] bool run_as(const Signature &signature, const void *args,
                                             const normkiln_context *context, const Dispatch &dispatch,
                                             std::span<std::byte> scratch) {
-  DenseCall<kForwardOf> call(signature, args);
+  DenseCall<kKnown> call(signature, args);
   return call.read() && call.run(context, dispatch, scratch);
 }
 
@@ -202,9 +214,11 @@ template <normkiln_op kForwardOf>
 bool run_if_dense(const Signature &signature, const void *args, const normkiln_context *context,
                   const Dispatch &dispatch, std::span<std::byte> scratch) {
   using namespace norms;
-  const auto run = &signature == &kLayerForward ? run_as<NORMKILN_LAYER_NORM>
-                   : &signature == &kRmsForward ? run_as<NORMKILN_RMS_NORM>
-                                                : run_as<kAny>;
+  const auto run = &signature == &kLayerForward    ? run_as<&kLayerForward>
+                   : &signature == &kRmsForward    ? run_as<&kRmsForward>
+                   : &signature == &kLayerBackward ? run_as<&kLayerBackward>
+                   : &signature == &kRmsBackward   ? run_as<&kRmsBackward>
+                                                   : run_as<nullptr>;
   return run(signature, args, context, dispatch, scratch);
 }
 

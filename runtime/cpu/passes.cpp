@@ -106,11 +106,13 @@ void CpuCall::pass_column(int tensor, int64_t group, KernelArguments &arguments,
 }
 
 int64_t CpuCall::group_of(int64_t chunk) const {
+  if (call_.groups == 1) return 0;  // a division takes as long as a narrow row
   return call_.groups_interleave ? chunk % call_.groups : chunk / chunks_in_group_;
 }
 
 // The end is excluded.
 Range CpuCall::rows_of(int64_t chunk) const {
+  if (call_.groups == 1) return {chunk * chunk_rows_, std::min((chunk + 1) * chunk_rows_, call_.first().rows)};
   const int64_t rows = call_.group_rows(), first = group_of(chunk) * rows;
   const int64_t begin = (call_.groups_interleave ? chunk / call_.groups : chunk % chunks_in_group_) * chunk_rows_;
   return {first + begin, first + std::min(begin + chunk_rows_, rows)};
@@ -200,7 +202,7 @@ void CpuCall::finish_sums(int tensor, std::byte *scratch) const {
 }
 
 // A gradient is a sum of nothing, and the values of a row of no columns are NaN.
-void CpuCall::fill_empty_outputs() const {
+[[gnu::cold]] void CpuCall::fill_empty_outputs() const {
   for (const int i : (call_.accumulates ? signature_.written : signature_.outputs()) & call_.present) {
     const Matrix &m = call_.tensors[i];
     const uint64_t nan = m.dtype == NORMKILN_F64 ? std::bit_cast<uint64_t>(double{NAN}) : std::bit_cast<uint32_t>(NAN);

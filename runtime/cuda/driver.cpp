@@ -107,7 +107,7 @@ normkiln_status CudaDevice::load(const CudaKernel &kernel, CUfunc_st *&function)
   return check(driver->cuFuncSetAttribute(function, kMaxDynamicShared, kernel.launch.shared_bytes));
 }
 
-normkiln_status open_cuda_device(const KernelTable &table, int index, const CudaDevice *&device) {
+[[gnu::cold]] normkiln_status open_cuda_device(const KernelTable &table, int index, const CudaDevice *&device) {
   if (table.open_library == nullptr) return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this library has no CUDA kernels");
   if (index < 0 || index >= kMostDevices || !device_is_open[index]) {
     NORMKILN_TRY(locked([&] { return look_at_device(table, index); }));
