@@ -16,6 +16,31 @@ using llvm::Function;
 using llvm::Instruction;
 using llvm::Value;
 
+// a * b + c for a CPU without the instruction. It is called, since inlining it makes long formulas take minutes to
+// compile. The product is exact in f64. Knuth's two-sum gives what adding loses, and rounding the sum to odd keeps a
+// trace of that, so the rounding to f32 is that of the exact result.
+Function *fused_in_f64(llvm::Module &module, llvm::Type *type) {
+  const std::string name = "fused_" + std::to_string(type->getPrimitiveSizeInBits().getFixedValue());
+  if (Function *known = module.getFunction(name)) return known;
+  Function *function = Function::Create(llvm::FunctionType::get(type, {type, type, type}, false),
+                                        llvm::GlobalValue::PrivateLinkage, name, module);
+  function->addFnAttr(llvm::Attribute::NoInline);
+  llvm::IRBuilder<> b(llvm::BasicBlock::Create(module.getContext(), "", function));
+  llvm::Type *wide = type->getWithNewType(b.getDoubleTy()), *words = type->getWithNewType(b.getInt64Ty());
+  std::array<Value *, 3> v = {function->getArg(0), function->getArg(1), function->getArg(2)};
+  for (Value *&each : v) each = b.CreateFPExt(each, wide);
+  Value *product = b.CreateFMul(v[0], v[1]), *sum = b.CreateFAdd(product, v[2]), *added = b.CreateFSub(sum, product);
+  Value *of_product = b.CreateFSub(product, b.CreateFSub(sum, added));
+  Value *lost = b.CreateFAdd(of_product, b.CreateFSub(v[2], added));
+  // Both factors come from f32, so their product cannot underflow. It is NaN if the sum is not finite.
+  Value *direction = b.CreateFMul(lost, sum), *zero = llvm::ConstantFP::getZero(wide);
+  Value *went_out = b.CreateFCmpOLT(direction, zero), *went_in = b.CreateFCmpOGT(direction, zero);
+  Value *toward_zero = b.CreateAdd(b.CreateBitCast(sum, words), b.CreateSExt(went_out, words));
+  Value *odd = b.CreateOr(toward_zero, b.CreateZExt(b.CreateOr(went_out, went_in), words));
+  b.CreateRet(b.CreateFPTrunc(b.CreateBitCast(odd, wide), type));
+  return function;
+}
+
 class CpuTranslator : public Translator {
  public:
   CpuTranslator(Function &function, const Finishing &finishing)
@@ -33,30 +58,13 @@ class CpuTranslator : public Translator {
   }
 
   Value *own_call(const Halide::Internal::Call &op) override {
-    if (op.name == kFusedCall && op.type.bits() == 32 && !row_of(finishing_.target).has_fma) return fused_in_f64(op);
+    if (op.name == kFusedCall && op.type.bits() == 32 && !row_of(finishing_.target).has_fma)
+      return builder_.CreateCall(fused_in_f64(*function_.getParent(), type_of(op.type)), values(op.args));
     if (!op.is_intrinsic(Halide::Internal::Call::prefetch)) return nullptr;
     Value *base = value(op.args[0]), *address = builder_.CreateGEP(type_of(op.type), base, value(op.args[1]));
     Value *level = builder_.getInt32(finishing_.prefetch == Prefetch::kL2 ? 2 : 3);
     return builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {address->getType()},
                                     {address, /*write=*/builder_.getInt32(0), level, /*data=*/builder_.getInt32(1)});
-  }
-
-  // The product is exact in f64. Knuth's two-sum gives what adding loses, and rounding the sum to odd keeps a trace of
-  // that, so the rounding to f32 is that of the exact result.
-  Value *fused_in_f64(const Halide::Internal::Call &op) {
-    llvm::IRBuilder<> &b = builder_;
-    llvm::Type *wide = type_of(op.type.with_bits(64)), *words = type_of(Halide::UInt(64, op.type.lanes()));
-    Arguments v = values(op.args);
-    for (Value *&each : v) each = b.CreateFPExt(each, wide);
-    Value *product = b.CreateFMul(v[0], v[1]), *sum = b.CreateFAdd(product, v[2]), *added = b.CreateFSub(sum, product);
-    Value *of_product = b.CreateFSub(product, b.CreateFSub(sum, added));
-    Value *lost = b.CreateFAdd(of_product, b.CreateFSub(v[2], added));
-    // Both factors come from f32, so their product cannot underflow. It is NaN if the sum is not finite.
-    Value *direction = b.CreateFMul(lost, sum), *zero = llvm::ConstantFP::getZero(wide);
-    Value *went_out = b.CreateFCmpOLT(direction, zero), *went_in = b.CreateFCmpOGT(direction, zero);
-    Value *toward_zero = b.CreateAdd(b.CreateBitCast(sum, words), b.CreateSExt(went_out, words));
-    Value *odd = b.CreateOr(toward_zero, b.CreateZExt(b.CreateOr(went_out, went_in), words));
-    return b.CreateFPTrunc(b.CreateBitCast(odd, wide), type_of(op.type));
   }
 
   // Each buffer is a type of its own, so that the optimiser knows them to lie apart.
