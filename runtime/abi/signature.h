@@ -59,7 +59,8 @@ struct Operand {
   bool broadcasts = false;    // a column may differ along leading dimensions, and a row's value be shared along them
   uint8_t used_in = kEveryDtype;  // bit_of() the op's dtypes in which kernels use it. In the others it may be absent
   uint8_t fixed_dtype = 0;
-  uint16_t unused = 0;
+  bool needs_columns = false;  // a row output that is not NaN in a row of no columns, where no kernel runs
+  uint8_t unused = 0;
 
   constexpr bool is_output() const { return role != Role::kRead; }
   constexpr normkiln_dtype dtype_in_kernel(normkiln_dtype op) const {

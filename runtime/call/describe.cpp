@@ -186,7 +186,7 @@ normkiln_status describe_other(int index, Call &call) {
   if (operand.broadcasts ? !find_differing(operand.kind, m, x, call.differs[index])
                          : !fits(operand.kind, m, x, x.row_rank, x.rows))
     return refuse_shape(operand, m, x);
-  if (operand.unused != 0 && x.width == 0 && x.rows != 0) {
+  if (operand.needs_columns && x.width == 0 && x.rows != 0) {
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s has shape %s, but %s is computed only for rows that have columns",
                          x.name, shape_of(x).c_str(), m.name);
   }

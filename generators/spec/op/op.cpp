@@ -144,7 +144,7 @@ class OpFromFile final : public Op {
     for (const Declaration &output : contents_.outputs) {
       Operand operand = operand_of(output, Role::kWritten);
       const int node = std::ranges::find(contents_.formula.results, output.name, &Result::name)->node;
-      operand.unused = output.kind == Kind::kRow && !is_nan[node] ? 1 : 0;
+      operand.needs_columns = output.kind == Kind::kRow && !is_nan[node];
       forward_.add(operand, rank_of_output(output));
     }
     forward_.finish(*this, nullptr);
