@@ -11,6 +11,7 @@ constexpr int kGroupsPerSegment = 64;
 
 // The names of the members of KernelArguments in a kernel's statement. A tensor's data has its buffer's.
 inline std::string stride_name(const std::string &buffer) { return "stride_of_" + buffer; }
+constexpr const char *kKeptBuffer = "kept";
 inline std::string scalar_name(int index) { return "scalar_" + std::to_string(index); }
 
 class CpuBase : public Rows {

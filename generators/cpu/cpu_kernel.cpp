@@ -52,6 +52,9 @@ Stmt bind_arguments(const Stmt &pipeline, const std::vector<std::string> &buffer
     bind(stride_name(buffers[i]), Int(32), offsetof(KernelArguments, stride), i);
   }
   for (int i = 0; i < kMostScalars; i++) bind(scalar_name(i), Float(64), offsetof(KernelArguments, scalar), i);
+  bind(kKeptBuffer, Handle(), offsetof(KernelArguments, kept));
+  bind(stride_name(kKeptBuffer), Int(32), offsetof(KernelArguments, kept_stride));
+  bind("phase", Int(32), offsetof(KernelArguments, phase));
   bind("rows", Int(32), offsetof(KernelArguments, rows));
   bind("width", Int(32), offsetof(KernelArguments, width));
   return body;
@@ -81,15 +84,25 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
     const Conditions &conditions = spec.conditions;
     std::vector<std::string> buffers;
     const auto formulas = [&](Rows &rows) {
+      buffers.clear();
       std::ranges::transform(rows.tensors(), std::back_inserter(buffers), &Tensor::buffer);
       return run_formulas(rows, halide_target(conditions.target));
     };
     Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch};
     if (conditions.form.channels_first != 0)
       return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
-    CpuRows rows(spec);
-    finishing.rows_together = rows.rows_written_together();
-    const Stmt kernel = lowered(formulas(rows), conditions.target);
+    finishing.rows_together = spec.schedule.write_rows;
+    finishing.may_round_natively = spec.schedule.write_rows > 1;  // its test pays only if rows share it
+    CpuRows rows(spec, conditions.splits_columns != 0 ? std::optional(Phase::kMeasure) : std::nullopt);
+    Stmt kernel = lowered(formulas(rows), conditions.target);
+    if (conditions.splits_columns != 0) {
+      KernelSpec of_slices = spec;
+      of_slices.conditions.width = kWidthClasses.back();
+      CpuRows slice(of_slices, Phase::kWrite);
+      kernel = IfThenElse::make(Variable::make(Int(32), "phase") == static_cast<int>(Phase::kWrite),
+                                lowered(formulas(slice), conditions.target), kernel);
+      finishing.result = rows.kept_per_row();
+    }
     compile(kernel, buffers, rows.repeats(), finishing, stem, listings);
   });
 }

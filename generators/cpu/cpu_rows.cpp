@@ -18,12 +18,18 @@ std::string buffer_of(const Func &f, size_t value) {
 
 }  // namespace
 
-CpuRows::CpuRows(const KernelSpec &spec)
+CpuRows::CpuRows(const KernelSpec &spec, std::optional<Phase> phase)
     : CpuBase(spec, /*pairs=*/true),
+      phase_(phase),
       piece_(std::min(group_, lanes_ * (paired_ ? 2 : 1))),
       vector_rows_(std::min(conditions_.step, lanes_)),
+      out_(phase == Phase::kMeasure ? kKeptBuffer : kOutputBuffer),
       level_(out_, step_) {
   for (const Tensor &tensor : tensors()) strides_.emplace_back(stride_name(tensor.buffer));
+  if (phase != Phase::kWrite) return;
+  kept_input_ = ImageParam(compute_type(), 2, kKeptBuffer);
+  kept_input_.dim(0).set_min(0);
+  kept_input_.dim(1).set_min(0).set_stride(kept_stride_);
 }
 
 // ---- Coordinates ----
@@ -77,7 +83,8 @@ Expr CpuRows::read(const Tensor &input) {
   buffer.dim(0).set_min(0);
   if (is_in_place) return widened(buffer(start_ * stride_of(input) + place_), dtype());
   if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);
-  if (input.kind == Kind::kRow) return paired_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
+  if (input.kind == Kind::kRow)
+    return paired_ || phase_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
   buffer.dim(1).set_min(0).set_stride(stride_of(input));
   return widened(buffer(column_, row()), input.stored_as);
 }
@@ -214,6 +221,10 @@ Func CpuRows::folded(const std::string &name, const std::vector<Term> &terms, Fu
 }
 
 Values CpuRows::sums(const std::string &name, const std::vector<Term> &terms) {
+  if (phase_ == Phase::kWrite) {
+    Values unused(terms.size(), make_zero(compute_type()));  // per_row() gives what follows from the sums
+    return unused;
+  }
   const bool segmented = conditions_.width.max / group_ > kGroupsPerSegment;
   Func lanes = folded(name, terms, running_sums(name, terms, segmented));
   sweeps_++;
@@ -255,15 +266,24 @@ Values CpuRows::sums(const std::string &name, const std::vector<Term> &terms) {
 // ---- Values of a row ----
 
 void CpuRows::store_for_row(const Tensor &output, const Expr &value) {
-  saves_.push_back(store_unless_null(output.buffer, row(), value));
+  if (phase_ != Phase::kWrite) saves_.push_back(store_unless_null(output.buffer, row(), value));
 }
 
 Values CpuRows::per_row(const std::string &name, const Values &values) {
-  Values kept = values;
-  if (paired_) std::ranges::transform(kept, kept.begin(), plain_nan);
-  kept[0] = after(kept[0], std::exchange(saves_, {}));
+  Values sources = values;
+  if (phase_ == Phase::kWrite) {
+    for (size_t i = 0; i < sources.size(); i++) sources[i] = kept_input_(static_cast<int>(kept_.size() + i), row());
+  }
+  Values result = computed_per_row(name, sources);
+  kept_.insert(kept_.end(), result.begin(), result.end());
+  return result;
+}
+
+Values CpuRows::computed_per_row(const std::string &name, Values values) {
+  if (paired_) std::ranges::transform(values, values.begin(), plain_nan);
+  values[0] = after(values[0], std::exchange(saves_, {}));
   Func f(name);
-  f(in_step_, step_) = Tuple(kept);
+  f(in_step_, step_) = Tuple(values);
   schedule_per_row(f);
   return values_of(f(in_step_, step_));
 }
@@ -272,6 +292,7 @@ Values CpuRows::per_row(const std::string &name, const Values &values) {
 // no row of the step needs it, and leaves settled rows as they are, so a row's bits do not depend on its neighbours.
 Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                        const std::function<Values(const Values &)> &step) {
+  if (phase_ == Phase::kWrite) return state;
   const Type flag_type = Int(compute_type().bits());
   const auto with_flag = [&](Values values) {
     values.push_back(select(unsettled(values), make_const(flag_type, -1), make_zero(flag_type)));
@@ -283,8 +304,9 @@ Values CpuRows::settle(const Values &state, int limit, const std::function<Expr(
   Values old = values_of(current(in_step_, step_));
 
   const LoopLevel outer = std::exchange(level_, LoopLevel(again, step_));
-  const Values next = with_flag(step({old.begin(), old.end() - 1}));
+  const Values kept = kept_, next = with_flag(step({old.begin(), old.end() - 1}));
   level_ = outer;
+  kept_ = kept;
 
   Values stores;
   for (size_t i = 0; i < old.size(); i++) {
@@ -341,7 +363,19 @@ Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
   return late(0, 0, in_step_, step_);
 }
 
+Func CpuRows::finish_measuring() {
+  per_row("saves", {make_zero(compute_type())});
+  Values stores;
+  for (int i = 1; i < kept_per_row(); i++)
+    stores.push_back(store_at(kKeptBuffer, (row() * kept_stride_) + i, kept_[i]));
+  out_(in_step_, step_) = after(kept_[0], stores);
+  out_.output_buffer().dim(0).set_bounds(0, 1);
+  out_.output_buffer().dim(1).set_bounds(0, Param<int>("rows")).set_stride(kept_stride_);
+  return out_;
+}
+
 Func CpuRows::finish() {
+  if (phase_ == Phase::kMeasure) return finish_measuring();
   Values stored, additions;
   for (const auto &[output, value] : outputs_) stored.push_back(compact(narrowed(value, output->stored_as)));
   for (const auto &[output, term] : column_sums_) {

@@ -11,7 +11,8 @@ namespace normkiln::compiler {
 
 class CpuRows : public CpuBase {
  public:
-  explicit CpuRows(const KernelSpec &spec);
+  // With a phase, it is that half of a kernel that splits columns.
+  explicit CpuRows(const KernelSpec &spec, std::optional<Phase> phase = {});
 
   Expr spread(const Expr &value) override { return after(value, {column_}); }
   Values sums(const std::string &name, const std::vector<Term> &terms) override;
@@ -21,7 +22,7 @@ class CpuRows : public CpuBase {
   Halide::Func finish() override;
 
   const std::vector<Repeat> &repeats() const { return repeats_; }
-  int rows_written_together() const { return schedule_.write_rows; }
+  int kept_per_row() const { return static_cast<int>(kept_.size()); }
 
  private:
   Expr read(const Tensor &input) override;
@@ -43,6 +44,8 @@ class CpuRows : public CpuBase {
   Values prefetches_while_summing(const Expr &group) const;
   Values prefetches_while_writing(const Expr &group) const;
 
+  Values computed_per_row(const std::string &name, Values values);
+  Halide::Func finish_measuring();
   Values stores_of(const Values &stored, const Expr &written = {}) const;
   Expr write_tail(const Values &stored, const Values &additions);
 
@@ -53,6 +56,10 @@ class CpuRows : public CpuBase {
   void vectorize_group(Halide::Stage stage) const;
   void unroll_groups(Halide::Stage stage, const Halide::VarOrRVar &group) const;
 
+  std::optional<Phase> phase_;
+  Values kept_;  // what passes from one phase to the other
+  Halide::Param<int> kept_stride_{stride_name(kKeptBuffer)};
+  Halide::ImageParam kept_input_;
   int piece_;        // columns in a piece
   int vector_rows_;  // rows that share a vector
 
@@ -63,7 +70,7 @@ class CpuRows : public CpuBase {
   Halide::Var lane_{"lane"}, piece_index_{"piece"}, group_index_{"group"}, segment_{"segment"};
   Halide::Var in_step_{"in_step"}, step_{"step"}, together_{"together"}, jammed_{"jammed"};
 
-  Halide::Func out_{kOutputBuffer};
+  Halide::Func out_;
   std::vector<Halide::Param<int>> strides_;
   Halide::LoopLevel level_;  // where the values of a step are computed
   Values saves_;

@@ -6,6 +6,8 @@
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/Transforms/Utils/Cloning.h>
 
+#include "generators/cpu/native_bf16.h"
+#include "generators/cpu/shuffles.h"
 #include "generators/ir/machine_code.h"
 #include "generators/ir/translator.h"
 
@@ -53,13 +55,20 @@ class CpuTranslator : public Translator {
     llvm::IRBuilder<> entry(&function_.getEntryBlock(), function_.getEntryBlock().begin());
     llvm::AllocaInst *array =
         entry.CreateAlloca(llvm::ArrayType::get(type_of(allocate.type), count + allocate.padding));
-    array->setAlignment(llvm::Align(allocate.type.bits() == 8 ? kCacheLine : row_of(finishing_.target).vector_bytes));
+    // A stage takes misaligned stores, and one that crosses a page would triple the kernel's time.
+    array->setAlignment(llvm::Align(allocate.type.bits() == 8
+                                        ? std::bit_ceil<unsigned>(std::clamp(count, kCacheLine, 1024))
+                                        : row_of(finishing_.target).vector_bytes));
     return array;
   }
 
   Value *own_call(const Halide::Internal::Call &op) override {
     if (op.name == kFusedCall && op.type.bits() == 32 && !row_of(finishing_.target).has_fma)
       return builder_.CreateCall(fused_in_f64(*function_.getParent(), type_of(op.type)), values(op.args));
+    if (op.name == kRoundedCall) {
+      const Arguments v = values(op.args);
+      return finishing_.may_round_natively ? either_rounding(builder_, v[0], v[1], v[2]) : v[2];
+    }
     if (!op.is_intrinsic(Halide::Internal::Call::prefetch)) return nullptr;
     Value *base = value(op.args[0]), *address = builder_.CreateGEP(type_of(op.type), base, value(op.args[1]));
     Value *level = builder_.getInt32(finishing_.prefetch == Prefetch::kL2 ? 2 : 3);
@@ -162,11 +171,12 @@ void finish(const Halide::Internal::Stmt &body, const Finishing &finishing, cons
   set_target(function, row_of(finishing.target));
   CpuTranslator translator(function, finishing);
   llvm::IRBuilder<> &end = translator.translate(body);
-  end.CreateRet(end.getInt32(0));
+  end.CreateRet(end.getInt32(finishing.result));
   optimise(module, finishing.target, "default<O3>");
 
   if (finishing.rows_together > 1)
     store_rows_together(function, finishing.rows_together, finishing.streaming_alignment);
+  choose_roundings(function);
   if (finishing.streaming_alignment != 0) stream_output(function);
   allow_output_in_place(function);
 

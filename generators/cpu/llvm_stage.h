@@ -14,6 +14,8 @@ struct Finishing {
   int streaming_alignment;  // of the output, or 0 for normal stores
   Prefetch prefetch;
   int rows_together = 1;
+  bool may_round_natively = false;  // its arguments say whether the CPU can
+  int result = 0;
 };
 
 // Writes an object file and, unless its path is empty, the assembly.

@@ -103,7 +103,8 @@ Expr narrow_to_words(const Expr &value, Bindings &bindings) {
   };
   // NEON's 8 lanes have one instruction for each of these. Wider vectors do best with a shift and a blend.
   Expr high = lanes == 8 ? alternate(even, 1, odd, 1) : alternate(even >> 16, 0, odd, 1);
-  if (has_masks) return high;
+  if (has_masks)
+    return Call::make(high.type(), kRoundedCall, {half_of(both, 0), half_of(both, 1), high}, Call::PureExtern);
   const Expr low = lanes == 8 ? alternate(even, 0, odd, 0) : alternate(even, 0, odd << 16, 1);
   return high & saturating_add(low, make_const(low.type(), 0xfffe));
 }

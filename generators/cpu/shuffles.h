@@ -25,6 +25,9 @@ Expr sum_lanes(const Values &vectors, const Term &term, Bindings &bindings);
 Expr widen_words(const Expr &bits, Bindings &bindings);
 Expr narrow_to_words(const Expr &value, Bindings &bindings);
 
+// With AVX-512, the latter is a call of this name, on the even columns, the odd ones and the result.
+constexpr const char *kRoundedCall = "rounded_to_bf16";
+
 // The same rounding for values that stay f32.
 Expr round_to_high_halves(const Expr &value, Bindings &bindings);
 

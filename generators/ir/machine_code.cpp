@@ -18,6 +18,7 @@ std::unique_ptr<llvm::TargetMachine> machine_for(Target target) {
   llvm::InitializeAllTargets();
   llvm::InitializeAllTargetMCs();
   llvm::InitializeAllAsmPrinters();
+  llvm::InitializeAllAsmParsers();
 
   const bool cuda = target == Target::kCuda;
   const TargetRow &row = row_of(target);

@@ -14,9 +14,10 @@ using KernelsByFamily = std::map<int64_t, std::vector<KernelSpec>>;
 bool covers(const Conditions &a, const Conditions &b) {
   return family_of(a) == family_of(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
          a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.step <= b.step &&
-         (a.footprint == Footprint::kAny || a.footprint == b.footprint) && a.streams <= b.streams &&
-         (a.streams != kStaged || b.streams == kStaged) && a.reads_in_place <= b.reads_in_place &&
-         columns_per_access(a) <= columns_per_access(b);
+         (a.footprint == Footprint::kAny || a.footprint == b.footprint) &&
+         (a.vendor == Vendor::kAny || a.vendor == b.vendor) && a.splits_columns == b.splits_columns &&
+         a.streams <= b.streams && (a.streams != kStaged || b.streams == kStaged) &&
+         a.reads_in_place <= b.reads_in_place && columns_per_access(a) <= columns_per_access(b);
 }
 
 const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Conditions &conditions) {

@@ -52,6 +52,14 @@ void check_for_cuda(const JsonPlace &entry, const Conditions &c) {
   }
 }
 
+void check_split(const JsonPlace &place, Conditions &c) {
+  if (c.pass != Pass::kBackward || c.target == Target::kCuda || c.form.channels_first != 0)
+    place.refuse("is for a backward on the CPU that is not channels-first");
+  if (c.step > 1 || c.streams != 0) place.refuse(R"(needs a rows_per_step of 1, and "normal" stores)");
+  c.width.min = std::max<int64_t>(c.width.min, 2 * int64_t{kNarrowestSlice});
+  if (c.width.min > c.width.max) place.refuse("needs a width of " + std::to_string(2 * kNarrowestSlice) + " or more");
+}
+
 std::string range_name(const std::string &letter, Range range, Range any) {
   if (range == any) return "";
   std::string from = "_" + letter + std::to_string(range.min);
@@ -67,6 +75,8 @@ std::string kernel_name(const Conditions &c) {
   if (c.form.channels_first != 0) name += "_channels_first";
   name += range_name("n", c.width, kAnyWidth) + range_name("m", c.rows, kAnyRows);
   if (c.footprint != Footprint::kAny) name += c.footprint == Footprint::kFitsCache ? "_small" : "_large";
+  if (c.vendor != Vendor::kAny) name += std::string("_") + name_of(c.vendor);
+  if (c.splits_columns != 0) name += "_split";
   if (c.streams != 0) name += c.streams == kStaged ? "_staged" : "_streaming" + std::to_string(c.streams);
   if (c.reads_in_place != 0) name += "_in_place";
   if (c.access == Access::kScalar) name += "_scalar";
@@ -76,7 +86,8 @@ std::string kernel_name(const Conditions &c) {
 
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
   const Conditions &c = spec.conditions;
-  const bool takes_all = c.width == kAnyWidth && c.rows == kAnyRows && c.footprint == Footprint::kAny;
+  const bool takes_all =
+      c.width == kAnyWidth && c.rows == kAnyRows && c.footprint == Footprint::kAny && c.vendor == Vendor::kAny;
   if (takes_all) entry.reach = Entry::Reach::kGeneral;
   if (c.width.min == c.width.max) entry.reach = Entry::Reach::kExactWidth;
   for (const Range widths : cuda ? std::span(&kAnyWidth, 1) : kWidthClasses) {
@@ -121,8 +132,8 @@ std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions
 }
 
 Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
-  place.expect_keys({"op", "pass", "dtypes", "residual", "channels_first", "width", "rows", "exceeds_cache", "schedule",
-                     "measured_on"});
+  place.expect_keys({"op", "pass", "dtypes", "residual", "channels_first", "width", "rows", "exceeds_cache", "vendor",
+                     "split_columns", "schedule", "measured_on"});
   if (place.has("measured_on")) place["measured_on"].text();
   KernelSpec spec;
   spec.file = file.path;
@@ -137,6 +148,11 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
   if (place.has("exceeds_cache")) {
     conditions.footprint = place["exceeds_cache"].boolean() ? Footprint::kExceedsCache : Footprint::kFitsCache;
   }
+  if (place.has("vendor")) {
+    if (architecture_of(file.target) != Architecture::kX86) place["vendor"].refuse("is for x86 alone");
+    conditions.vendor = one_of(place["vendor"], kVendors);
+  }
+  conditions.splits_columns = place.is_true("split_columns") ? 1 : 0;
   const bool cuda = architecture_of(file.target) == Architecture::kGpu;
   const nlohmann::json no_knobs = nlohmann::json::object();
 
@@ -151,6 +167,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       if (cuda) check_for_cuda(place, conditions);
       KernelSpec kernel = spec;
       read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
+      if (conditions.splits_columns != 0) check_split(place["split_columns"], kernel.conditions);
       add_kernels(kernel, cuda, entry);
     }
   }

@@ -51,6 +51,11 @@ constexpr TensorSet tensors_in_kernel(const Signature &signature, normkiln_dtype
   return signature.used_in[dtype - 1] - (form.extras != 0 ? TensorSet() : signature.extras);
 }
 
+// A kernel that splits columns is called twice. The first call measures whole rows, and keeps what each row's elements
+// share. The second writes and sums any slice of their columns from that. Both return how many values a row keeps.
+enum class Phase : int32_t { kMeasure, kWrite };
+constexpr int kSliceMultiple = 64, kNarrowestSlice = 256;
+
 // In the signature's order. A column is in the compute dtype and in whole groups, and a summed one is added to. Of the
 // other outputs, a kernel skips those that are null, but never the main one.
 struct KernelArguments {
@@ -60,10 +65,21 @@ struct KernelArguments {
   std::array<void *, kMostTensors> data;
   // Of an element tensor, in elements: between rows, or between columns for a channels-first kernel.
   std::array<int32_t, kMostTensors> stride;
+  int32_t rounds_bf16;  // the CPU has AVX512-BF16
+
+  // For a kernel that splits columns.
+  Phase phase;
+  int32_t kept_stride;
+  std::byte *kept;
 };
 using KernelFunction = int (*)(const KernelArguments *);
 
 enum class Footprint : int16_t { kAny, kFitsCache, kExceedsCache };
+
+// CPUs of other makers count as Intel's.
+enum class Vendor : int32_t { kAny, kIntel, kAmd };
+inline constexpr std::array kVendors = {Vendor::kIntel, Vendor::kAmd};
+constexpr const char *name_of(Vendor vendor) { return vendor == Vendor::kAmd ? "amd" : "intel"; }
 
 // Streaming stores are fast only if they fill each cache line in one go. A kernel that writes row after row does so in
 // blocks. One that writes several rows at once, or across pixels, needs whole lines. A staged one collects whole lines
@@ -88,6 +104,8 @@ struct Conditions {
       0;                // its columns have the op's dtype and order; with a stride of 0, one group stands for all
   int16_t streams = 0;  // if it does, output rows have to start and end at multiples of this many bytes
   Access access = Access::kGeneral;
+  Vendor vendor = Vendor::kAny;
+  int32_t splits_columns = 0;  // it takes only the calls whose threads do that
 };
 
 struct CudaKernel;

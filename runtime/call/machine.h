@@ -8,6 +8,8 @@ namespace normkiln::internal {
 struct Machine {
   Target best_target;
   int64_t cache_bytes;
+  Vendor vendor = Vendor::kIntel;
+  bool rounds_bf16 = false;
 
   bool runs(Target target) const {
     return target == best_target || (target < best_target && architecture_of(target) == architecture_of(best_target));

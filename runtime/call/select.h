@@ -8,10 +8,14 @@
 
 namespace normkiln::internal {
 
+// About 10 microseconds of work, which is what waking a thread can cost.
+constexpr int kLeastElementsPerTask = 1 << 16;
+
 // Where kernels come from. The public functions use the library's table on this machine; checks can vary either.
 struct Dispatch {
   const KernelTable *table;
   Machine machine;
+  int least_elements_per_task = kLeastElementsPerTask;
   int most_backward_blocks = INT32_MAX;   // on CUDA
   const CudaKernel **launched = nullptr;  // likewise; is told which kernel took the rows
 
@@ -44,8 +48,8 @@ constexpr int64_t bytes_per_element(const Signature &signature, normkiln_dtype d
 }
 constexpr bool exceeds_cache(const Machine &machine, const Signature &signature, normkiln_dtype dtype, const Form &form,
                              int64_t elements) {
-  constexpr int64_t kMostBytes = kMostTensors * sizeof(double);  // spares a small call the loop
-  return elements > machine.cache_bytes / kMostBytes &&
+  static_assert(kMostTensors * sizeof(double) <= 1 << 8);  // the first test spares a small call the loop
+  return elements > machine.cache_bytes >> 8 &&
          elements * bytes_per_element(signature, dtype, form) > machine.cache_bytes;
 }
 
@@ -55,19 +59,37 @@ struct Request {
   int64_t width;
   int64_t rows;  // of the whole call
   bool exceeds_cache;
+  Vendor vendor;
   int64_t address_bits;            // the addresses at which output rows start and end, or-ed together
   bool is_contiguous = false;      // each output's rows follow each other
   bool has_plain_columns = false;  // each lies in the op's dtype, or is absent and all zeros or ones
+  bool splits_columns = false;
 };
 
 // The request of a dense, aligned call. `pixels` is that of an image, if it is channels-first.
 constexpr Request plain_request(const Machine &machine, const Signature &signature, normkiln_dtype dtype,
                                 const Form &form, int64_t rows, int64_t width, int64_t pixels) {
-  return {width, rows, exceeds_cache(machine, signature, dtype, form, rows * width),
-          (form.channels_first != 0 ? pixels : width) * size_of(dtype), form.channels_first == 0};
+  return {width,
+          rows,
+          exceeds_cache(machine, signature, dtype, form, rows * width),
+          machine.vendor,
+          (form.channels_first != 0 ? pixels : width) * size_of(dtype),
+          form.channels_first == 0};
 }
 
-enum class Obstacle { kNone, kWidth, kRows, kFootprint, kAlignment, kGaps, kColumns, kStep, kVectors };
+enum class Obstacle {
+  kNone,
+  kWidth,
+  kRows,
+  kFootprint,
+  kVendor,
+  kThreads,
+  kAlignment,
+  kGaps,
+  kColumns,
+  kStep,
+  kVectors
+};
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
   if (kernel.step > rows_at_hand) return Obstacle::kStep;
@@ -76,14 +98,16 @@ inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64
   if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
     return Obstacle::kFootprint;
   }
+  if (kernel.vendor != Vendor::kAny && kernel.vendor != request.vendor) return Obstacle::kVendor;
+  if (kernel.splits_columns != int32_t{request.splits_columns}) return Obstacle::kThreads;
   if (kernel.reads_in_place != 0 && !request.has_plain_columns) return Obstacle::kColumns;
   if (kernel.streams == kStaged && !request.is_contiguous) return Obstacle::kGaps;
   return kernel.streams != 0 && (request.address_bits & (kernel.streams - 1)) != 0 ? Obstacle::kAlignment
                                                                                    : Obstacle::kNone;
 }
 
-// The compiler ends every family in kernels that take any request. The exception is channels-first, where rows that
-// find none are copied for a dense kernel.
+// The compiler ends every family in kernels that take any request that does not split columns. The exception is
+// channels-first, where rows that find none are copied for a dense kernel.
 inline const Kernel *select(std::span<const Kernel> family, const Request &request, int64_t rows_at_hand) {
   for (const Kernel &kernel : family) {
     if (obstacle(kernel.conditions, request, rows_at_hand) == Obstacle::kNone) return &kernel;

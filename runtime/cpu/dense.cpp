@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "runtime/cpu/passes.h"
-#include "runtime/cpu/tasks.h"
 
 namespace normkiln::internal {
 namespace {
@@ -13,11 +12,12 @@ namespace {
 // A normkiln_input or a normkiln_output, read where it lies.
 struct [[gnu::may_alias]] Field : normkiln_input {};
 
-bool is_plain(const normkiln_context *context, int64_t elements) {
+bool is_plain(const normkiln_context *context, int64_t elements, const Dispatch &dispatch) {
   if (context == nullptr) return true;
   return context->struct_size == sizeof(*context) && context->device == NORMKILN_CPU &&
          (context->workspace != nullptr || context->workspace_size == 0) && context->threads >= 0 &&
-         (context->threads <= 1 || (context->parallel_for != nullptr && elements < 2 * kLeastElementsPerTask));
+         (context->threads <= 1 ||
+          (context->parallel_for != nullptr && elements < 2 * int64_t{dispatch.least_elements_per_task}));
 }
 
 [[gnu::noinline]] bool is_contiguous(const Field &t) {
@@ -68,7 +68,7 @@ class DenseCall {
 
   bool run(const normkiln_context *context, const Dispatch &dispatch, std::span<std::byte> scratch) {
     const normkiln_dtype dtype = field(lead_).dtype;
-    if (!is_plain(context, rows_ * width_) || !present_.has(signature().main_output())) return false;
+    if (!is_plain(context, rows_ * width_, dispatch) || !present_.has(signature().main_output())) return false;
     if (!signature().summed.empty() && rows_ > rows_per_chunk(rows_, width_)) return false;
     const Form form = {signature().op, !(present_ & signature().extras).empty()};
     Target target{};
@@ -76,9 +76,15 @@ class DenseCall {
     for (size_t i = 0; i < signature().scalars.size(); i++)
       arguments_.scalar[i] = read_field<double>(args_, signature().scalars[i].offset);
     arguments_.width = static_cast<int32_t>(width_);
+    arguments_.rounds_bf16 = dispatch.machine.rounds_bf16;
     const std::span family = dispatch.family(target, signature().pass, dtype, form);
-    Request request = {width_, rows_, exceeds_cache(dispatch.machine, signature(), dtype, form, rows_ * width_),
-                       0,      true,  has_plain_columns_};
+    Request request = {width_,
+                       rows_,
+                       exceeds_cache(dispatch.machine, signature(), dtype, form, rows_ * width_),
+                       dispatch.machine.vendor,
+                       0,
+                       true,
+                       has_plain_columns_};
     const Kernel *first = select_first(family, request, rows_);
     arguments_.rows = static_cast<int32_t>(rows_);
     if (signature().pass == Pass::kForward && request.has_plain_columns) {

@@ -24,8 +24,8 @@ int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1)
 // them.
 int64_t rows_per_chunk(int64_t all, int64_t width) {
   int64_t rows = kLongestChunk;
-  while (rows > kMaxRowsPerStep && all < 4 * rows && rows * width > 2 * kLeastElementsPerTask) rows /= 2;
-  const bool is_halved = all <= rows && all > kShortestChunk && all * width >= 2 * kLeastElementsPerTask;
+  while (rows > kMaxRowsPerStep && all < 4 * rows && rows * width > 2 * int64_t{kLeastElementsPerTask}) rows /= 2;
+  const bool is_halved = all <= rows && all > kShortestChunk && all * width >= 2 * int64_t{kLeastElementsPerTask};
   return is_halved ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(all - 1))) : rows;
 }
 
@@ -40,10 +40,16 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   for (const int i : rows_.reads_in_place() ? TensorSet() : signature_.columns & signature_.inputs & call_.used())
     offsets_[i] = (call_.broadcast.has(i) ? of_task : layout).add(columns_.scratch_to_prepare(call_.tensors[i]));
 
-  chunk_rows_ = has_sums() ? rows_per_chunk(call_.group_rows(), x.width) : rows_per_share();
+  const int64_t tasks = count_tasks(call_.context.threads, x.rows * x.width, dispatch);
+  chunk_rows_ = has_sums() ? rows_per_chunk(call_.group_rows(), x.width) : rows_per_share(std::min(tasks, x.rows));
   chunks_in_group_ = divide_up(call_.group_rows(), chunk_rows_);
   chunks_ = call_.groups * chunks_in_group_;
-  tasks_ = count_tasks(call_, chunks_);
+  slices_ = has_sums() && call_.broadcast.empty() ? slices_per_chunk(tasks, chunks_, x.width) : 1;
+  kept_per_row_ = slices_ > 1 ? rows_.split_columns() : 0;
+  kept_ = layout.add(x.rows * kept_per_row_ * size_of(compute_dtype(x.dtype)));
+  if (kept_per_row_ == 0) slices_ = 1;
+  tasks_ = static_cast<int32_t>(std::min(tasks, chunks_ * slices_));
+  rounds_bf16_ = dispatch.machine.rounds_bf16;
   if (has_sums()) plan_sums(layout);
   first_task_ = layout.size();
   task_bytes_ = of_task.size();
@@ -52,8 +58,8 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
 }
 
 // Groups that share cache lines and pages take turns. A power of two is whole steps for any kernel whose step it holds.
-int64_t CpuCall::rows_per_share() const {
-  const int64_t rows = call_.first().rows, share = rows / count_tasks(call_, rows);
+int64_t CpuCall::rows_per_share(int64_t tasks) const {
+  const int64_t rows = call_.first().rows, share = rows / tasks;
   if (call_.groups_interleave) return kInterleavedRows;
   if (share == rows) return rows;
   const int64_t wanted = std::max(share / kPartsPerTask, std::min<int64_t>(share / 2, kMostPixelsPerStep));
@@ -87,7 +93,15 @@ void CpuCall::plan_sums(ScratchLayout &layout) {
 
 void CpuCall::run(std::byte *scratch) const {
   if (call_.first().last == 0) return fill_empty_outputs();
-  KernelArguments arguments = {0, static_cast<int32_t>(call_.first().width), call_.scalars, {}, {}};
+  KernelArguments arguments = {0,
+                               static_cast<int32_t>(call_.first().width),
+                               call_.scalars,
+                               {},
+                               {},
+                               rounds_bf16_,
+                               Phase::kMeasure,
+                               kept_per_row_,
+                               scratch + kept_};
   for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
     pass_column(i, 0, arguments, scratch);
   if (has_sums()) return run_and_sum(arguments, scratch);
@@ -118,12 +132,29 @@ Range CpuCall::rows_of(int64_t chunk) const {
   return {first + begin, first + std::min(begin + chunk_rows_, rows)};
 }
 
-void CpuCall::run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch) const {
+// Likewise. The last slice has all the slots that are left.
+Range CpuCall::columns_of(int64_t slice) const {
+  if (slices_ == 1) return {0, columns_.slots()};
+  const auto start_of = [&](int64_t i) { return (call_.first().width * i / slices_) & -kSliceMultiple; };
+  return {start_of(slice), slice + 1 == slices_ ? columns_.slots() : start_of(slice + 1)};
+}
+
+void CpuCall::measure_rows(const KernelArguments &shared, std::byte *scratch) const {
+  const int64_t rows = call_.first().rows, parts = std::min<int64_t>(rows, tasks_);
+  share_parts(call_.context, static_cast<int32_t>(parts), parts, [&](int32_t task, int64_t part) {
+    KernelArguments arguments = shared;
+    rows_.run(arguments, part * rows / parts, (part + 1) * rows / parts, 0,
+              scratch + first_task_ + (task * task_bytes_));
+  });
+}
+
+void CpuCall::run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch,
+                        int64_t first_column) const {
   scratch += first_task_ + (task * task_bytes_);
   for (const int i : signature_.columns & signature_.inputs & call_.broadcast)
     pass_column(i, group_of(chunk), arguments, scratch);
   const auto [begin, end] = rows_of(chunk);
-  rows_.run(arguments, begin, end, scratch);
+  rows_.run(arguments, begin, end, first_column, scratch);
 }
 
 std::byte *CpuCall::values_of(int tensor, int64_t chunk_in_wave, std::byte *scratch) const {
@@ -160,15 +191,22 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
   for (const int i : has_totals_ ? wanted : TensorSet())
     std::fill_n(totals_of(i, 0, scratch), call_.tensors[i].distinct_rows() * columns_.slots(), 0.0);
 
+  if (slices_ > 1) measure_rows(shared, scratch);
   for (int64_t first = 0; first < chunks_; first += wave_chunks_) {
-    const int64_t chunks = std::min(wave_chunks_, chunks_ - first);
-    const auto tasks = static_cast<int32_t>(std::min<int64_t>(tasks_, chunks));
-    share_parts(call_.context, tasks, chunks, [&](int32_t task, int64_t chunk) {
+    const int64_t chunks = std::min(wave_chunks_, chunks_ - first), parts = chunks * slices_;
+    const auto tasks = static_cast<int32_t>(std::min<int64_t>(tasks_, parts));
+    share_parts(call_.context, tasks, parts, [&](int32_t task, int64_t part) {
+      const int64_t chunk = slices_ == 1 ? part : part / slices_, size = size_of(compute_dtype(call_.first().dtype));
+      const auto [begin, end] = columns_of(part - (chunk * slices_));
       KernelArguments arguments = shared;
+      arguments.phase = Phase::kWrite;
+      arguments.width = static_cast<int32_t>(std::min<int64_t>(end, shared.width) - begin);
+      for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
+        arguments.data[i] = static_cast<std::byte *>(shared.data[i]) + (begin * size);
       for (const int i : signature_.summed)
-        arguments.data[i] = std::memset(sums_of(i, chunk, scratch), 0, columns_.bytes());
+        arguments.data[i] = std::memset(sums_of(i, chunk, scratch) + (begin * size), 0, (end - begin) * size);
       for (const int i : call_.shared_row_outputs()) arguments.data[i] = values_of(i, chunk, scratch);
-      run_chunk(arguments, task, first + chunk, scratch);
+      run_chunk(arguments, task, first + chunk, scratch, begin);
     });
     for (const int i : call_.shared_row_outputs()) {
       for (int64_t chunk = 0; chunk < chunks; chunk++)

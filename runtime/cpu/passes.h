@@ -11,7 +11,7 @@ namespace normkiln::internal {
 
 // Each group's rows are cut into chunks, which threads share. Where tensors are summed, the chunks depend on the shape
 // alone, and are added in order, in f64. Threads then work on a wave of chunks at a time, so their number changes
-// neither bits nor the bound on scratch memory.
+// neither bits nor the bound on scratch memory. Threads that would find no chunk share the columns of one.
 class CpuCall {
  public:
   explicit CpuCall(const Call &call) : call_(call), signature_(*call.signature) {}
@@ -22,12 +22,15 @@ class CpuCall {
 
  private:
   bool has_sums() const { return !(signature_.summed | call_.shared_row_outputs()).empty(); }
-  int64_t rows_per_share() const;
+  int64_t rows_per_share(int64_t tasks) const;
   void plan_sums(ScratchLayout &layout);
   void pass_column(int tensor, int64_t group, KernelArguments &arguments, std::byte *scratch) const;
   int64_t group_of(int64_t chunk) const;
   Range rows_of(int64_t chunk) const;
-  void run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch) const;
+  Range columns_of(int64_t slice) const;
+  void measure_rows(const KernelArguments &shared, std::byte *scratch) const;
+  void run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch,
+                 int64_t first_column = 0) const;
   void add_wave(int tensor, int64_t first, int64_t chunks, std::byte *scratch) const;
   void finish_sums(int tensor, std::byte *scratch) const;
   void run_and_sum(const KernelArguments &shared, std::byte *scratch) const;
@@ -41,9 +44,10 @@ class CpuCall {
   const Signature &signature_;
   RowRunner rows_;
   Columns columns_;
-  int32_t tasks_;
-  int64_t chunk_rows_, chunks_in_group_, chunks_;
-  size_t first_task_, task_bytes_, scratch_bytes_;
+  bool rounds_bf16_;
+  int32_t tasks_, kept_per_row_;
+  int64_t chunk_rows_, chunks_in_group_, chunks_, slices_;
+  size_t kept_, first_task_, task_bytes_, scratch_bytes_;
   // In the scratch: of a column as kernels read it, or of a tensor's totals. For a column that broadcasts, in that of a
   // task.
   std::array<size_t, kMostTensors> offsets_;

@@ -33,7 +33,7 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   NORMKILN_TRY(dispatch.choose_target(signature, x.dtype, call.form(), target));
   support_ = dispatch.table->support[static_cast<int>(target)].data();
   request_ = {x.width, x.rows, exceeds_cache(dispatch.machine, signature, x.dtype, call.form(), x.rows * x.width),
-              kCannotStream};
+              dispatch.machine.vendor, kCannotStream};
   scratch_bytes_ = 0;
   const TensorSet lacking = call.lacking;
   TensorSet copied, transposed;
@@ -94,6 +94,14 @@ void RowRunner::plan_request(bool discards) {
   request_.address_bits = kCannotStream;
 }
 
+int32_t RowRunner::split_columns() {
+  request_.splits_columns = along_.copied.empty() && across_.family.empty();
+  const Kernel *kernel = request_.splits_columns ? select(along_.family, request_, 1) : nullptr;
+  request_.splits_columns = kernel != nullptr;
+  const KernelArguments no_rows = {};
+  return kernel != nullptr ? kernel->run(&no_rows) : 0;
+}
+
 // Between a block of a tensor and its dense copy.
 void RowRunner::copy(const Matrix &m, int64_t row, int64_t count, std::byte *dense, bool gathers) const {
   const KernelFunction transpose =
@@ -118,7 +126,8 @@ int64_t RowRunner::stand_in_bytes(int tensor) const {
   return std::max(x.width, across_.block_rows) * size_of(call_->signature->tensors[tensor].dtype_in_kernel(x.dtype));
 }
 
-void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const {
+void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, int64_t first_column,
+                    std::byte *scratch) const {
   for (const int i : zeros_) std::memset(scratch + offsets_[i], 0, stand_in_bytes(i));
   for (int64_t row = begin; row < end;) {
     int64_t count = end - row;
@@ -126,8 +135,8 @@ void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std:
       const Matrix &m = call_->tensors[i];
       count = std::abs(m.row_stride) > kLongestStride ? 1 : std::min(count, m.rows_left_in_run(row));
     }
-    int64_t done = across_.family.empty() ? 0 : run_block(across_, arguments, row, count, scratch);
-    if (done == 0) done = run_block(along_, arguments, row, count, scratch);
+    int64_t done = across_.family.empty() ? 0 : run_block(across_, arguments, row, count, 0, scratch);
+    if (done == 0) done = run_block(along_, arguments, row, count, first_column, scratch);
     row += done;
     for (const int i : call_->shared_row_outputs())
       arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + (done * call_->tensors[i].element_size);
@@ -135,7 +144,7 @@ void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, std:
 }
 
 int64_t RowRunner::run_block(const Route &route, KernelArguments arguments, int64_t row, int64_t count,
-                             std::byte *scratch) const {
+                             int64_t first_column, std::byte *scratch) const {
   const Signature &signature = *call_->signature;
   count = std::min(count, route.block_rows);
   for (const int i : zeros_) arguments.data[i] = scratch + offsets_[i];
@@ -145,13 +154,15 @@ int64_t RowRunner::run_block(const Route &route, KernelArguments arguments, int6
     std::byte *data = copied ? scratch + offsets_[i] : m.row_address(row);
     const int64_t distinct = m.row_stride == 0 && signature.elements.has(i) ? 1 : count;  // as in the gradient of a sum
     if (copied && signature.inputs.has(i)) copy(m, row, distinct, data, /*gathers=*/true);
-    arguments.data[i] = data;
+    arguments.data[i] = data + (signature.elements.has(i) ? first_column * m.element_size : 0);
     if (distinct > 1)
       arguments.stride[i] = static_cast<int32_t>(copied ? m.width : route.across ? m.column_stride : m.row_stride);
   }
   const bool discards = !by_row_.has(signature.main_output());
   if (discards) arguments.data[signature.main_output()] = scratch + discarded_;
-  if (!call_->lacking.empty()) count = run_forward(route, arguments, count, scratch);
+  arguments.kept += row * arguments.kept_stride * size_of(compute_dtype(call_->first().dtype));
+  const bool is_measured = request_.splits_columns && arguments.phase == Phase::kWrite;
+  if (!call_->lacking.empty() && !is_measured) count = run_forward(route, arguments, count, scratch);
   const TensorSet scattered = route.copied & signature.written;
   Request request = request_;
   if (!discards && (scattered & signature.elements).empty()) request.address_bits = 0;
@@ -164,7 +175,10 @@ int64_t RowRunner::run_block(const Route &route, KernelArguments arguments, int6
 int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, int64_t count,
                                std::byte *scratch) const {
   const Signature &signature = *call_->signature;
-  KernelArguments forward = {0, arguments.width, arguments.scalar, {}, {}};
+  KernelArguments forward = {};
+  forward.width = arguments.width;
+  forward.scalar = arguments.scalar;
+  forward.rounds_bf16 = arguments.rounds_bf16;
   // A column that the backward does not know reaches only the main output, so any will do.
   for (const int i : signature.forward->columns) forward.data[i] = arguments.data[*signature.columns];
   forward.data[signature.forward->main_output()] = scratch + discarded_;
@@ -176,7 +190,8 @@ int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, i
     }
   }
   return run_kernels(route.forward, *signature.forward,
-                     {request_.width, request_.rows, request_.exceeds_cache, kCannotStream}, forward, count);
+                     {request_.width, request_.rows, request_.exceeds_cache, request_.vendor, kCannotStream}, forward,
+                     count);
 }
 
 int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, Request request,

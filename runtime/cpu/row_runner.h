@@ -19,13 +19,16 @@ class RowRunner {
   // For a call that has elements.
   normkiln_status plan(const Call &call, const Dispatch &dispatch);
 
+  // Goes over to the kernel that splits columns, and gives the values that it keeps for a row. 0: none takes this call.
+  int32_t split_columns();
+
   const KernelFunction *support() const { return support_; }
   bool reads_in_place() const { return request_.has_plain_columns; }  // its columns
   size_t scratch_bytes() const { return scratch_bytes_; }
 
   // `arguments` brings the width, the scalars, the columns, and for each shared row output a place for these rows. Each
   // thread needs its own scratch.
-  void run(KernelArguments &arguments, int64_t begin, int64_t end, std::byte *scratch) const;
+  void run(KernelArguments &arguments, int64_t begin, int64_t end, int64_t first_column, std::byte *scratch) const;
 
  private:
   using Family = std::span<const Kernel>;
@@ -44,7 +47,7 @@ class RowRunner {
   [[gnu::noinline]] void copy(const Matrix &m, int64_t row, int64_t count, std::byte *dense, bool gathers) const;
 
   // These give the number of rows that found a kernel.
-  int64_t run_block(const Route &route, KernelArguments arguments, int64_t row, int64_t count,
+  int64_t run_block(const Route &route, KernelArguments arguments, int64_t row, int64_t count, int64_t first_column,
                     std::byte *scratch) const;
   int64_t run_forward(const Route &route, KernelArguments &arguments, int64_t count, std::byte *scratch) const;
 

@@ -71,7 +71,8 @@ void check_op(uint64_t seed, const Build &build) {
       const std::string what = std::string(name_of(target)) + ", call " + std::to_string(number) + " of " +
                                std::to_string(problem.rows()) + "x" + std::to_string(problem.width());
       for (const Pass pass : passes_of(op)) {
-        run(problem, pass, {&table_of(op), {target, number % 8 < 4 ? 1 : INT64_MAX}});
+        run(problem, pass,
+            {&table_of(op), {target, number % 8 < 4 ? 1 : INT64_MAX, kVendors[number % 2], machine_for().rounds_bf16}});
         if (!first || target == Target::kCuda) require_right(compare(problem, pass), what);
       }
       if (target == Target::kCuda) continue;

@@ -56,6 +56,9 @@ json random_entry(Dice &dice, int index) {
         entry["schedule"].contains("stores") ? 32 << dice.below(2) : 16 << dice.below(3);
     for (const char *key : {"sum_rows", "write_rows", "sum_sweeps", "unroll", "prefetch_bytes"})
       entry["schedule"].erase(key);
+  } else if (width >= 512 && entry["pass"] == "backward" && dice.below(2) == 0) {
+    entry["split_columns"] = true;
+    entry["schedule"].update({{"stores", "normal"}, {"rows_per_step", 1}, {"sum_rows", 1}, {"write_rows", 1}});
   } else if (width >= 32 && dice.below(2) == 0) {
     entry["schedule"].update({{"stores", "staged"}, {"write_rows", 1}, {"prefetch_output", false}});
     if (entry["pass"] == "forward" && entry["dtypes"][0] != "f64" && dice.below(2) == 0)

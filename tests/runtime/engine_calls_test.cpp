@@ -72,6 +72,34 @@ TEST_P(EngineCalls, StagedStoresFillTheOutputAtEveryAlignmentAndNothingBesideIt)
   }
 }
 
+TEST_P(EngineCalls, ThreadsThatShareColumnsChangeNoBitAlsoInPlaceOrWithoutStatistics) {
+  Random random(11);
+  for (const normkiln_op op : library_ops()) {
+    if (!has_pass(op, Pass::kBackward)) continue;
+    Dispatch eager = dispatch(op);
+    eager.least_elements_per_task = 1;
+    for (int trial = 0; trial < 6; trial++) {
+      const int64_t rows = trial == 5 ? 260 : 1 + random.below(20), width = 512 + random.below(trial == 5 ? 9 : 900);
+      const int threads = std::array{2, 8, 64}[trial % 3];
+      int most_tasks = 0;
+      const auto solve = [&](const normkiln_context &context) {
+        Problem problem = problem_of({op, is_norm(op) && trial % 2 == 0}, kDtypes[trial % 3], rows, width);
+        forward(problem);
+        if (is_norm(op) && trial >= 3) problem.mean = Array(), problem.rstd = Array();
+        run(trial == 1 ? problem.arguments_in_place(Pass::kBackward, 0) : problem.arguments(Pass::kBackward), eager,
+            &context);
+        return problem;
+      };
+      const Problem alone = solve(taking_turns(1));
+      EXPECT_TRUE(solve(with_threads(threads, most_tasks)).same_outputs(alone)) << describe(alone);
+      if (is_norm(op) && GetParam() != Target::kBaseline) {
+        EXPECT_EQ(most_tasks, std::min<int64_t>(threads, (trial == 5 ? 3 : 1) * (width / kNarrowestSlice)))
+            << describe(alone);
+      }
+    }
+  }
+}
+
 // Of (samples, tokens, heads, width), for x alone and for every element tensor.
 TEST_P(EngineCalls, SlicedHeadsAndTransposedTensorsGiveTheBitsOfDenseOnes) {
   const Sizes shape = {2, 37, 2, 75};

@@ -17,7 +17,7 @@ std::vector<const Kernel *> runnable_kernels() {
 }
 
 // Runs the pass, and counts the rows that one of the library's kernels gets.
-int64_t rows_taken_by(const Kernel &watched, const Problem &problem, int64_t cache_bytes) {
+int64_t rows_taken_by(const Kernel &watched, const Problem &problem, int64_t cache_bytes, Vendor vendor, int threads) {
   static KernelFunction real;
   static int64_t rows;
   real = watched.run;
@@ -38,7 +38,11 @@ int64_t rows_taken_by(const Kernel &watched, const Problem &problem, int64_t cac
                    Sizes{problem.width() + 1, 1});
     args.set(main, output);
   }
-  run(args, EditedLibrary(watch, {c.target, cache_bytes}).dispatch());
+  const EditedLibrary library(watch, {c.target, cache_bytes, vendor});
+  Dispatch dispatch = library.dispatch();
+  dispatch.least_elements_per_task = 1;
+  const normkiln_context context = taking_turns(threads);
+  run(args, dispatch, &context);
   EXPECT_TRUE(!gapped || gapped->move_back());
   return rows;
 }
@@ -55,12 +59,15 @@ class EveryKernel : public testing::TestWithParam<const Kernel *> {
 
   // Runs the pass through ordinary selection, checks the result, and tells whether this kernel had a part in it.
   static bool is_chosen(int64_t rows, int64_t width, bool exceeds_cache,
-                        Placement placement = Placement::kStartsAtGuard) {
+                        Placement placement = Placement::kStartsAtGuard,
+                        bool is_amd = conditions().vendor == Vendor::kAmd,
+                        bool has_threads = conditions().splits_columns != 0) {
     const Conditions &c = conditions();
     Problem problem = problem_for(rows, width, placement);
     if (c.pass == Pass::kBackward) set_statistics(problem);
     const int64_t bytes = bytes_per_element(signature_of(c), c.dtype, c.form) * problem.x.size();
-    const int64_t taken = rows_taken_by(*GetParam(), problem, exceeds_cache ? bytes - 1 : bytes);
+    const int64_t taken = rows_taken_by(*GetParam(), problem, exceeds_cache ? bytes - 1 : bytes,
+                                        is_amd ? Vendor::kAmd : Vendor::kIntel, has_threads ? 2 : 1);
     EXPECT_TRUE(keeps_promises(problem, c.pass));
     return taken > 0;
   }
@@ -99,6 +106,9 @@ TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
   EXPECT_FALSE(fewest > 1 && is_chosen(fewest - 1, width, large));
   EXPECT_FALSE(c.rows.max < kAnyRows.max && is_chosen(c.rows.max + 1, width, large));
   EXPECT_FALSE(c.footprint != Footprint::kAny && is_chosen(rows, width, !large));
+  const Placement aligned = Placement::kStartsAtGuard;
+  EXPECT_FALSE(c.vendor != Vendor::kAny && is_chosen(rows, width, large, aligned, c.vendor != Vendor::kAmd));
+  EXPECT_FALSE(c.splits_columns != 0 && is_chosen(rows, width, large, aligned, false, /*has_threads=*/false));
   EXPECT_EQ(is_chosen(rows, width, large, Placement::kOneElementIn), c.streams <= kStaged);
   const int64_t block_wider = width + (kStreamedBlock / size_of(c.dtype));
   EXPECT_FALSE(c.streams == kCacheLine && c.form.channels_first == 0 && is_chosen(rows, block_wider, large));
@@ -123,7 +133,7 @@ TEST(Properties, RandomCallsKeepThePromisesWithTheSameBitsOnEveryTarget) {
     ASSERT_TRUE(keeps_promises(first)) << "trial " << trial;
     for (const Target target : runnable_targets()) {
       const int64_t cache_bytes = target == runnable_targets().back() || trial % 2 == 0 ? 1 : INT64_MAX;
-      ASSERT_TRUE(solve({&normkiln_kernel_table, {target, cache_bytes}}).same_outputs(first))
+      ASSERT_TRUE(solve({&normkiln_kernel_table, {target, cache_bytes, kVendors[trial / 2 % 2]}}).same_outputs(first))
           << "trial " << trial << " on " << name_of(target);
     }
   }

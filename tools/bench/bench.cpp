@@ -76,7 +76,8 @@ std::vector<std::string> peers_of(const BenchOptions &options) {
 std::optional<Peer> make_peer(const std::string &name, const Problem &problem, Pass pass,
                               const normkiln_context &context) {
   if (name == "unstreamed") {
-    const Dispatch never_streams = {&table_of(problem.variant.op), {machine_for().best_target, INT64_MAX}};
+    Dispatch never_streams = library_dispatch(problem.variant.op);
+    never_streams.machine.cache_bytes = INT64_MAX;
     const Contender call = calling(never_streams, problem.arguments(pass), context);
     return Peer{then_reading(call, problem.outputs(pass).back()->bytes()), "normkiln"};
   }
@@ -92,7 +93,8 @@ Json name_line(const Problem &problem, Pass pass, const BenchOptions &options) {
                      pass,
                      variant.op,
                      variant.residual,
-                     options.device};
+                     options.device,
+                     options.threads};
   return {{"op", name_of(variant.op)},         {"residual", variant.residual},
           {"pixels", variant.pixels},          {"pass", name_of(pass)},
           {"dtype", name_of(problem.dtype())}, {"rows", problem.rows()},

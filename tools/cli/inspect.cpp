@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "runtime/cpu/passes.h"
+
 namespace normkiln::tools {
 namespace {
 
@@ -23,6 +25,10 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
     case Obstacle::kFootprint:
       return kernel.footprint == Footprint::kFitsCache ? "is for data that fits the cache"
                                                        : "is for data that exceeds the cache";
+    case Obstacle::kVendor:
+      return std::string("is for the vendor ") + name_of(kernel.vendor);
+    case Obstacle::kThreads:
+      return kernel.splits_columns != 0 ? "is for threads that share a chunk's columns" : "does not split columns";
     case Obstacle::kAlignment:
       return std::string("streams, which needs output ") + (kernel.form.channels_first != 0 ? "channels" : "rows") +
              " aligned to " + std::to_string(kernel.streams) + " bytes";
@@ -68,6 +74,11 @@ void explain_pass(const Case &call) {
                 kernel == shares[0].kernel ? "" : "left over, ", copied ? "copied for" : "in", kernel->name,
                 kernel->origin);
   }
+  if (call.threads == 1 || signature_of(call.op, call.pass).summed.empty()) return;
+  std::printf("  split:  %" PRId64 " of %d threads work, on %" PRId64 " x %" PRId64 " parts: chunks of %" PRId64
+              " rows, times slices of their columns\n",
+              selection.tasks, call.threads, selection.chunks, selection.slices,
+              std::min(shape.rows, rows_per_chunk(shape.rows, shape.width)));
 }
 
 void explain_cuda_pass(const Case &call) {

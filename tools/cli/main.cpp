@@ -65,6 +65,7 @@ int run(int argc, char **argv) {
   for (CLI::App *command : {&lister, &checker, &explainer, &bencher})
     command->add_option("--library", library, "Your own library, such as libmine.so, in the place of the shipped one");
   for (CLI::App *command : {&explainer, &bencher}) {
+    command->add_option("--threads", options.threads, "By default 1")->check(CLI::Range(1, 1024));
     command->add_flag("--residual", options.residual, "With a residual and its sum, or with dsum");
     command
         ->add_flag("--channels-first", channels_first, "Each shape is NCHW, such as 32x96x56x56, and C is normalised")
@@ -79,7 +80,6 @@ int run(int argc, char **argv) {
           ->check(CLI::IsMember(habit.values));
     }
   }
-  bencher.add_option("--threads", options.threads, "By default 1")->check(CLI::Range(1, 1024));
   bencher.add_option("--mean", options.mean, "The mean of x, whose deviation is 1; by default 0")
       ->check(CLI::Range(-1e4, 1e4));
   bencher.add_option("--seconds", options.seconds, "The least time for each line; by default 0.5")
@@ -114,8 +114,9 @@ int run(int argc, char **argv) {
   if (explainer.parsed()) {
     require_form(options.ops[0], options.residual, options.passes);
     options.shapes[0].habits = options.habits;
-    return explain({options.shapes[0], options.dtypes[0], {}, options.ops[0], options.residual, options.device},
-                   options.passes);
+    return explain(
+        {options.shapes[0], options.dtypes[0], {}, options.ops[0], options.residual, options.device, options.threads},
+        options.passes);
   }
   if (bencher.parsed()) return bench(options);
   std::cerr << app.help();

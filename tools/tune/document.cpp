@@ -14,7 +14,8 @@ bool same_family(const Conditions &a, const Conditions &b) { return family_of(a)
 
 bool share_calls(const Conditions &a, const Conditions &b) {
   const bool any = a.footprint == Footprint::kAny || b.footprint == Footprint::kAny;
-  return same_family(a, b) && overlap(a.width, b.width) && (any || a.footprint == b.footprint);
+  return same_family(a, b) && a.splits_columns == b.splits_columns && overlap(a.width, b.width) &&
+         (any || a.footprint == b.footprint);
 }
 
 // The whole of what an entry's kernels take, for its first dtype.
@@ -75,7 +76,10 @@ std::vector<Document::Choice> Document::choices(const Job &job, const Document &
   library.own[0].path.clear();
   for (auto *files : {&library.own, &library.shipped}) {
     for (Entry &entry : files->front().entries) {
-      std::erase_if(entry.kernels, [&](const KernelSpec &kernel) { return !same_family(kernel.conditions, wanted); });
+      std::erase_if(entry.kernels, [&](const KernelSpec &kernel) {
+        const Conditions &c = kernel.conditions;
+        return !same_family(c, wanted) || c.splits_columns != 0 || (c.vendor != Vendor::kAny && c.vendor != job.vendor);
+      });
       for (KernelSpec &kernel : entry.kernels) kernel.file = files->front().path;
     }
   }
@@ -85,6 +89,7 @@ std::vector<Document::Choice> Document::choices(const Job &job, const Document &
     const size_t index = std::stoul(kernel.entry.substr(kernel.entry.find('[') + 1));
     json entry = source.contents_["kernels"][index];
     for (const char *key : {"op", "dtypes"}) entry[key] = job.entry[key];
+    entry.erase("vendor");
     if (kernel.conditions.width != kAnyWidth) entry["width"] = width_key(kernel.conditions.width);
     choices.push_back({kernel.conditions, entry, index, kernel.file.empty(),
                        source.file_.entries[index].reach == Entry::Reach::kGeneral});

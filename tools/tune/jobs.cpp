@@ -132,6 +132,7 @@ std::vector<Range> parse_width_ranges(const std::vector<std::string> &texts) {
 bool Job::takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) const {
   if (kernel.target == Target::kCuda) return cuda_obstacle(kernel, shape.width) == Obstacle::kNone;
   Request request = request_for({}, conditions, shape);
+  request.vendor = vendor;
   request.exceeds_cache = conditions.footprint == Footprint::kExceedsCache;
   return obstacle(kernel, request, rows_at_hand) == Obstacle::kNone;
 }
@@ -176,7 +177,7 @@ std::vector<Job> jobs_of(const std::vector<json> &calls, const std::vector<Range
   for (const auto &[entry, group] : groups) {
     const std::vector sizes(group.begin(), group.end());
     const size_t kept = std::min(sizes.size(), kMostShapesOfJob);
-    Job job = {entry, conditions_of(entry, machine.best_target), {}, sizes.size() - kept};
+    Job job = {entry, conditions_of(entry, machine.best_target), {}, sizes.size() - kept, machine.vendor};
     for (size_t i = 0; i < kept; i++)
       job.shapes.push_back(sizes[i == 0 ? 0 : i * (sizes.size() - 1) / (kept - 1)].second);
     jobs.push_back(job);

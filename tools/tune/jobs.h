@@ -41,6 +41,7 @@ struct Job {
   Conditions conditions;  // the same, as the compiler reads it
   std::vector<Shape> shapes;
   size_t shapes_left_out = 0;  // beyond kMostShapesOfJob
+  Vendor vendor = Vendor::kIntel;
 
   // By the runtime's rule, in a dense call.
   bool takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) const;

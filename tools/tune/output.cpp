@@ -12,7 +12,8 @@ namespace {
 std::vector<std::string> ordered_keys(const json &object) {
   std::vector<std::string> order = {"$schema", "version", "target"}, keys;
   for (const CallKey &key : call_keys()) order.push_back(key.name);
-  order.insert(order.end(), {"dtypes", "residual", "channels_first", "width", "rows", "min", "max", "exceeds_cache"});
+  order.insert(order.end(), {"dtypes", "residual", "channels_first", "width", "rows", "min", "max", "exceeds_cache",
+                             "vendor", "split_columns"});
   compiler::KernelSpec any;
   for (const compiler::Knob &knob : compiler::knobs_of(any)) order.emplace_back(knob.name);
   for (const auto &member : object.items()) keys.push_back(member.key());

@@ -106,11 +106,12 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
     throw std::runtime_error(options.from + " is for " + name_of(target) + ", but this machine runs " +
                              name_of(target_here()) + "; pack again, or cap it with NORMKILN_MAX_ISA");
   }
-  const Machine machine = {target, machine_for().cache_bytes};
+  const bool is_packed = !workload.modules.empty();
+  Machine machine = {target, machine_for().cache_bytes};
+  if (!is_packed) machine.vendor = machine_for().vendor;  // a pack was compiled without knowing it
   const std::vector<Job> jobs = jobs_of(workload.calls, parse_width_ranges(workload.width_ranges), machine);
   if (jobs.empty()) throw std::runtime_error("none of the shapes can be tuned");
   const TemporaryFolder work;
-  const bool is_packed = !workload.modules.empty();
   Modules modules(is_packed ? workload.modules : work.path(), target, workload.compiler);
   for (const Job &job : jobs) {
     if (is_packed) use_packed_kernels(job, workload, modules);

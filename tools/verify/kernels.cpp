@@ -98,10 +98,11 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
 // Counts the rows that a CPU kernel takes.
 struct Watch {
   static int run(const KernelArguments *arguments) {
-    rows += arguments->rows;
+    if (!splits_columns || arguments->phase == Phase::kMeasure) rows += arguments->rows;
     return real(arguments);
   }
   static inline KernelFunction real;
+  static inline bool splits_columns;
   static inline int64_t rows;
 };
 
@@ -120,14 +121,17 @@ Problem run_on_awkward_rows(Kernel kernel, const Trial &trial) {
   }
   if (pass == Pass::kBackward) set_statistics(problem);
   Watch::rows = 0;
+  Watch::splits_columns = kernel.conditions.splits_columns != 0;
   if (kernel.run != nullptr) Watch::real = std::exchange(kernel.run, Watch::run);
   const EditedLibrary library = preferring(kernel);
   const CudaKernel *launched = nullptr;
   Dispatch dispatch = library.dispatch();
   dispatch.most_backward_blocks = trial.most_backward_blocks;
   dispatch.launched = &launched;
+  dispatch.least_elements_per_task = 1;
+  const normkiln_context context = taking_turns(Watch::splits_columns ? 3 : 1);
   run(trial.turn_in_place < 0 ? problem.arguments(pass) : problem.arguments_in_place(pass, trial.turn_in_place),
-      dispatch);
+      dispatch, &context);
   if (trial.has_to_run && (kernel.cuda != nullptr ? launched != kernel.cuda : Watch::rows != trial.rows))
     throw Failure("another kernel ran in its place");
   return problem;
@@ -174,6 +178,16 @@ void run(const Problem &problem, Pass pass, const Dispatch &dispatch, const norm
   run(problem.arguments(pass), dispatch, context);
 }
 
+normkiln_context taking_turns(int threads) {
+  normkiln_context context{};
+  context.struct_size = sizeof(context);
+  context.threads = threads;
+  context.parallel_for = [](void *, int32_t tasks, normkiln_task task, void *closure) {
+    while (tasks-- > 0) task(closure, tasks);
+  };
+  return context;
+}
+
 void fill_table(KernelTable &table, std::vector<Kernel> &kernels) {
   const auto family = [](const Kernel &k) { return family_in_table(k.conditions); };
   std::ranges::stable_sort(kernels, {}, family);
@@ -194,8 +208,11 @@ EditedLibrary::EditedLibrary(const std::function<void(std::vector<Kernel> &)> &e
 EditedLibrary preferring(Kernel kernel) {
   kernel.conditions.rows = kAnyRows;
   kernel.conditions.footprint = Footprint::kAny;
-  return EditedLibrary([&](std::vector<Kernel> &kernels) { kernels.insert(kernels.begin(), kernel); },
-                       {kernel.conditions.target, machine_for().cache_bytes}, kernel.conditions.form.op);
+  kernel.conditions.vendor = Vendor::kAny;
+  Machine machine = machine_for();
+  machine.best_target = kernel.conditions.target;
+  return EditedLibrary([&](std::vector<Kernel> &kernels) { kernels.insert(kernels.begin(), kernel); }, machine,
+                       kernel.conditions.form.op);
 }
 
 Worst check_kernel(const Kernel &kernel, Placement placement) {

@@ -18,6 +18,9 @@ inline std::function<void()> calling(const Dispatch &dispatch, const Arguments &
   return [=] { expect_ok(execute(args.signature(), args.data(), &context, dispatch)); };
 }
 
+// A call splits its work as for so many threads, but runs it on the calling one.
+normkiln_context taking_turns(int threads);
+
 // The table of an op, with its list of kernels edited. Within a family, the order of the list is the order of
 // selection.
 class EditedLibrary {

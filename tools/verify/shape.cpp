@@ -3,7 +3,8 @@
 #include <charconv>
 #include <stdexcept>
 
-#include "runtime/cpu/columns.h"
+#include "runtime/cpu/passes.h"
+#include "runtime/cpu/tasks.h"
 
 namespace normkiln::tools {
 namespace {
@@ -107,6 +108,13 @@ Selection::Selection(const Case &call) : dispatch(library_dispatch(call.op)), fo
   dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
   family = shape.width > 1 ? dispatch.family(target, call.pass, call.dtype, form) : dense;
   request = request_for(dispatch.machine, {.pass = call.pass, .dtype = call.dtype, .form = form}, shape);
+  if (signature.summed.empty()) return;
+  tasks = count_tasks(call.threads, shape.rows * shape.width, dispatch);
+  chunks = 1 + ((shape.rows - 1) / rows_per_chunk(shape.rows, shape.width));
+  request.splits_columns = slices_per_chunk(tasks, chunks, shape.width) > 1;
+  request.splits_columns = request.splits_columns && select(family, request, 1) != nullptr;
+  if (request.splits_columns) slices = slices_per_chunk(tasks, chunks, shape.width);
+  tasks = std::min(tasks, chunks * slices);
 }
 
 std::span<const Kernel> cuda_family(const Case &call) {

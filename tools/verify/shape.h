@@ -54,6 +54,7 @@ struct Case {
   normkiln_op op;
   bool residual;
   normkiln_device device;
+  int threads = 1;
 
   Variant variant() const { return {op, residual, shape.pixels}; }
 };
@@ -76,6 +77,7 @@ struct Selection {
   Target target{};
   std::span<const Kernel> family, dense;
   Request request{};
+  int64_t tasks = 1, chunks = 1, slices = 1;  // of a backward that sums columns
 };
 
 std::span<const Kernel> cuda_family(const Case &call);

@@ -162,6 +162,118 @@ NORMKILN_API normkiln_status normkiln_gated_rms_norm_backward_workspace_size(
     const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
+/* gated_rms_norm_mamba: RMSNorm of x times the SiLU of a gate, rounded before the weight, as in Mamba 2. */
+#ifndef NORMKILN_DECLARED_DF696498D3A8620A
+#define NORMKILN_DECLARED_DF696498D3A8620A
+typedef struct {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input gate;     /* element, the op's dtype */
+  normkiln_input weight;   /* column, the op's dtype or f32; 1 if absent */
+  double eps;              /* scalar */
+  normkiln_output y;       /* element, the op's dtype */
+} normkiln_gated_rms_norm_mamba_args;
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba(
+    const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba_workspace_size(
+    const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context, size_t *size);
+
+typedef struct {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype; read */
+  normkiln_input gate;     /* element, the op's dtype; read */
+  normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
+  double eps;              /* scalar */
+  normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
+  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_output dx;      /* element, the op's dtype; optional */
+  normkiln_output dgate;   /* element, the op's dtype; optional */
+  normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
+  int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
+} normkiln_gated_rms_norm_mamba_backward_args;
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba_backward(
+    const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba_backward_workspace_size(
+    const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context, size_t *size);
+#endif
+
+/* gated_rms_norm_qwen: RMSNorm that rounds before and after the weight, times the SiLU of a gate, as in
+ * Qwen3-Next. */
+#ifndef NORMKILN_DECLARED_DFDED12F61B56BB6
+#define NORMKILN_DECLARED_DFDED12F61B56BB6
+typedef struct {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input gate;     /* element, the op's dtype */
+  normkiln_input weight;   /* column, the op's dtype or f32; 1 if absent */
+  double eps;              /* scalar */
+  normkiln_output y;       /* element, the op's dtype */
+} normkiln_gated_rms_norm_qwen_args;
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen(
+    const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen_workspace_size(
+    const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context, size_t *size);
+
+typedef struct {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype; read */
+  normkiln_input gate;     /* element, the op's dtype; read */
+  normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
+  double eps;              /* scalar */
+  normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
+  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_output dx;      /* element, the op's dtype; optional */
+  normkiln_output dgate;   /* element, the op's dtype; optional */
+  normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
+  int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
+} normkiln_gated_rms_norm_qwen_backward_args;
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen_backward(
+    const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen_backward_workspace_size(
+    const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context, size_t *size);
+#endif
+
+/* layer_norm_heads: LayerNorm whose weight and bias may differ from head to head, as in Command R. */
+#ifndef NORMKILN_DECLARED_48A503B6EDB3B039
+#define NORMKILN_DECLARED_48A503B6EDB3B039
+typedef struct {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input weight;   /* column, the op's dtype or f32; 1 if absent */
+  normkiln_input bias;     /* column, the op's dtype or f32; 0 if absent */
+  double eps;              /* scalar */
+  normkiln_output y;       /* element, the op's dtype */
+} normkiln_layer_norm_heads_args;
+NORMKILN_API normkiln_status normkiln_layer_norm_heads(
+    const normkiln_layer_norm_heads_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status normkiln_layer_norm_heads_workspace_size(
+    const normkiln_layer_norm_heads_args *args, const normkiln_context *context, size_t *size);
+
+typedef struct {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype; read */
+  normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
+  normkiln_input bias;     /* column, the op's dtype or f32; not read, and may be absent */
+  double eps;              /* scalar */
+  normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
+  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_output dx;      /* element, the op's dtype; optional */
+  normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
+  normkiln_output dbias;   /* column, the op's dtype or f32; optional, shaped as bias */
+  int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
+} normkiln_layer_norm_heads_backward_args;
+NORMKILN_API normkiln_status normkiln_layer_norm_heads_backward(
+    const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context);
+NORMKILN_API normkiln_status normkiln_layer_norm_heads_backward_workspace_size(
+    const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context, size_t *size);
+#endif
+
 /* layer_norm_i8: LayerNorm that quantises each row for an int8 matmul. */
 /* No backward: its output q is i8 */
 #ifndef NORMKILN_DECLARED_AEE0F1C551963D21
@@ -428,6 +540,129 @@ NORMKILN_API inline auto gated_rms_norm_backward(
   _call.write_element(_call.args.dgate);
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_gated_rms_norm_backward);
+}
+#endif
+
+#ifndef NORMKILN_DECLARED_4AE23B4DC16ABB6E
+#define NORMKILN_DECLARED_4AE23B4DC16ABB6E
+// Gives y.
+NORMKILN_API inline auto gated_rms_norm_mamba(
+    const normkiln::View &x,
+    const normkiln::View &gate,
+    const normkiln::View &weight,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_gated_rms_norm_mamba_args, 1> _call("gated_rms_norm_mamba", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_element(_call.args.gate, gate);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.write_element(_call.args.y);
+  return _call.run(::normkiln_gated_rms_norm_mamba);
+}
+
+// Gives dx, dgate, dweight.
+NORMKILN_API inline auto gated_rms_norm_mamba_backward(
+    const normkiln::View &x,
+    const normkiln::View &gate,
+    const normkiln::View &weight,
+    double eps,
+    const normkiln::View &y,
+    const normkiln::View &dy,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_gated_rms_norm_mamba_backward_args, 3> _call("gated_rms_norm_mamba", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_element(_call.args.gate, gate);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.read_element(_call.args.y, y);
+  _call.read_element(_call.args.dy, dy);
+  _call.write_element(_call.args.dx);
+  _call.write_element(_call.args.dgate);
+  _call.write_like(_call.args.dweight, weight);
+  return _call.run(::normkiln_gated_rms_norm_mamba_backward);
+}
+#endif
+
+#ifndef NORMKILN_DECLARED_E42DBB43268217AF
+#define NORMKILN_DECLARED_E42DBB43268217AF
+// Gives y.
+NORMKILN_API inline auto gated_rms_norm_qwen(
+    const normkiln::View &x,
+    const normkiln::View &gate,
+    const normkiln::View &weight,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_gated_rms_norm_qwen_args, 1> _call("gated_rms_norm_qwen", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_element(_call.args.gate, gate);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.write_element(_call.args.y);
+  return _call.run(::normkiln_gated_rms_norm_qwen);
+}
+
+// Gives dx, dgate, dweight.
+NORMKILN_API inline auto gated_rms_norm_qwen_backward(
+    const normkiln::View &x,
+    const normkiln::View &gate,
+    const normkiln::View &weight,
+    double eps,
+    const normkiln::View &y,
+    const normkiln::View &dy,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_gated_rms_norm_qwen_backward_args, 3> _call("gated_rms_norm_qwen", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_element(_call.args.gate, gate);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.read_element(_call.args.y, y);
+  _call.read_element(_call.args.dy, dy);
+  _call.write_element(_call.args.dx);
+  _call.write_element(_call.args.dgate);
+  _call.write_like(_call.args.dweight, weight);
+  return _call.run(::normkiln_gated_rms_norm_qwen_backward);
+}
+#endif
+
+#ifndef NORMKILN_DECLARED_65C5065F6342B097
+#define NORMKILN_DECLARED_65C5065F6342B097
+// Gives y.
+NORMKILN_API inline auto layer_norm_heads(
+    const normkiln::View &x,
+    const normkiln::View &weight,
+    const normkiln::View &bias,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_layer_norm_heads_args, 1> _call("layer_norm_heads", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read(_call.args.weight, weight);
+  _call.read(_call.args.bias, bias);
+  _call.args.eps = eps;
+  _call.write_element(_call.args.y);
+  return _call.run(::normkiln_layer_norm_heads);
+}
+
+// Gives dx, dweight, dbias.
+NORMKILN_API inline auto layer_norm_heads_backward(
+    const normkiln::View &x,
+    const normkiln::View &weight,
+    const normkiln::View &bias,
+    double eps,
+    const normkiln::View &y,
+    const normkiln::View &dy,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_layer_norm_heads_backward_args, 3> _call("layer_norm_heads", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read(_call.args.weight, weight);
+  _call.read(_call.args.bias, bias);
+  _call.args.eps = eps;
+  _call.read_element(_call.args.y, y);
+  _call.read_element(_call.args.dy, dy);
+  _call.write_element(_call.args.dx);
+  _call.write_like(_call.args.dweight, weight);
+  _call.write_like(_call.args.dbias, bias);
+  return _call.run(::normkiln_layer_norm_heads_backward);
 }
 #endif
 
