@@ -6,7 +6,8 @@ endif()
 find_package(Threads REQUIRED)
 
 set(sources arrays dlpack module registry threads
-            torch/api torch/call torch/op_file torch/operators torch/statistics torch/stock torch/tensor torch/usage)
+            torch/api torch/call torch/direct torch/op_file torch/operators torch/statistics torch/stock torch/tensor
+            torch/usage)
 list(TRANSFORM sources REPLACE "(.+)" "native/\\1.cpp")
 Python3_add_library(normkiln_python MODULE ${sources})
 normkiln_internal_target(normkiln_python)

@@ -64,6 +64,18 @@ def gated_rms_norm(x: Tensor, gate: Tensor, weight: Tensor) -> Any:
     return (rms(x) * weight.float() * functional.silu(gate.float())).to(x.dtype)
 
 
+def gated_rms_norm_qwen(x: Tensor, gate: Tensor, weight: Tensor) -> Any:
+    return (rms_norm_llama(x, weight) * functional.silu(gate.float())).to(x.dtype)
+
+
+def gated_rms_norm_mamba(x: Tensor, gate: Tensor, weight: Tensor) -> Any:
+    return weight * rms(x * functional.silu(gate.float())).to(x.dtype)
+
+
+def layer_norm_heads(x: Tensor, weight: Tensor, bias: Tensor) -> Any:
+    return (functional.layer_norm(x.float(), x.shape[-1:], eps=EPS) * weight + bias).to(x.dtype)
+
+
 def adaptive_layer_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Any:
     return functional.layer_norm(x, x.shape[-1:], eps=EPS) * (1 + scale) + shift
 
@@ -129,6 +141,9 @@ OPS = {
         Op(rms_norm_llama, "ec"),
         Op(rms_norm_gemma, "ec"),
         Op(gated_rms_norm, "eec"),
+        Op(gated_rms_norm_qwen, "eec"),
+        Op(gated_rms_norm_mamba, "eec"),
+        Op(layer_norm_heads, "ess"),
         Op(adaptive_layer_norm, "ess"),
         Op(add_rms_norm_f32, "efc"),
         Op(add_rms_norm_i8, "eec", trains=False),

@@ -93,17 +93,20 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
       return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
     finishing.rows_together = spec.schedule.write_rows;
     finishing.may_round_natively = spec.schedule.write_rows > 1;  // its test pays only if rows share it
-    CpuRows rows(spec, conditions.splits_columns != 0 ? std::optional(Phase::kMeasure) : std::nullopt);
-    Stmt kernel = lowered(formulas(rows), conditions.target);
-    if (conditions.splits_columns != 0) {
-      KernelSpec of_slices = spec;
-      of_slices.conditions.width = kWidthClasses.back();
-      CpuRows slice(of_slices, Phase::kWrite);
-      kernel = IfThenElse::make(Variable::make(Int(32), "phase") == static_cast<int>(Phase::kWrite),
-                                lowered(formulas(slice), conditions.target), kernel);
-      finishing.result = rows.kept_per_row();
+    if (conditions.splits_columns == 0) {
+      CpuRows rows(spec);
+      const Stmt kernel = lowered(formulas(rows), conditions.target);
+      return compile(kernel, buffers, rows.repeats(), finishing, stem, listings);
     }
-    compile(kernel, buffers, rows.repeats(), finishing, stem, listings);
+    KernelSpec of_rows = spec, of_slices = spec;
+    of_rows.conditions.step = of_rows.schedule.sum_rows = 1;
+    of_slices.conditions.width = kWidthClasses.back();
+    CpuRows rows(of_rows, Phase::kMeasure), slice(of_slices, Phase::kWrite);
+    const Stmt measure = lowered(formulas(rows), conditions.target),
+               write = lowered(formulas(slice), conditions.target);
+    finishing.result = rows.kept_per_row();
+    compile(IfThenElse::make(Variable::make(Int(32), "phase") == static_cast<int>(Phase::kWrite), write, measure),
+            buffers, rows.repeats(), finishing, stem, listings);
   });
 }
 

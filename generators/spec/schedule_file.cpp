@@ -55,7 +55,7 @@ void check_for_cuda(const JsonPlace &entry, const Conditions &c) {
 void check_split(const JsonPlace &place, Conditions &c) {
   if (c.pass != Pass::kBackward || c.target == Target::kCuda || c.form.channels_first != 0)
     place.refuse("is for a backward on the CPU that is not channels-first");
-  if (c.step > 1 || c.streams != 0) place.refuse(R"(needs a rows_per_step of 1, and "normal" stores)");
+  if (c.streams != 0) place.refuse(R"(needs "normal" stores)");
   c.width.min = std::max<int64_t>(c.width.min, 2 * int64_t{kNarrowestSlice});
   if (c.width.min > c.width.max) place.refuse("needs a width of " + std::to_string(2 * kNarrowestSlice) + " or more");
 }

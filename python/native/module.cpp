@@ -7,6 +7,7 @@
 #include "python/native/arrays.h"
 #include "python/native/dlpack.h"
 #include "python/native/registry.h"
+#include "python/native/torch/direct.h"
 #include "python/native/torch/operators.h"
 #include "python/native/torch/stock.h"
 #include "python/native/torch/usage.h"
@@ -39,10 +40,12 @@ PyObject *set_torch_kernel(PyObject * /*module*/, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-std::array<PyMethodDef, 14> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
+std::array<PyMethodDef, 16> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
                                           {"shipped_ops", guarded<shipped_ops>, METH_NOARGS, nullptr},
                                           {"load_ops", guarded<load_ops>, METH_O, nullptr},
                                           {"run", guarded<run_on_arrays>, METH_VARARGS, nullptr},
+                                          {"run_on_tensors", guarded<run_on_tensors>, METH_VARARGS, nullptr},
+                                          {"stop_noting", stop_noting, METH_NOARGS, nullptr},
                                           {"is_dlpack_host", is_dlpack_host, METH_O, nullptr},
                                           {"read_dlpack", read_dlpack, METH_O, nullptr},
                                           {"torch_operators", describe_operators, METH_NOARGS, nullptr},

@@ -18,6 +18,15 @@ def load_ops(content: bytes, /) -> list[tuple[str, list[_Entry]]]:
 def run(entry: int, operands: list[_Array | float], normalized_rank: int, threads: int, /) -> tuple[int, str] | None:
     """Takes the entry's inputs and then its outputs. A refusal is a normkiln_status and its message."""
 
+def run_on_tensors(entry: int, form: int, places: bytes, normalized_rank: int, /, *operands: Any) -> str | None:
+    """Each operand, a plain tensor of torch, a number or None, has a place among the entry's inputs and then outputs.
+
+    One whose place lies behind those is ignored. The result says why the call is refused.
+    """
+
+def stop_noting() -> None:
+    """From now on, this thread's calls are neither counted nor recorded."""
+
 def is_dlpack_host(device_type: int, /) -> bool: ...
 def read_dlpack(capsule: object, /) -> tuple[int, int, list[int], list[int] | None, bool] | None:
     """The address, the normkiln_dtype or 0, the shape, the strides in elements, and whether it is read-only.

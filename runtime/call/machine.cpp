@@ -18,9 +18,8 @@ namespace normkiln::internal {
 namespace {
 
 // A call can count on half of the last-level cache, since other data lives there too. Servers report the whole
-// socket's, of which one core gets to keep about this much. AMD's is small and has eight cores, so there it is a
-// quarter.
-constexpr int64_t kMostCacheBytes = 20 << 20;
+// socket's, of which one core gets to keep about this much. On AMD's, eight cores share 32 MiB and reach no more.
+constexpr int64_t kMostCacheBytes = 20 << 20, kMostCacheBytesOfAmd = 8 << 20;
 
 void ask_cpu(Machine &machine) {
 #ifdef __x86_64__
@@ -79,8 +78,9 @@ normkiln_status find_cache_bytes(Vendor vendor, int64_t &bytes) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "NORMKILN_CACHE_BYTES is \"%.40s\"; expected a positive integer",
                          text);
   }
+  const int64_t most = vendor == Vendor::kAmd ? kMostCacheBytesOfAmd : kMostCacheBytes;
   const int64_t reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-  bytes = reported > 0 ? std::min(reported >> (vendor == Vendor::kAmd ? 2 : 1), kMostCacheBytes) : kMostCacheBytes;
+  bytes = reported > 0 ? std::min(reported / 2, most) : most;
   return NORMKILN_OK;
 }
 

@@ -44,7 +44,7 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   chunk_rows_ = has_sums() ? rows_per_chunk(call_.group_rows(), x.width) : rows_per_share(std::min(tasks, x.rows));
   chunks_in_group_ = divide_up(call_.group_rows(), chunk_rows_);
   chunks_ = call_.groups * chunks_in_group_;
-  slices_ = has_sums() && call_.broadcast.empty() ? slices_per_chunk(tasks, chunks_, x.width) : 1;
+  slices_ = has_sums() && call_.broadcast.empty() ? slices_per_chunk(tasks, chunks_, x.rows, x.width, dispatch) : 1;
   kept_per_row_ = slices_ > 1 ? rows_.split_columns() : 0;
   kept_ = layout.add(x.rows * kept_per_row_ * size_of(compute_dtype(x.dtype)));
   if (kept_per_row_ == 0) slices_ = 1;

@@ -213,6 +213,8 @@ int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, 
     kernel->run(&arguments);
     done += taken;
     if (done == rows) return done;
+    if (request.splits_columns)
+      arguments.kept += taken * arguments.kept_stride * size_of(compute_dtype(kernel->conditions.dtype));
     for (const int i : signature.all() - signature.columns) {
       const int64_t bytes = taken * (across || signature.rows.has(i) ? 1 : arguments.stride[i]) * size_of_tensor(i);
       if (arguments.data[i] != nullptr) arguments.data[i] = static_cast<std::byte *>(arguments.data[i]) + bytes;

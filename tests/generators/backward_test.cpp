@@ -199,8 +199,8 @@ OpText random_op(std::mt19937 &random) {
 
 TEST(Backward, MatchesFiniteDifferences) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
-  for (const char *name :
-       {"rms_norm_llama", "rms_norm_gemma", "gated_rms_norm", "adaptive_layer_norm", "add_rms_norm_f32"})
+  for (const char *name : {"rms_norm_llama", "rms_norm_gemma", "gated_rms_norm", "gated_rms_norm_qwen",
+                           "gated_rms_norm_mamba", "layer_norm_heads", "adaptive_layer_norm", "add_rms_norm_f32"})
     expect_finite_differences(shipped_op(name), random);
   for (const char *line :
        {"y = s", "y = eps", "y = row_sum(s) * row_mean(s)", "y = rms_norm(s, eps)", "y = x / s - r * weight",
@@ -237,7 +237,9 @@ TEST(Backward, OfEachShippedOpReadsWhatTheDocsSay) {
   for (const normkiln_dtype dtype : kDtypes) {
     EXPECT_EQ(read_by_backward(shipped_op("rms_norm_llama"), dtype), "x weight");
     EXPECT_EQ(read_by_backward(shipped_op("rms_norm_gemma"), dtype), "x weight");
-    EXPECT_EQ(read_by_backward(shipped_op("gated_rms_norm"), dtype), "x gate weight");
+    for (const char *gated : {"gated_rms_norm", "gated_rms_norm_qwen", "gated_rms_norm_mamba"})
+      EXPECT_EQ(read_by_backward(shipped_op(gated), dtype), "x gate weight");
+    EXPECT_EQ(read_by_backward(shipped_op("layer_norm_heads"), dtype), "x weight");
     EXPECT_EQ(read_by_backward(shipped_op("adaptive_layer_norm"), dtype), "x scale");
     EXPECT_EQ(read_by_backward(shipped_op("add_rms_norm_f32"), dtype),
               dtype == NORMKILN_F64 ? "x residual weight" : "weight sum");

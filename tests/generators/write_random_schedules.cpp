@@ -58,7 +58,7 @@ json random_entry(Dice &dice, int index) {
       entry["schedule"].erase(key);
   } else if (width >= 512 && entry["pass"] == "backward" && dice.below(2) == 0) {
     entry["split_columns"] = true;
-    entry["schedule"].update({{"stores", "normal"}, {"rows_per_step", 1}, {"sum_rows", 1}, {"write_rows", 1}});
+    entry["schedule"].erase("stores");
   } else if (width >= 32 && dice.below(2) == 0) {
     entry["schedule"].update({{"stores", "staged"}, {"write_rows", 1}, {"prefetch_output", false}});
     if (entry["pass"] == "forward" && entry["dtypes"][0] != "f64" && dice.below(2) == 0)

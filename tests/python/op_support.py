@@ -54,13 +54,16 @@ SHIPPED = {
     "rms_norm_llama": ("ec", [None], lambda d, x, w: (stored(rms(x), d) * w,)),
     "rms_norm_gemma": ("ec", [None], lambda d, x, w: (rms(x) * (1 + w),)),
     "gated_rms_norm": ("eec", [None], lambda d, x, g, w: (rms(x) * w * F.silu(g),)),
+    "gated_rms_norm_qwen": ("eec", [None], lambda d, x, g, w: (stored(stored(rms(x), d) * w, d) * F.silu(g),)),
+    "gated_rms_norm_mamba": ("eec", [None], lambda d, x, g, w: (stored(rms(x * F.silu(g)), d) * w,)),
+    "layer_norm_heads": ("ess", [None], lambda d, x, w, b: (layer(x) * w + b,)),
     "adaptive_layer_norm": ("ess", [None], lambda d, x, scale, shift: (layer(x) * (1 + scale) + shift,)),
     "add_rms_norm_f32": ("efc", [torch.float32, None], lambda d, x, r, w: (x + r, rms(x + r) * w)),
     "add_rms_norm_i8": ("eec", [None, torch.int8, torch.float32], add_and_quantise(127)),
     "add_rms_norm_f8": ("eec", [None, torch.float8_e4m3fn, torch.float32], add_and_quantise(448)),
     "layer_norm_i8": ("ecc", [torch.int8, torch.float32], lambda d, x, w, b: quantised(layer(x) * w + b, 127)),
 }
-TRAINABLE = list(SHIPPED)[:5]
+TRAINABLE = list(SHIPPED)[:8]
 
 
 def inputs_of(name, dtype, shape=(3, 5, 70)):

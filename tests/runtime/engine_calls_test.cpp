@@ -79,8 +79,8 @@ TEST_P(EngineCalls, ThreadsThatShareColumnsChangeNoBitAlsoInPlaceOrWithoutStatis
     Dispatch eager = dispatch(op);
     eager.least_elements_per_task = 1;
     for (int trial = 0; trial < 6; trial++) {
-      const int64_t rows = trial == 5 ? 260 : 1 + random.below(20), width = 512 + random.below(trial == 5 ? 9 : 900);
-      const int threads = std::array{2, 8, 64}[trial % 3];
+      const int64_t rows = trial == 5 ? 260 : 2 + random.below(20), width = 512 + random.below(trial == 5 ? 9 : 900);
+      const int threads = std::array{4, 8, 64}[trial % 3];
       int most_tasks = 0;
       const auto solve = [&](const normkiln_context &context) {
         Problem problem = problem_of({op, is_norm(op) && trial % 2 == 0}, kDtypes[trial % 3], rows, width);

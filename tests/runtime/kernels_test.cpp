@@ -67,7 +67,7 @@ class EveryKernel : public testing::TestWithParam<const Kernel *> {
     if (c.pass == Pass::kBackward) set_statistics(problem);
     const int64_t bytes = bytes_per_element(signature_of(c), c.dtype, c.form) * problem.x.size();
     const int64_t taken = rows_taken_by(*GetParam(), problem, exceeds_cache ? bytes - 1 : bytes,
-                                        is_amd ? Vendor::kAmd : Vendor::kIntel, has_threads ? 2 : 1);
+                                        is_amd ? Vendor::kAmd : Vendor::kIntel, has_threads ? 4 : 1);
     EXPECT_TRUE(keeps_promises(problem, c.pass));
     return taken > 0;
   }

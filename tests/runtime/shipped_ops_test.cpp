@@ -10,10 +10,12 @@ SUITE_ON_EVERY_TARGET(ShippedOps);
 
 bool centres(normkiln_op op) { return std::string_view(name_of(op)).find("layer_norm") != std::string_view::npos; }
 
+bool gates_first(normkiln_op op) { return op == op_named("gated_rms_norm_mamba"); }
+
 // One row that repeats the values. All else is neutral, but for a gate, whose SiLU is 32.
 Problem bare_norm(normkiln_op op, normkiln_dtype dtype, int64_t width, const std::vector<double> &values) {
   Problem problem = problem_of({op}, dtype, 1, width);
-  for (int64_t i = 0; i < width; i++) problem.x.set(i, values[i % values.size()]);
+  for (int64_t i = 0; i < width; i++) problem.x.set(i, values[i % values.size()] / (gates_first(op) ? 32 : 1));
   const Signature &signature = problem.signature(Pass::kForward);
   for (const int i : signature.columns) problem[signature.tensors[i].name].fill(signature.tensors[i].if_absent);
   problem.residual.fill(0);
@@ -25,15 +27,16 @@ Problem bare_norm(normkiln_op op, normkiln_dtype dtype, int64_t width, const std
 void expect_normalised(const Problem &problem, const std::vector<double> &values) {
   const Array &q = problem["q"];
   for (int64_t i = 0; i < problem.width(); i++) {
-    const double got = q ? q[i] * problem["scale"][0] : problem.y[i] / (problem["gate"] ? 32 : 1);
+    const double got =
+        q ? q[i] * problem["scale"][0] : problem.y[i] / (problem["gate"] && !gates_first(problem.variant.op) ? 32 : 1);
     const double step = q ? rounding_error(q[i], q.dtype()) * problem["scale"][0] : 0;
     ASSERT_NEAR(got, values[i % values.size()], 1e-5 + step) << describe(problem);
   }
 }
 
-TEST(ShippedOpList, HasTheEightOpsAndFiveBackwards) {
-  EXPECT_EQ(op_files().size(), 8);
-  EXPECT_EQ(std::ranges::count_if(op_files(), [](normkiln_op op) { return has_pass(op, Pass::kBackward); }), 5);
+TEST(ShippedOpList, HasElevenOpsAndEightBackwards) {
+  EXPECT_EQ(op_files().size(), 11);
+  EXPECT_EQ(std::ranges::count_if(op_files(), [](normkiln_op op) { return has_pass(op, Pass::kBackward); }), 8);
 }
 
 TEST_P(ShippedOps, KnownRowsGiveKnownValues) {

@@ -95,15 +95,15 @@ std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
   return trials;
 }
 
-// Counts the rows that a CPU kernel takes.
+// Counts the elements that a CPU kernel takes.
 struct Watch {
   static int run(const KernelArguments *arguments) {
-    if (!splits_columns || arguments->phase == Phase::kMeasure) rows += arguments->rows;
+    if (!splits_columns || arguments->phase == Phase::kWrite) elements += int64_t{arguments->rows} * arguments->width;
     return real(arguments);
   }
   static inline KernelFunction real;
   static inline bool splits_columns;
-  static inline int64_t rows;
+  static inline int64_t elements;
 };
 
 struct Failure : std::runtime_error {
@@ -120,7 +120,7 @@ Problem run_on_awkward_rows(Kernel kernel, const Trial &trial) {
       problem[operand.name] = Array();
   }
   if (pass == Pass::kBackward) set_statistics(problem);
-  Watch::rows = 0;
+  Watch::elements = 0;
   Watch::splits_columns = kernel.conditions.splits_columns != 0;
   if (kernel.run != nullptr) Watch::real = std::exchange(kernel.run, Watch::run);
   const EditedLibrary library = preferring(kernel);
@@ -129,10 +129,11 @@ Problem run_on_awkward_rows(Kernel kernel, const Trial &trial) {
   dispatch.most_backward_blocks = trial.most_backward_blocks;
   dispatch.launched = &launched;
   dispatch.least_elements_per_task = 1;
-  const normkiln_context context = taking_turns(Watch::splits_columns ? 3 : 1);
+  const normkiln_context context = taking_turns(Watch::splits_columns ? 5 : 1);
   run(trial.turn_in_place < 0 ? problem.arguments(pass) : problem.arguments_in_place(pass, trial.turn_in_place),
       dispatch, &context);
-  if (trial.has_to_run && (kernel.cuda != nullptr ? launched != kernel.cuda : Watch::rows != trial.rows))
+  if (trial.has_to_run &&
+      (kernel.cuda != nullptr ? launched != kernel.cuda : Watch::elements != trial.rows * trial.width))
     throw Failure("another kernel ran in its place");
   return problem;
 }

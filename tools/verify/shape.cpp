@@ -111,9 +111,10 @@ Selection::Selection(const Case &call) : dispatch(library_dispatch(call.op)), fo
   if (signature.summed.empty()) return;
   tasks = count_tasks(call.threads, shape.rows * shape.width, dispatch);
   chunks = 1 + ((shape.rows - 1) / rows_per_chunk(shape.rows, shape.width));
-  request.splits_columns = slices_per_chunk(tasks, chunks, shape.width) > 1;
-  request.splits_columns = request.splits_columns && select(family, request, 1) != nullptr;
-  if (request.splits_columns) slices = slices_per_chunk(tasks, chunks, shape.width);
+  slices = slices_per_chunk(tasks, chunks, shape.rows, shape.width, dispatch);
+  request.splits_columns = slices > 1;
+  request.splits_columns = slices > 1 && select(family, request, 1) != nullptr;
+  if (!request.splits_columns) slices = 1;
   tasks = std::min(tasks, chunks * slices);
 }
 

@@ -35,6 +35,8 @@ void load_torch(const char *path) {
   find(torch.get_const_data_ptr, "torch_get_const_data_ptr");
   find(torch.empty_strided, "aoti_torch_empty_strided");
   find(torch.new_uninitialized_tensor, "aoti_torch_new_uninitialized_tensor");
+  find(torch.new_tensor_handle, "aoti_torch_new_tensor_handle");
+  find(torch.grad_mode_is_enabled, "aoti_torch_grad_mode_is_enabled");
   find(torch.delete_tensor_object, "aoti_torch_delete_tensor_object");
   find(torch.list_size, "torch_list_size");
   find(torch.list_get_item, "torch_list_get_item");

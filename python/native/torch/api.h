@@ -34,11 +34,13 @@ struct TorchApi {
   int32_t (*empty_strided)(int64_t rank, const int64_t *sizes, const int64_t *strides, int32_t dtype,
                            int32_t device_type, int32_t device_index, TensorHandle *);
   int32_t (*new_uninitialized_tensor)(TensorHandle *);
+  int32_t (*new_tensor_handle)(TensorHandle, TensorHandle *);
   int32_t (*delete_tensor_object)(TensorHandle);
   int32_t (*list_size)(ListHandle, size_t *);
   int32_t (*list_get_item)(ListHandle, size_t, Value *);
   int32_t (*delete_list)(ListHandle);
   int32_t (*delete_stable_ivalue)(Value *);
+  bool (*grad_mode_is_enabled)();  // this one cannot fail
   int32_t (*get_num_threads)(uint32_t *);
   int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, void (*)(int64_t, int64_t, void *), void *);
   int32_t (*get_current_cuda_stream)(int32_t device_index, void **);  // null in a torch without CUDA

@@ -46,6 +46,12 @@ void Call::set_tensor(int index, const View &tensor) {
   args_.set_tensor(index, tensor);
 }
 
+void Call::place_output(int index, const View &tensor) {
+  set_tensor(index, tensor);
+  placed_.add(index);
+  if (on_cpu()) advise_huge_pages(tensor);
+}
+
 bool Call::has_column_of_other_dtype() const {
   bool found = false;
   for (const int i : entry_.signature.columns &given_) found |= args_.tensor(i).dtype != first().dtype;
@@ -69,7 +75,7 @@ const char *Call::run(TensorSet wanted) {
     for (int d = 0; d < first().rank; d++) row_shape_[d] = d < std::ssize(leading) ? leading[d] : 1;
   }
 
-  for (const int i : (signature.outputs() & given_) - wanted) args_.set_tensor(i, {});
+  for (const int i : (signature.outputs() & given_) - wanted - placed_) args_.set_tensor(i, {});
   for (const int i : wanted) {
     if (const char *why = allocate_output(i)) return why;
   }

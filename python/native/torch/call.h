@@ -19,6 +19,7 @@ class Call {
 
   // An input, or for an output the tensor whose shape and dtype it takes. A column output needs one, or a shape_like.
   void set_tensor(int index, const View &tensor);
+  void place_output(int index, const View &tensor);  // one that the caller has allocated
   void set_scalar(int index, double value) { args_.set_scalar(index, value); }
 
   // The first element tensor that has the op's dtype. A backward may go without x.
@@ -56,7 +57,7 @@ class Call {
   bool devices_differ_ = false;
   int64_t rows_ = 0, width_ = 0;
 
-  TensorSet given_, strided_, misaligned_;
+  TensorSet given_, placed_, strided_, misaligned_;
   TensorSet owned_;   // outputs, and the copies that stand in for inputs
   TensorSet copied_;  // rows in 16 bits
   std::array<TensorHandle, internal::kMostTensors> handles_;

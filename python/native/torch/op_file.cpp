@@ -34,8 +34,7 @@ void run_op_file(Value *values, uint64_t arguments, uint64_t results) {
   if (rank > 0 && rank <= x.rank) call.normalized_shape = sizes_of(x).last(rank);
   if (const char *why = call.run(wanted)) throw std::runtime_error(std::string("normkiln: ") + why);
 
-  op.torch_calls.fetch_add(1, std::memory_order_relaxed);
-  note_shape({Form::kOpFile, backward, x.dtype, call.rows(), call.width(), 0, call.parameters(), false, number});
+  note({Form::kOpFile, backward, x.dtype, call.rows(), call.width(), 0, call.parameters(), false, number});
   for (const Field &output : op.outputs) stack.give(call.release(output.index));
 }
 

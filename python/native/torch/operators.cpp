@@ -82,7 +82,11 @@ template <size_t kIndex>
   constexpr const Operator &op = kOperators[kIndex];
   Stack stack(values);
   const char *why = run_operator(op, stack);
-  if (why == nullptr) return;
+  if (why == nullptr) {
+    if (op.form == Form::kLayerNorm && op.entry.signature.pass == Pass::kBackward && torch.grad_mode_is_enabled())
+      torch.call_dispatcher("normkiln::mend_third_derivative", "", nullptr, kTorchVersion);
+    return;
+  }
   if (op.stock == nullptr) throw std::runtime_error(std::string("normkiln: ") + why);
   run_stock(op.stock, stack);
 }

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <string_view>
 
 #include "runtime/abi/signature.h"
 
@@ -26,16 +28,27 @@ bool is_contiguous(Shape sizes, const int64_t *strides) {
   return true;
 }
 
-// A large result is fresh memory, and faulting that in by small pages takes several times as long as the kernel.
-// NumPy gives the same advice for its arrays. It covers only the huge pages that lie wholly in the tensor.
-void advise_huge_pages(void *data, size_t bytes) {
-  constexpr size_t kHugePage = 2 << 20;
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
-    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
+// Whether glibc has given the block a mapping of its own, which ends when it is freed. Torch's alignment then puts it
+// 64 bytes into a page, behind a header that has the distance to that page, and the size with a flag.
+bool is_own_mapping(const void *data, size_t bytes) {
+  if (reinterpret_cast<uintptr_t>(data) % 4096 != 64) return false;
+  const size_t *header = static_cast<const size_t *>(data) - 2;
+  return header[0] == 48 && header[1] % 4096 == 4096 - 48 + 2 && header[1] - bytes < 8192;
 }
 
 }  // namespace
+
+// A large result is fresh memory, and faulting that in by small pages takes several times as long as the kernel.
+void advise_huge_pages(const normkiln_input &tensor) {
+  constexpr size_t kHugePage = 2 << 20;
+  size_t bytes = product(sizes_of(tensor)) * internal::size_of(tensor.dtype);
+  void *data = const_cast<void *>(tensor.data);
+  if (bytes < 2 * kHugePage || !is_own_mapping(data, bytes)) return;
+  const char *setting = std::getenv("NORMKILN_HUGE_PAGES");
+  if ((setting == nullptr || std::string_view(setting) != "0") &&
+      std::align(kHugePage, kHugePage, data, bytes) != nullptr)
+    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
 
 int64_t product(Shape shape) { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 
@@ -73,10 +86,7 @@ TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first
   tensor.strides = nullptr;
   if (channels_first) torch.get_strides(handle, const_cast<int64_t **>(&tensor.strides));
   torch.get_const_data_ptr(handle, &tensor.data);
-  // An empty tensor has no data, whatever its other sizes.
-  if (device.type == torch.cpu && tensor.data != nullptr) {
-    advise_huge_pages(const_cast<void *>(tensor.data), step * internal::size_of(tensor.dtype));
-  }
+  if (device.type == torch.cpu) advise_huge_pages(tensor);
   return handle;
 }
 

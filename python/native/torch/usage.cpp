@@ -11,7 +11,8 @@
 namespace normkiln::python {
 namespace {
 
-std::array<std::atomic<int64_t>, 8> counts;
+thread_local bool is_unnoted = false;
+std::array<std::atomic<int64_t>, 2 * static_cast<size_t>(Form::kOpFile)> counts;
 std::atomic<int> watchers;
 std::mutex uses_mutex;
 std::map<Use, int64_t> uses;
@@ -24,12 +25,17 @@ std::map<Use, int64_t> uses;
 }  // namespace
 
 void note(const Use &use) {
-  counts[(2 * static_cast<int>(use.form)) + (use.backward ? 1 : 0)].fetch_add(1, std::memory_order_relaxed);
-  note_shape(use);
+  if (is_unnoted) return;
+  std::atomic<int64_t> &count = use.form == Form::kOpFile
+                                    ? known_entry(use.entry).torch_calls
+                                    : counts[(2 * static_cast<int>(use.form)) + (use.backward ? 1 : 0)];
+  count.fetch_add(1, std::memory_order_relaxed);
+  if (watchers.load(std::memory_order_relaxed) != 0) keep(use);
 }
 
-void note_shape(const Use &use) {
-  if (watchers.load(std::memory_order_relaxed) != 0) keep(use);
+PyObject *stop_noting(PyObject * /*module*/, PyObject * /*unused*/) {
+  is_unnoted = true;
+  Py_RETURN_NONE;
 }
 
 PyObject *call_counts(PyObject * /*module*/, PyObject * /*unused*/) { return list_of(counts, PyLong_FromLong); }

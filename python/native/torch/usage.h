@@ -10,7 +10,7 @@
 namespace normkiln::python {
 
 // In the order of their names in normkiln/torch/_usage.py.
-enum class Form { kLayerNorm, kRmsNorm, kAddLayerNorm, kLayerNorm2d, kOpFile };
+enum class Form { kLayerNorm, kRmsNorm, kAddLayerNorm, kLayerNorm2d, kAddRmsNorm, kOpFile };
 enum class Parameters { kF32, kSame, kNone };
 
 struct Use {
@@ -26,10 +26,11 @@ struct Use {
   auto operator<=>(const Use &) const = default;
 };
 
-void note(const Use &use);  // counts a norm's call, and notes its shape
-void note_shape(const Use &use);
+// Counts a call, and notes its shape.
+void note(const Use &use);
 
 // _native.pyi has the signatures.
+PyObject *stop_noting(PyObject *module, PyObject *unused);
 PyObject *call_counts(PyObject *module, PyObject *unused);
 PyObject *entry_calls(PyObject *module, PyObject *number);
 PyObject *watch_shapes(PyObject *module, PyObject *change);
