@@ -23,7 +23,7 @@ class ShapeMismatch(ValueError):
     __module__ = "normkiln"
 
 
-_ENTRIES = {(entry.op, entry.pass_): entry for entry in map(Entry.read, _native.norm_entries())}
+ENTRIES = {(entry.op, entry.pass_): entry for entry in map(Entry.read, _native.norm_entries())}
 _CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 4 << 20
 _ERRORS = {1: ValueError, 2: ShapeMismatch, 3: NotImplementedError, 4: MemoryError}  # by normkiln_status
 
@@ -95,7 +95,7 @@ class Pass:
     """
 
     def __init__(self, op: str, pass_: str, results: Sequence[str], renamed: Mapping[str, str]) -> None:
-        self._entry = entry = _ENTRIES[op, pass_]
+        self._entry = entry = ENTRIES[op, pass_]
         self._renamed = renamed
         self._tensors = [
             (renamed.get(o.name, o.name), o.kind, o.rule, o in entry.outputs, o.optional, o.name in results)

@@ -1,6 +1,7 @@
 """The native module is built without torch. What it declares of torch is compared here with the installed one."""
 
 import ctypes
+import functools
 import re
 import subprocess
 import sysconfig
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch._decomp import decomposition_table
 
 import normkiln.torch
 from normkiln import _native
@@ -76,6 +78,13 @@ static_assert(kTorchVersion == TORCH_VERSION_2_10_0);
 """)
 
 
+def test_a_handle_points_at_what_python_calls_cdata():
+    tensor, size = torch.empty(2, 77), ctypes.c_int64()
+    handle = ctypes.byref(ctypes.c_void_p(tensor._cdata))
+    assert ctypes.CDLL(torch._C.__file__).aoti_torch_get_size(handle, ctypes.c_int64(1), ctypes.byref(size)) == 0
+    assert size.value == 77
+
+
 def operator(name):
     space, _, short = name.partition("::")
     return getattr(getattr(torch.ops, space), short).default
@@ -87,6 +96,15 @@ def test_a_kernel_reads_the_arguments_of_its_schema_and_gives_as_many_tensors(na
     assert arguments == [(str(a.type), our_names.get(a.name, a.name)) for a in schema.arguments]
     assert [str(result.type) for result in schema.returns] == ["Tensor"] * len(results)
     assert [a.N for a in schema.arguments if a.name == "output_mask"] in ([], [len(results)])
+
+
+def run_ours(name, *operands):
+    with normkiln.torch.enable():
+        _native.set_kernel(name, "CPU", True)
+        try:
+            return operator(name)(*operands)
+        finally:
+            _native.set_kernel(name, "CPU", "rms" not in name)
 
 
 @OPERATORS
@@ -103,7 +121,10 @@ def test_the_results_come_in_torchs_order(name, arguments, results):
     values = dict(x=x, residual=residual, weight=weight, bias=bias, y=y, sum=total, mean=mean, rstd=rstd)
     values |= dict(dy=dy, dsum=dsum, dx=dx + dsum * ("dsum" in names), dweight=dweight, dbias=dbias)
     values |= dict(normalized_shape=[8], eps=0.5, output_mask=[True] * len(results))
-    for switch in (normkiln.torch.enable, normkiln.torch.disable):
-        with switch(), torch.no_grad():
-            given = operator(name)(*(values[argument] for _, argument in arguments))
+    operands = [values[argument] for _, argument in arguments]
+    # On the CPU, torch has its fused RMSNorm only as a decomposition, and enable() leaves it alone.
+    theirs = decomposition_table[operator(name)] if "rms" in name else operator(name)
+    for function in (theirs, functools.partial(run_ours, name)):
+        with torch.no_grad():
+            given = function(*operands)
         torch.testing.assert_close(given, [values[result] for result in results])

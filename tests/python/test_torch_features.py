@@ -1,7 +1,5 @@
 """The rest of torch keeps working over our kernels."""
 
-import datetime
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -88,30 +86,3 @@ def test_the_workers_of_a_data_loader_run_our_kernel():
         ys, counts = zip(*loader, strict=True)
     assert torch.equal(torch.cat(ys), expected)
     assert counts == ({"layer_norm_forward": 1},) * 2
-
-
-def ddp_problem():
-    torch.manual_seed(0)
-    return randomised(nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.RMSNorm(16))), torch.randn(2, 4, 8)
-
-
-def ddp_worker(rank, folder):
-    patience = datetime.timedelta(minutes=2)
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", patience, rank=rank, world_size=2)
-    model, x = ddp_problem()
-    parallel = nn.parallel.DistributedDataParallel(model)
-    with running(*both("layer_norm"), *both("rms_norm")):
-        parallel(x[rank]).sin().mean().backward()
-    torch.save([parameter.grad for parameter in model.parameters()], f"{folder}/{rank}.pt")
-    torch.distributed.destroy_process_group()
-
-
-def test_two_processes_of_ddp_get_the_gradients_of_the_whole_batch(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    other = torch.multiprocessing.spawn(ddp_worker, (str(tmp_path),), join=False, daemon=True)
-    ddp_worker(1, tmp_path)
-    assert other.join()
-    model, x = ddp_problem()
-    stock = torch.autograd.grad(model(x).sin().mean(), list(model.parameters()))
-    for rank in range(2):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), stock)

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing._internal.common_methods_invocations import op_db
-from torch_support import DTYPES, both, counting, outputs_and_gradients, running
+from torch_support import DTYPES, both, counting, layout, outputs_and_gradients, running
 
 import normkiln.torch
 
@@ -20,14 +20,6 @@ OP_INFOS = pytest.mark.parametrize(
     ],
     ids=lambda info: info.name,
 )
-
-
-def layout(tensor):
-    return (
-        tensor.dtype,
-        tensor.shape,
-        [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1],
-    )
 
 
 def run_sample(info, sample, dtype):
@@ -144,17 +136,6 @@ def test_a_rank_over_our_limit_goes_to_torch():
     with running():
         y = F.layer_norm(x.view([1] * 64 + [4]), [4])
     assert torch.equal(y.view(4), F.layer_norm(x, [4]))
-
-
-def test_the_backward_of_rms_norm_has_a_stand_in_for_the_kernel_that_torch_lacks():
-    x, weight = torch.randn(5, 2, 8).bfloat16(), torch.randn(2, 8)
-
-    def mixed(x, weight):
-        return torch._fused_rms_norm(x, [2, 8], weight, 0.1)[0]
-
-    with running():
-        ours = outputs_and_gradients(mixed, x, weight)
-    torch.testing.assert_close(ours, outputs_and_gradients(mixed, x, weight))
 
 
 @pytest.mark.parametrize("mask", [(True, False, False), (False, True, False), (False, False, True)])

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch_support import DTYPES, both, counting, outputs_and_gradients, randomised
 
-from normkiln.torch import AddLayerNorm, LayerNorm2d
+from normkiln.torch import AddLayerNorm, AddRMSNorm, LayerNorm2d
 
 SHAPE = (2, 6, 5, 6)
 MODULES = pytest.mark.parametrize("kind, inputs", [(AddLayerNorm, 2), (LayerNorm2d, 1)])
@@ -112,14 +112,17 @@ def test_empty_tensors_give_gradients_of_zero(kind, inputs, shape):
 
 
 @MODULES
-@pytest.mark.parametrize("way", ["export", "strict export", "fx"])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*")
+@pytest.mark.parametrize("way", ["export", "strict export", "fx", "jit"])
 def test_an_exported_or_traced_model_needs_no_normkiln(kind, inputs, way):
     norm, xs = randomised(kind(6)), tuple(torch.randn(SHAPE) for _ in range(inputs))
     if way == "fx":
         traced = torch.fx.symbolic_trace(norm)
+    elif way == "jit":
+        traced = torch.jit.trace(norm, xs)
     else:
         traced = torch.export.export(norm, xs, strict=way == "strict export").module()
-    assert "ops.normkiln" not in str(traced.graph)
+    assert "ops.normkiln" not in str(traced.graph) and "normkiln::" not in str(traced.graph)
     torch.testing.assert_close(traced(*xs), norm(*xs))
 
 
@@ -161,10 +164,32 @@ def test_the_sum_of_constants_needs_no_gradient():
     torch.testing.assert_close(ours, stock)
 
 
-def test_channels_last_stays_channels_last():
+def test_channels_last_stays_channels_last_and_runs_our_kernels():
     norm, x = randomised(LayerNorm2d(6)), torch.randn(SHAPE).to(memory_format=torch.channels_last)
-    assert norm(x).stride() == x.stride()
-    torch.testing.assert_close(norm(x), norm(x.contiguous()))
+    with counting() as ran:
+        ours = outputs_and_gradients(norm, x, parameters=norm.parameters())
+    assert ours[0].stride() == x.stride() and set(ran) == set(KERNELS[LayerNorm2d])
+    torch.testing.assert_close(ours, outputs_and_gradients(norm, x.contiguous(), parameters=norm.parameters()))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("affine", [True, False])
+def test_add_rms_norm_gives_the_results_of_an_add_and_an_rms_norm(dtype, affine):
+    norm, xs = randomised(AddRMSNorm(6, elementwise_affine=affine, dtype=dtype)), torch.randn(2, *SHAPE).to(dtype)
+    with counting() as ran:
+        ours = outputs_and_gradients(norm, *xs, parameters=norm.parameters())
+    assert ran == dict.fromkeys(both("add_rms_norm"), 1)
+    stock = outputs_and_gradients(
+        lambda x, r: (nn.RMSNorm.forward(norm, t := x + r), t), *xs, parameters=norm.parameters()
+    )
+    tolerance = max(4 * torch.finfo(dtype).eps, 1e-5 if dtype == torch.float32 else 1e-12)
+    torch.testing.assert_close(ours, stock, rtol=tolerance, atol=tolerance)
+
+
+@MODULES
+def test_a_failed_allocation_is_torchs_own_error(kind, inputs):
+    with pytest.raises(RuntimeError, match="can't allocate memory"), torch.no_grad():
+        kind(6)(*[torch.ones(()).expand(2**44, 6, 5, 6)] * inputs)
 
 
 def test_bad_input_is_a_runtime_error_that_names_the_cause():

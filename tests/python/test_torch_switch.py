@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -116,3 +117,37 @@ torch.nn.LayerNorm(8)(torch.ones(3, 8))
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
     assert [shape["rows"] for shape in json.loads((tmp_path / "shapes.json").read_text())["shapes"]] == [3]
+
+
+def test_a_recording_without_shapes_says_why(tmp_path):
+    with pytest.warns(UserWarning, match=r"has no shapes.*patch\(model\)"), record_shapes(tmp_path / "shapes.json"):
+        torch.ones(3, 8).square().mean(-1).rsqrt()
+
+
+@pytest.mark.parametrize("call", ["enable()", "patch(torch.nn.LayerNorm(8))"])
+def test_a_bad_variable_is_an_error_that_names_it(call):
+    command = [sys.executable, "-c", f"import torch, normkiln.torch; normkiln.torch.{call}"]
+    run = subprocess.run(command, env={**os.environ, "NORMKILN_MAX_ISA": "avx-2"}, capture_output=True, text=True)
+    assert run.returncode != 0 and 'NORMKILN_MAX_ISA is "avx-2"' in run.stderr
+
+
+def advised_mappings():
+    return sum(
+        " hg" in line for line in Path("/proc/self/smaps").read_text().splitlines() if line.startswith("VmFlags")
+    )
+
+
+def test_no_advice_on_huge_pages_outlives_its_tensor_and_it_can_be_turned_off(monkeypatch):
+    before, x = advised_mappings(), torch.ones(1024).expand(12 * 1024, 1024)
+    has_huge_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
+    with enable():
+        for norm in (F.layer_norm, F.rms_norm):
+            for _ in range(4):  # from the second on, malloc takes these from its heap
+                norm(x[:2048], [1024])
+            assert advised_mappings() == before
+        ys = [F.layer_norm(x, [1024]) for _ in range(8)]  # the heap may have room for some
+        assert (advised_mappings() > before) == has_huge_pages
+        del ys
+        monkeypatch.setenv("NORMKILN_HUGE_PAGES", "0")
+        ys = [F.layer_norm(x, [1024]) for _ in range(8)]
+        assert advised_mappings() == before, len(ys)

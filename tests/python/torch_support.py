@@ -27,6 +27,11 @@ def both(name):
     return f"{name}_forward", f"{name}_backward"
 
 
+def layout(tensor):
+    strides = [step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
+    return tensor.dtype, tensor.shape, strides
+
+
 def randomised(module):
     for parameter in module.parameters():
         torch.nn.init.normal_(parameter)

@@ -1,8 +1,22 @@
-"""normkiln for PyTorch 2.10 and later. `normkiln.torch.enable()` speeds up the LayerNorm and RMSNorm of any model."""
+"""normkiln for PyTorch 2.10 and later. `normkiln.torch.patch(model)` speeds up the norms of a model."""
 
-from normkiln.torch._modules import AddLayerNorm, LayerNorm2d
+from normkiln.torch._modules import AddLayerNorm, AddRMSNorm, LayerNorm2d
 from normkiln.torch._ops import load, ops
+from normkiln.torch._patch import Patched as Patched  # for pickles alone
+from normkiln.torch._patch import patch, unpatch
 from normkiln.torch._switch import disable, enable
 from normkiln.torch._usage import call_counts, record_shapes
 
-__all__ = ["AddLayerNorm", "LayerNorm2d", "call_counts", "disable", "enable", "load", "ops", "record_shapes"]
+__all__ = [
+    "AddLayerNorm",
+    "AddRMSNorm",
+    "LayerNorm2d",
+    "call_counts",
+    "disable",
+    "enable",
+    "load",
+    "ops",
+    "patch",
+    "record_shapes",
+    "unpatch",
+]

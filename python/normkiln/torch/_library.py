@@ -15,6 +15,12 @@ LIBRARY = torch.library.Library("normkiln", "DEF")
 KEYS = ("CPU",) if torch.version.cuda is None else ("CPU", "CUDA")
 PLAIN = (torch.Tensor, torch.nn.Parameter)  # subclasses such as DTensor have no rules for our operators
 
+# The dtypes of our kernels, each with the default eps of torch's RMSNorm.
+DEFAULT_EPS = dict.fromkeys([torch.float32, torch.float16, torch.bfloat16], 2.0**-23) | {torch.float64: 2.0**-52}
+
+# The norms as call_counts() tells them apart, in the order of native/torch/usage.h.
+FORMS = ("layer_norm", "rms_norm", "add_layer_norm", "layer_norm_2d", "add_rms_norm")
+
 
 def is_transformed() -> bool:
     """Our operators have no rules for vmap or forward-mode gradients, and a saved graph has to run without them."""

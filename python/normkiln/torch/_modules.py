@@ -1,24 +1,59 @@
-"""The LayerNorms that torch lacks. Where our kernels do not apply, they compute the same with torch's operators."""
+"""The norms that torch lacks. Where our kernels do not apply, they compute the same with torch's operators."""
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from normkiln.torch import _operators, _switch
-from normkiln.torch._library import PLAIN, is_transformed
+from normkiln.torch import _operators, _switch, _third_derivative
+from normkiln.torch._direct import LAYER_NORM, Kernel, Norm, Views, is_eager, is_plain, wants_gradient
+from normkiln.torch._library import DEFAULT_EPS, PLAIN, is_transformed
 
-_DTYPES = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+_ADD_LAYER_NORM = Kernel("layer_norm", form="add_layer_norm")
+_ADD_RMS_NORM = Kernel("rms_norm", form="add_rms_norm")
+_LAYER_NORM_2D = Kernel("layer_norm", form="layer_norm_2d")
+_PIXELS = Views(lambda x: x.permute(0, 2, 3, 1), lambda column: column)
+_CHANNELS_LAST = (0, 2, 3, 1)
 
 
-def _covers(norm: nn.LayerNorm, x: Tensor) -> bool:
-    # Autocast on CUDA moves LayerNorm to f32.
+def _parameter(norm: nn.Module, name: str) -> Any:
+    """As getattr(), in a tenth of its time."""
+    parameters = norm._parameters
+    return parameters[name] if name in parameters else getattr(norm, name)
+
+
+def _suits(x: Tensor, weight: Any, bias: Any) -> bool:
+    # Autocast on CUDA moves norms to f32.
     return (
         type(x) in PLAIN
         and (x.is_cpu or (x.is_cuda and "CUDA" in _switch.enabled_keys and not torch.is_autocast_enabled("cuda")))
-        and x.dtype in _DTYPES
+        and x.dtype in DEFAULT_EPS
         and not x.is_nested
-        and x.shape[-len(norm.normalized_shape) :] == norm.normalized_shape
-        and not is_transformed()
+        and (weight is None or type(weight) in PLAIN)
+        and (bias is None or type(bias) in PLAIN)
     )
+
+
+def _suits_sum(x: Tensor, residual: Tensor, shape: tuple[int, ...], weight: Any, bias: Any) -> bool:
+    return (
+        _suits(x, weight, bias)
+        and type(residual) in PLAIN
+        and (x.shape, x.dtype, x.device) == (residual.shape, residual.dtype, residual.device)
+        and x.shape[-len(shape) :] == shape
+    )
+
+
+def _is_too_small(x: Any, width: int) -> bool:
+    """On a few short rows, torch's own autograd of LayerNorm is ahead of any that runs in Python."""
+    return type(x) is Tensor and not x.is_nested and 0 < x.numel() < min(8 * width, 1 << 14)
+
+
+def _layer_norm(x: Tensor, shape: tuple[int, ...], weight: Any, bias: Any, eps: float) -> Tensor:
+    if torch._C._are_functorch_transforms_active() and x.shape[-len(shape) :] == shape:
+        return LAYER_NORM.formula(len(shape), eps, x, None, weight, bias).contiguous()
+    if torch.compiler.is_compiling():
+        return torch.layer_norm(x, shape, weight, bias, eps)
+    return _third_derivative.layer_norm(x, shape, weight, bias, eps)
 
 
 class AddLayerNorm(nn.LayerNorm):
@@ -28,15 +63,40 @@ class AddLayerNorm(nn.LayerNorm):
 
     def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         """Returns the normalised sum, and the sum."""
+        shape, weight, bias = self.normalized_shape, _parameter(self, "weight"), _parameter(self, "bias")
+        if torch.compiler.is_compiling():
+            if _suits_sum(x, residual, shape, weight, bias) and not is_transformed():
+                y, _, _, total = _operators.add_layer_norm(x, shape, weight, bias, self.eps, residual)
+                return y, total
+        elif type(x) in PLAIN and type(residual) in PLAIN:
+            trains = wants_gradient(x, residual, weight, bias)
+            if trains and _is_too_small(x, shape[-1]) and not torch._C._are_functorch_transforms_active():
+                total = x + residual
+                return _third_derivative.layer_norm(total, shape, weight, bias, self.eps), total
+            if is_eager() and is_plain(x) and is_plain(residual) and _suits_sum(x, residual, shape, weight, bias):
+                return Norm(_ADD_LAYER_NORM, len(shape), self.eps).run(x, residual, weight, bias, trains)  # type: ignore[no-any-return]
+        total = x + residual
+        return _layer_norm(total, shape, weight, bias, self.eps), total
+
+
+class AddRMSNorm(nn.RMSNorm):
+    """An RMSNorm of x + residual, in one pass over memory. It has the arguments and parameters of nn.RMSNorm."""
+
+    __module__ = "normkiln.torch"
+
+    def forward(self, x: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """Returns the normalised sum, and the sum."""
+        shape, weight, eps = self.normalized_shape, _parameter(self, "weight"), self.eps
         if (
-            _covers(self, x)
-            and type(residual) in PLAIN
-            and (x.shape, x.dtype, x.device) == (residual.shape, residual.dtype, residual.device)
+            not torch.compiler.is_compiling()
+            and is_eager()
+            and _suits_sum(x, residual, shape, weight, None)
+            and is_plain(x)
+            and is_plain(residual)
+            and (weight is None or weight.dtype is x.dtype or (weight.dtype is torch.float32 and x.itemsize == 2))
         ):
-            y, _, _, total = _operators.add_layer_norm(
-                x, self.normalized_shape, self.weight, self.bias, self.eps, residual
-            )
-            return y, total
+            norm = Norm(_ADD_RMS_NORM, len(shape), DEFAULT_EPS[x.dtype] if eps is None else eps)
+            return norm.run(x, residual, weight, None, wants_gradient(x, residual, weight, None))  # type: ignore[no-any-return]
         total = x + residual
         return super().forward(total), total
 
@@ -53,14 +113,18 @@ class LayerNorm2d(nn.LayerNorm):
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(x, torch.fx.Proxy):  # which has no shape or strides to branch on
             return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).contiguous()
-        if x.dim() != 4 or x.shape[1:2] != self.normalized_shape:
-            raise RuntimeError(
-                f"x has shape {tuple(x.shape)}; expected (N, C, H, W) with (C,) = {self.normalized_shape}"
-            )
-        pixels = x.permute(0, 2, 3, 1)
-        if pixels.stride(3) == 1 and not x.is_contiguous():
-            return super().forward(pixels).permute(0, 3, 1, 2)
-        if not _covers(self, pixels):
-            return super().forward(pixels).permute(0, 3, 1, 2).contiguous()
-        y: Tensor = _operators.layer_norm_2d(pixels, self.normalized_shape, self.weight, self.bias, self.eps)[0]
-        return y.permute(0, 3, 1, 2)
+        shape, weight, bias = self.normalized_shape, _parameter(self, "weight"), _parameter(self, "bias")
+        if x.dim() != 4 or (x.shape[1],) != shape:
+            raise RuntimeError(f"x has shape {tuple(x.shape)}; expected (N, C, H, W) with (C,) = {shape}")
+        is_channels_last = x.stride(1) == 1 and not x.is_contiguous()
+        if torch.compiler.is_compiling():
+            if not is_channels_last and _suits(x, weight, bias) and not is_transformed():
+                y: Tensor = _operators.layer_norm_2d(x.permute(0, 2, 3, 1), shape, weight, bias, self.eps)[0]
+                return y.permute(0, 3, 1, 2)
+        elif is_eager() and _suits(x, weight, bias) and is_plain(x):
+            trains = wants_gradient(x, None, weight, bias)
+            if not (trains and _is_too_small(x, shape[0])):
+                norm = Norm(_LAYER_NORM_2D, 1, self.eps, _CHANNELS_LAST if is_channels_last else None, _PIXELS)
+                return norm.run(x, None, weight, bias, trains)  # type: ignore[no-any-return]
+        y = _layer_norm(x.permute(0, 2, 3, 1), shape, weight, bias, self.eps).permute(0, 3, 1, 2)
+        return y if is_channels_last else y.contiguous()

@@ -1,9 +1,10 @@
-"""The operators behind the modules, with their shapes for tracing and their gradients.
+"""The operators behind the modules under torch.compile, with their shapes for tracing and their gradients.
 
 Their arguments and results are those of aten::native_layer_norm and its backward, followed by what the residual adds.
 layer_norm_2d takes an (N, H, W, C) view, and lays out y and dx as (N, C, H, W).
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,12 @@ import torch
 from torch import Tensor
 
 from normkiln import _native
+from normkiln.torch._direct import LAYER_NORM, Gradients, differentiate
 from normkiln.torch._library import KEYS, LIBRARY, define
 
 _FORWARD = "Tensor x, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps"
 _BACKWARD = "Tensor dy, Tensor x, int[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, "
 _BACKWARD += "bool[3] output_mask"
-
-Gradients = tuple[Tensor | None, ...]
 
 
 def _like(x: Tensor, channels_first: bool) -> Tensor:
@@ -51,7 +51,7 @@ def _fake_2d_backward(dy: Tensor, x: Tensor, *rest: Any) -> Gradients:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    x, ctx.normalized_shape, weight, bias, *_ = inputs
+    x, ctx.normalized_shape, weight, bias, ctx.eps, *_ = inputs
     _, mean, rstd, *total = output
     ctx.save_for_backward(total[0] if total else x, mean, rstd, weight, bias)
     constant_sum = total if total and not (x.requires_grad or inputs[-1].requires_grad) else []
@@ -68,11 +68,9 @@ def _gradients(ctx: Any, operator: Any, dy: Tensor | None, wants_dx: bool, *dsum
     if not torch.is_grad_enabled():
         return tuple(operator(dy, x, ctx.normalized_shape, mean, rstd, weight, bias, mask, *dsum))
 
-    # This backward is to be differentiated too, which torch's own operator can be.
-    wide = [None if tensor is None else tensor.to(mean.dtype) for tensor in (dy, x, weight, bias)]
-    dx, dweight, dbias = torch.ops.aten.native_layer_norm_backward(
-        *wide[:2], ctx.normalized_shape, mean, rstd, *wide[2:], mask
-    )
+    # This backward is to be differentiated too.
+    formula = functools.partial(LAYER_NORM.formula, len(ctx.normalized_shape), ctx.eps)
+    dx, _, dweight, dbias = differentiate(formula, (x, None, weight, bias), (mask[0], False, *mask[1:]), dy)
     return dx if dx is None or through_sum is None else dx + through_sum, dweight, dbias
 
 

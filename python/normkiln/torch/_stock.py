@@ -9,28 +9,11 @@ import torch
 from normkiln import _native
 from normkiln.torch._library import KEYS, LIBRARY, define
 
-OPERATORS = ("native_layer_norm", "native_layer_norm_backward", "_fused_rms_norm", "_fused_rms_norm_backward")
+# On the CPU, torch reaches no kernel of RMSNorm. _rms_norm.py has what runs there.
+_LAYER_NORM = ("native_layer_norm", "native_layer_norm_backward")
+OPERATORS = {"CPU": _LAYER_NORM, "CUDA": (*_LAYER_NORM, "_fused_rms_norm", "_fused_rms_norm_backward")}
 
-# Torch lacks this kernel. Ours stays after disable(), for the graphs that were recorded before.
-MISSING = ("_fused_rms_norm_backward", "CPU")
-
-
-def _rms_norm_backward(
-    dy: torch.Tensor,
-    x: torch.Tensor,
-    shape: list[int],
-    rstd: torch.Tensor,
-    weight: torch.Tensor | None,
-    mask: list[bool],
-) -> tuple[torch.Tensor | None, torch.Tensor | None]:
-    xhat = x * rstd
-    g = dy.to(xhat.dtype) if weight is None else dy.to(xhat.dtype) * weight
-    dx = (g - xhat * (g * xhat).mean(list(range(-len(shape), 0)), keepdim=True)) * rstd
-    dweight = (dy * xhat).sum_to_size(shape).to(weight.dtype) if mask[1] and weight is not None else None
-    return dx.to(x.dtype).contiguous() if mask[0] else None, dweight
-
-
-_kernels: dict[tuple[str, str], Callable[..., Any]] = {MISSING: _rms_norm_backward}
+_kernels: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def remember(name: str, key: str) -> None:
@@ -49,7 +32,7 @@ def _run(name: str, key: str, results: int, *arguments: Any) -> Any:
 
 
 def _define_all() -> None:
-    for name in OPERATORS:
+    for name in OPERATORS["CUDA"]:
         schema = getattr(torch.ops.aten, name).default._schema
         define(f"stock_{name}", str(schema).removeprefix(f"aten::{name}"))
         for key in KEYS:

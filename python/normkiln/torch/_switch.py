@@ -5,13 +5,15 @@ import functools
 import warnings
 from contextlib import AbstractContextManager
 
+import numpy as np
 import torch
 
-from normkiln import _native
-from normkiln.torch import _stock
+from normkiln import _native, layer_norm
+from normkiln.torch import _rms_norm, _stock, _third_derivative
 from normkiln.torch._library import KEYS, LIBRARY, define
 
 enabled_keys: tuple[str, ...] = ()
+_in_python: list[torch.library.Library] = []  # has the kernels of ours that are written in Python, while there are any
 
 
 def enable(*, cuda: bool = False) -> AbstractContextManager[object]:
@@ -21,12 +23,19 @@ def enable(*, cuda: bool = False) -> AbstractContextManager[object]:
     """
     if cuda and "CUDA" not in KEYS:
         raise RuntimeError(f"cuda=True needs a torch that was built for CUDA, but this is {torch.__version__}")
+    check_environment()
     return _switch_to(("CPU", "CUDA") if cuda else ("CPU",))
 
 
 def disable() -> AbstractContextManager[object]:
     """Brings back torch's own kernels. Like enable(), it acts at once and can stand in a `with` statement."""
     return _switch_to(())
+
+
+def check_environment() -> None:
+    """A bad variable makes the library refuse every call, and torch's kernels would take them without a word."""
+    with contextlib.suppress(NotImplementedError):  # from a narrowed build
+        layer_norm(np.ones(1, np.float32), 1)
 
 
 def _switch_to(keys: tuple[str, ...]) -> AbstractContextManager[object]:
@@ -40,12 +49,26 @@ def _set(keys: tuple[str, ...]) -> None:
     global enabled_keys
     _spend_override_warning()
     for key in set(keys) ^ set(enabled_keys):
-        for name in _stock.OPERATORS:
-            lasting = (name, key) == _stock.MISSING
-            if key in keys and not lasting:
+        for name in _stock.OPERATORS[key]:
+            if key in keys:
                 _stock.remember(name, key)
-            _native.set_kernel(f"aten::{name}", key, key in keys or lasting)
-    enabled_keys = keys
+            _native.set_kernel(f"aten::{name}", key, key in keys)
+    enabled_keys, _rms_norm.is_enabled = keys, bool(keys)
+    if keys and not _in_python:
+        _in_python.append(_register_python_kernels())
+    elif not keys and _in_python and not _rms_norm.checkpoints:
+        _in_python.pop()._destroy()
+
+
+def _register_python_kernels() -> torch.library.Library:
+    library, transforms = torch.library.Library("aten", "IMPL"), "FuncTorchDynamicLayerFrontMode"
+    for key in ("AutogradCPU", "AutogradNestedTensor", "CPU"):  # the last is for inference mode
+        library.impl("rms_norm", _rms_norm.rms_norm, key)
+    kernel = functools.partial(
+        _third_derivative.under_transforms, torch.library.get_kernel("aten::layer_norm", transforms)
+    )
+    library.impl("layer_norm", kernel, transforms, with_keyset=True)
+    return library
 
 
 @functools.cache

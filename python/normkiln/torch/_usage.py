@@ -5,15 +5,16 @@ import contextlib
 import itertools
 import json
 import os
+import warnings
 from collections import Counter
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from normkiln import _native
 from normkiln.torch import _ops, _switch
+from normkiln.torch._library import FORMS
 
 # In the order of native/torch/usage.h and of normkiln_dtype.
-_FORMS = ("layer_norm", "rms_norm", "add_layer_norm", "layer_norm_2d")
 _PASSES = ("forward", "backward")
 _PARAMETERS = ("f32", "same", "none")
 _DTYPES = {1: "f32", 2: "f16", 3: "bf16", 4: "f64"}
@@ -26,10 +27,10 @@ def call_counts() -> dict[str, int]:
 
     A pass of an op file has a key once it has run, and reads as 0 until then.
     """
-    counts = Counter(dict(zip(map("_".join, itertools.product(_FORMS, _PASSES)), _native.call_counts(), strict=True)))
+    counts = Counter(dict(zip(map("_".join, itertools.product(FORMS, _PASSES)), _native.call_counts(), strict=True)))
     for number, entry in list(_ops.entries.items()):
         if calls := _native.entry_calls(number):
-            counts[f"{'ops.' if entry.op in _FORMS else ''}{entry.op}_{entry.pass_}"] += calls
+            counts[f"{'ops.' if entry.op in FORMS else ''}{entry.op}_{entry.pass_}"] += calls
     return counts
 
 
@@ -55,6 +56,9 @@ def record_shapes(path: str | os.PathLike[str]) -> AbstractContextManager[object
         busiest = sorted(calls, key=lambda use: -calls[use] * use[3] * use[4])
         if os.getpid() == process:
             _write(file, [_entry(use) for use in busiest if use[3] * use[4] > 0][:_MOST_SHAPES])
+            if not busiest:
+                advice = "A model that spells its norms out needs normkiln.torch.patch(model)"
+                warnings.warn(f"{path} has no shapes, since none of normkiln's kernels ran. {advice}", stacklevel=2)
 
     atexit.register(finish.close)
     return finish
@@ -67,10 +71,10 @@ def _entry(use: tuple[int, ...]) -> dict[str, object]:
         entry["parameters"] = _PARAMETERS[parameters]
     if lacks_statistics:
         entry["statistics"] = "none"
-    if form == len(_FORMS):
+    if form == len(FORMS):
         return entry | {"op": _ops.entries[number].op}
-    entry["op"] = "rms_norm" if _FORMS[form] == "rms_norm" else "layer_norm"
-    if _FORMS[form] == "add_layer_norm":
+    entry["op"] = "rms_norm" if "rms" in FORMS[form] else "layer_norm"
+    if FORMS[form].startswith("add_"):
         entry["residual"] = True
     if pixels > 0:
         entry["pixels"] = pixels

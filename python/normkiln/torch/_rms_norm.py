@@ -1,0 +1,140 @@
+"""What enable() puts in the place of aten::rms_norm on the CPU.
+
+Stock torch composes it of small operators there. A kernel for its fused operator would change what autograd saves, what
+tracers record and which derivatives exist. So this stands above autograd, takes only plain eager calls, and hands all
+others to the composition.
+"""
+
+import contextlib
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from normkiln.torch._direct import RMS_NORM, Gradients, Norm, Refused, is_eager, is_plain, wants_gradient
+from normkiln.torch._layouts import Layout, Order, allocate, apart, layout_of, order_of
+from normkiln.torch._library import DEFAULT_EPS
+
+_COMPOSED = torch.library.get_kernel("aten::rms_norm", "AutogradCPU")
+_NO_KEYS = torch.DispatchKeySet(torch.DispatchKey.Undefined)
+
+is_enabled = False
+
+# For each checkpoint whose backward may still come: how many tensors had been saved at each call that ran our kernel.
+checkpoints: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
+
+
+def _composed(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
+    return _COMPOSED.call_boxed(_NO_KEYS, x, shape, weight, eps)
+
+
+@functools.lru_cache(1024)
+def _orders(dims: int, rank: int, dtypes: tuple[Any, Any], layouts: tuple[Layout | None, ...]) -> list[Order] | None:
+    """Those of stock torch's y, dx and dweight, for the layouts of x, weight and dy. None if y is not of x's dtype."""
+
+    def small(dims: int, dtype: torch.dtype, layout: Layout | None) -> Tensor:
+        single = [False] * dims if layout is None else layout.single
+        ones = torch.ones([1 if one or one_of_x else 2 for one, one_of_x in zip(single, singles[-dims:], strict=True)])
+        return ones.to(dtype) if layout is None else layout.like(ones.to(dtype))
+
+    def find() -> list[Order] | None:
+        x = small(dims, dtypes[0], layouts[0]).requires_grad_()
+        weights = [] if dtypes[1] is None else [small(rank, dtypes[1], layouts[1]).requires_grad_()]
+        y = _composed(x, x.shape[-rank:], weights[0] if weights else None, 1.0)
+        if y.dtype != x.dtype:
+            return None
+        gradients = torch.autograd.grad(y, [x, *weights], small(dims, y.dtype, layouts[2]))
+        return [order_of(tensor) for tensor in (y, *gradients)]
+
+    singles = next((layout.single for layout in layouts[::2] if layout is not None), (False,) * dims)
+    return apart(find) if dims <= 12 else None
+
+
+def _orders_for(x: Tensor, rank: int, weight: Any, dy: Layout | None) -> list[Order] | None:
+    if weight is None:
+        return _orders(x.dim(), rank, (x.dtype, None), (layout_of(x), None, dy))
+    return _orders(x.dim(), rank, (x.dtype, weight.dtype), (layout_of(x), layout_of(weight), dy))
+
+
+class _LikeStock(Norm):
+    __slots__ = ()
+
+    def new_gradients(self, inputs: Any, wanted: tuple[bool, ...], dy: Tensor) -> Gradients:
+        x, _, weight, _ = inputs
+        orders = _orders_for(x, self.rank, weight, layout_of(dy)) or [None] * 3
+        dx, dweight = allocate(x, orders[1]) if wanted[0] else None, allocate(weight, orders[2]) if wanted[2] else None
+        return dx, None, dweight, None
+
+    def formula(self, *inputs: Any) -> Any:
+        return _composed(inputs[0], inputs[0].shape[-self.rank :], inputs[2], self.eps)
+
+
+def _may_run() -> bool:
+    """A checkpoint computes its forward again, and has to save the same tensors wherever the switch stands by then."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    if hooks is None or hooks[0].__module__ != "torch.utils.checkpoint":
+        return is_enabled
+    pack = inspect.unwrap(hooks[0])
+    with contextlib.suppress(AttributeError, KeyError):  # with a torch that keeps these elsewhere, both runs are stock
+        known = inspect.getclosurevars(pack).nonlocals
+        if "target_frame_ref" in known:
+            frame = known["target_frame_ref"]()
+            return frame.recomp_counter[known["gid"]] in checkpoints[frame]
+        frame = known["frame"]
+        if is_enabled and isinstance(frame.recomp_counter, dict):
+            checkpoints.setdefault(frame, set()).add(len(frame.weak_holders))
+            return True
+    return False
+
+
+def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Tensor | None:
+    rank = len(shape)
+    if not is_plain(x) or (weight is not None and not is_plain(weight)):
+        return _run_on_parts(x, shape, weight, eps)
+    if not (x.is_cpu and x.dtype in DEFAULT_EPS and x.numel() and rank and list(x.shape[-rank:]) == shape):
+        return None
+    if weight is not None and (weight.dtype not in (x.dtype, torch.float32) or list(weight.shape) != shape):
+        return None
+    orders, needs_gradient = _orders_for(x, rank, weight, None), wants_gradient(x, None, weight, None)
+    if orders is None or not (_may_run() if needs_gradient else is_enabled):
+        return None
+    norm = _LikeStock(RMS_NORM, rank, DEFAULT_EPS[x.dtype] if eps is None else eps, orders[0])
+    try:
+        return norm.run(x, None, weight, None, needs_gradient)  # type: ignore[no-any-return]
+    except Refused:
+        return None
+
+
+def _run_on_parts(x: Any, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
+    """For the values of a jagged tensor and for the shard of a DTensor, if they hold whole rows."""
+    first = x.dim() - len(shape)
+    if x.layout is torch.jagged and first > x._ragged_idx and (weight is None or is_plain(weight)):
+        values = _run(x.values(), shape, weight, eps)
+        lengths = {"min_seqlen": x._maybe_min_seqlen, "max_seqlen": x._maybe_max_seqlen, "jagged_dim": x._ragged_idx}
+        if values is not None:
+            return torch.nested.nested_tensor_from_jagged(values, x.offsets(), x.lengths(), **lengths)
+    shards = sys.modules.get("torch.distributed.tensor")
+    if shards is None or type(x) is not shards.DTensor or not x.is_contiguous():
+        return None
+    if not all(place.is_replicate() or (place.is_shard() and place.dim < first) for place in x.placements):
+        return None
+    if weight is not None:
+        if type(weight) is not shards.DTensor or weight.device_mesh != x.device_mesh:
+            return None
+        if not all(place.is_replicate() for place in weight.placements):
+            return None
+        weight = weight.to_local(grad_placements=[shards.Partial() if p.is_shard() else p for p in x.placements])
+    # Every rank has to make the same graph, also one whose shard is empty.
+    y = _run(local := x.to_local(), shape, weight, eps)
+    y = _composed(local, shape, weight, eps) if y is None else y
+    return shards.DTensor.from_local(y.contiguous(), x.device_mesh, x.placements, shape=x.shape, stride=x.stride())
+
+
+def rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+    y = _run(x, shape, weight, eps) if is_eager() else None
+    return _composed(x, shape, weight, eps) if y is None else y

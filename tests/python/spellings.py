@@ -1,0 +1,162 @@
+"""Norms as libraries spell them, and modules that only look like one."""
+
+import random
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+EPS = 1e-3
+
+
+def rms(x, eps=EPS, dim=-1):
+    return x * (x.square().mean(dim, keepdim=True) + eps).rsqrt()
+
+
+def layer(x, eps=EPS, dim=-1):
+    return rms(x - x.mean(dim, keepdim=True), eps, dim)
+
+
+class Spelt(nn.Module):
+    """Every instance has this class, so a name cannot tell them apart."""
+
+    def __init__(self, formula, weight=(24,), bias=None, fill=1.0):
+        super().__init__()
+        self.formula, self.epsilon, self.group = formula.__name__, EPS, 8
+        self.gamma = None if weight is None else nn.Parameter(torch.full(weight, fill))
+        self.beta = None if bias is None else nn.Parameter(torch.zeros(bias))
+
+    def forward(self, x, gate=None):
+        return globals()[self.formula](self, x, gate)
+
+
+def once(m, x, _):
+    return (rms(x.float(), m.epsilon) * m.gamma).to(x.dtype)
+
+
+def twice(m, x, _):
+    return m.gamma * rms(x.float(), m.epsilon).to(x.dtype)
+
+
+def one_plus(m, x, _):
+    return (rms(x.float()) * (1 + m.gamma.float())).type_as(x)
+
+
+def one_plus_rounded(m, x, _):
+    return F.layer_norm(x, m.gamma.shape, m.gamma + 1, m.beta, EPS)
+
+
+def bare(m, x, _):
+    return rms(x.float()).to(x.dtype)
+
+
+def centred(m, x, _):
+    return (layer(x.float()) * m.gamma + m.beta).to(x.dtype)
+
+
+def gated(m, x, gate):
+    return (rms(x.float()) * m.gamma * F.silu(gate.float())).to(x.dtype)
+
+
+def gated_thrice(m, x, gate):
+    return (twice(m, x, None) * nn.SiLU()(gate.float())).to(x.dtype)
+
+
+def gated_first(m, x, gate):
+    v = x.float() if gate is None else x.float() * F.silu(gate.float())
+    *rows, width = v.shape
+    return m.gamma * rms(v.reshape(*rows, width // m.group, m.group)).reshape(*rows, width).to(x.dtype)
+
+
+def channels(m, x, _):
+    return m.gamma[:, None, None] * layer(x, dim=1) + m.beta[:, None, None]
+
+
+def permuted(m, x, _):
+    return F.layer_norm(x.permute(0, 2, 3, 1), m.gamma.shape, m.gamma, m.beta, EPS).permute(0, 3, 1, 2)
+
+
+ROWS, HEADS, IMAGES = (4, 180, 24), (4, 60, 3, 24), (2, 24, 20, 18)
+
+# For each: what it becomes in bf16, the shape of x, and how to make it.
+NORMS = {
+    "LayerNorm": ("layer_norm", ROWS, lambda: nn.LayerNorm(24)),
+    "LayerNorm of two dimensions": ("layer_norm", HEADS, lambda: nn.LayerNorm((3, 24), bias=False)),
+    "LayerNorm without parameters": ("layer_norm", ROWS, lambda: nn.LayerNorm(24, elementwise_affine=False)),
+    "RMSNorm": ("rms_norm", ROWS, lambda: nn.RMSNorm(24)),
+    "once": ("rms_norm", ROWS, lambda: Spelt(once)),
+    "twice": ("rms_norm_llama", ROWS, lambda: Spelt(twice)),
+    "one plus": ("rms_norm_gemma", ROWS, lambda: Spelt(one_plus, fill=0.0)),
+    "one plus, rounded": ("layer_norm, with 1 + weight", ROWS, lambda: Spelt(one_plus_rounded, bias=(24,), fill=0.0)),
+    "bare": ("rms_norm", ROWS, lambda: Spelt(bare, None)),
+    "centred": ("layer_norm", ROWS, lambda: Spelt(centred, bias=(24,))),
+    "gated": ("gated_rms_norm", ROWS, lambda: Spelt(gated)),
+    "gated thrice": ("gated_rms_norm_qwen", ROWS, lambda: Spelt(gated_thrice)),
+    "gated first": ("gated_rms_norm_mamba, in groups", ROWS, lambda: Spelt(gated_first)),
+    "heads, twice": ("rms_norm_llama, for each head", HEADS, lambda: Spelt(twice, (3, 24))),
+    "heads, once": ("rms_norm_gemma, with weight - 1, for each head", HEADS, lambda: Spelt(once, (3, 24))),
+    "heads, centred": ("layer_norm_heads, for each head", HEADS, lambda: Spelt(centred, (3, 24), (3, 24))),
+    "channels": ("layer_norm, channels-first", IMAGES, lambda: Spelt(channels, bias=(24,))),
+    "permuted": ("layer_norm, channels-first", IMAGES, lambda: Spelt(permuted, bias=(24,))),
+}
+
+
+def eps_outside(m, x, _):
+    return x / (x.square().mean(-1, keepdim=True).sqrt() + 1e-8) * m.gamma
+
+
+def unbiased(m, x, _):
+    return (x - x.mean(-1, keepdim=True)) * (x.var(-1, keepdim=True) + EPS).rsqrt() * m.gamma
+
+
+def clamped(m, x, _):
+    return once(m, x.clamp(-1e4, 1e4), None)
+
+
+def dropped(m, x, _):
+    return F.dropout(once(m, x, None), 1e-9 + random.random() * 1e-9)
+
+
+def by_value(m, x, _):
+    return x if x.square().mean().item() > 1e9 else once(m, x, None)
+
+
+def by_length(m, x, _):
+    return x if x.shape[0] * x.size(1) > 4096 else once(m, x, None)
+
+
+def cut_short(m, x, _):
+    return once(m, x[:, :4096], None)
+
+
+def frozen_statistic(m, x, _):
+    return x * (x.detach().square().mean(-1, keepdim=True) + EPS).rsqrt() * m.gamma
+
+
+def counting_calls(m, x, _):
+    m.group += 1
+    return once(m, x, None)
+
+
+def logging_calls(m, x, _):
+    m.log.setdefault("calls", 1)
+    return once(m, x, None)
+
+
+def with_statistic(m, x, _):
+    return once(m, x, None), x.mean(-1)
+
+
+IMPOSTORS = {
+    eps_outside: "no kernel computes its formula",
+    unbiased: "no kernel computes its formula",
+    clamped: "it calls aten::clamp",
+    dropped: "it calls aten::",
+    by_value: "it branches on a value",
+    by_length: "it depends on the number of rows",
+    cut_short: "it calls aten::slice",
+    frozen_statistic: "its gradients are not those of its formula",
+    counting_calls: "it changes its input or its own state",
+    logging_calls: "it uses self.log",
+    with_statistic: "its result is not one tensor",
+}
