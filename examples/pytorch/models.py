@@ -1,11 +1,14 @@
-"""Runs models from Hugging Face with torch's LayerNorm and with normkiln's, and compares their results and times.
+"""Patches a model, prints the report, and times the model beside an unpatched twin.
 
-    pip install . torch transformers
-    python examples/pytorch/models.py
+    pip install . torch transformers timm
+    python examples/pytorch/models.py HuggingFaceTB/SmolLM2-135M-Instruct
+    python examples/pytorch/models.py google-t5/t5-small openai/whisper-tiny timm:convnext_atto qwen3 gemma3 --steps prefill,train
 
-The first run downloads 1.6 GB. The exit status is 1 if a result differs by more than rounding.
+A name with a slash is loaded from Hugging Face. The others get random weights: timm:NAME, and small qwen3 and gemma3.
+The exit status is 1 if a patched model is further from its f32 self than the stock one, by more than a quarter.
 """
 
+import argparse
 import copy
 import statistics
 import sys
@@ -16,100 +19,142 @@ from typing import Any
 
 import torch
 import transformers
+from torch import Tensor, nn
 
 import normkiln.torch
 
 TEXT = topics["execmodel"] + topics["assignment"]  # some English that every Python has
-MOST_DIFFERENCE = 1e-4  # as a share of the largest output, or of the loss
-TURNS = 20
-SWITCHES = (normkiln.torch.disable, normkiln.torch.enable)
+TOKENS = 256
+DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
+SMALL = dict(vocab_size=4096, hidden_size=512, intermediate_size=1536, num_hidden_layers=6, head_dim=64)
+SMALL |= dict(num_attention_heads=8, num_key_value_heads=4)
 
-Step = Callable[[], torch.Tensor]
-
-
-def tokens(name: str, rows: int, length: int) -> torch.Tensor:
-    ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT)["input_ids"]
-    return torch.tensor(ids[: rows * length]).view(rows, length)
+Inputs = dict[str, Tensor]
 
 
-class Stopwatch:
-    """Adds up the time that the LayerNorms of all watched models spend in their forward."""
+def load(name: str) -> tuple[Any, Inputs]:
+    """A model without its head, in f32, and an input for it."""
+    if name.startswith("timm:"):
+        import timm
 
-    seconds = 0.0
-
-    @classmethod
-    def watch(cls, model: Any) -> Any:
-        for module in model.modules():
-            if isinstance(module, torch.nn.LayerNorm):
-                module.register_forward_pre_hook(lambda *_: cls.add(-time.perf_counter()))
-                module.register_forward_hook(lambda *_: cls.add(time.perf_counter()))
-        return model
-
-    @classmethod
-    def add(cls, seconds: float) -> None:
-        cls.seconds += seconds
-
-
-def inference(name: str, inputs: torch.Tensor) -> list[Step]:
-    model = Stopwatch.watch(transformers.AutoModel.from_pretrained(name).eval())
-    return [torch.no_grad()(lambda: model(inputs).last_hidden_state)] * 2
+        return timm.create_model(name.removeprefix("timm:")), {"x": torch.randn(2, 3, 224, 224)}
+    if "/" not in name:
+        config = transformers.AutoConfig.for_model(name.replace("gemma3", "gemma3_text"), **SMALL)
+        return transformers.AutoModel.from_config(config), {"input_ids": torch.randint(4096, (1, TOKENS))}
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32)
+    if model.main_input_name == "input_features":
+        return model.get_encoder(), {"input_features": torch.randn(1, model.config.num_mel_bins, 3000) / 2}
+    if model.main_input_name == "pixel_values":
+        return model, {"pixel_values": torch.rand(1, 3, 224, 224) * 2 - 1}
+    ids = torch.tensor([transformers.AutoTokenizer.from_pretrained(name)(TEXT)["input_ids"][:TOKENS]])
+    return model, {"input_ids": ids} | ({"decoder_input_ids": ids} if model.config.is_encoder_decoder else {})
 
 
-def training(model: Any, batches: torch.Tensor) -> Step:
-    optimizer, remaining = torch.optim.AdamW(model.parameters(), 5e-5, fused=True), enumerate(batches)
+def hidden(output: Any) -> Tensor:
+    return output if isinstance(output, Tensor) else output.last_hidden_state  # type: ignore[no-any-return]
 
-    def step() -> torch.Tensor:
-        seed, batch = next(remaining)
-        torch.manual_seed(seed)  # so that both runs drop the same units
-        loss: torch.Tensor = model(batch, labels=batch).loss
-        torch.autograd.backward(loss)
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
+
+def prefill(model: Any, inputs: Inputs) -> Callable[[], Any]:
+    return torch.no_grad()(lambda: model(**inputs))
+
+
+def decode(model: Any, inputs: Inputs) -> Callable[[], Any] | None:
+    """One token behind the prompt."""
+    first = prefill(model, inputs)()
+    if getattr(first, "past_key_values", None) is None:
+        return None
+    token = {"input_ids": inputs["input_ids"][:, :1]}
+    if "decoder_input_ids" in inputs:
+        token = {"decoder_input_ids": token["input_ids"], "encoder_outputs": (first.encoder_last_hidden_state,)}  # type: ignore[dict-item]
+    return prefill(model, token | {"past_key_values": first.past_key_values})
+
+
+def train(model: Any, inputs: Inputs) -> Callable[[], Any]:
+    """Both passes, with no dropout and no optimiser."""
+
+    def step() -> None:
+        hidden(model(**inputs)).float().square().mean().backward()
+        model.zero_grad()
 
     return step
 
 
-def compare(title: str, steps: list[Step]) -> bool:
-    """Takes turns at the stock step and ours, and prints the medians of their times."""
-    in_all: list[list[float]] = [[], []]
-    in_norm: list[list[float]] = [[], []]
-    difference, calls = torch.zeros(()), sum(normkiln.torch.call_counts().values())
-    for turn in range(TURNS):
-        results = {}
-        for side in (0, 1) if turn % 2 else (1, 0):
-            with SWITCHES[side]():
-                start, Stopwatch.seconds = time.perf_counter(), 0
-                results[side] = steps[side]()
-                in_all[side].append(time.perf_counter() - start)
-                in_norm[side].append(Stopwatch.seconds)
-        difference = difference.maximum((results[1] - results[0]).abs().max() / results[0].abs().max())
-    calls = (sum(normkiln.torch.call_counts().values()) - calls) // TURNS
-    stock, ours, stock_norm, our_norm = (1e3 * statistics.median(times) for times in in_all + in_norm)
-    cells = f"{calls} | {difference:.0e} | {stock_norm:.2f} → {our_norm:.2f} | {stock:.0f} → {ours:.0f}"
-    print(f"| {title} | {cells} | {stock / ours:.2f}× |", flush=True)
-    return calls > 0 and bool(difference <= MOST_DIFFERENCE)
+STEPS = {"prefill": prefill, "decode": decode, "train": train}
+
+
+class Stopwatch:
+    """Adds up the time that some modules spend in their forward."""
+
+    def __init__(self, modules: list[nn.Module]) -> None:
+        self.seconds = 0.0
+        for module in modules:
+            module.forward = self._timed(module.forward)
+
+    def _timed(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*args: Any, **kwargs: Any) -> Any:
+            start = time.perf_counter()
+            result = forward(*args, **kwargs)
+            self.seconds += time.perf_counter() - start
+            return result
+
+        return timed
+
+
+def race(steps: list[Any], watches: list[Stopwatch], seconds: float) -> str:
+    """The two take turns. A speed-up is the median of the turns' ratios."""
+    turns, end = [], time.perf_counter() + seconds
+    while len(turns) < 6 or time.perf_counter() < end:
+        times = [0.0] * 4
+        for side in (0, 1) if len(turns) % 2 else (1, 0):
+            start, watches[side].seconds = time.perf_counter(), 0
+            steps[side]()
+            times[side], times[2 + side] = watches[side].seconds, time.perf_counter() - start
+        turns.append(times)
+    del turns[0]
+    cells = []
+    for i in (0, 2):
+        stock, ours = (1e3 * statistics.median(turn[i + side] for turn in turns) for side in (0, 1))
+        cells.append(f"{stock:.2f} → {ours:.2f} | {statistics.median(turn[i] / turn[i + 1] for turn in turns):.2f}×")
+    return " | ".join(cells)
+
+
+def compare(name: str, options: argparse.Namespace) -> tuple[list[str], bool]:
+    wide, inputs = load(name)
+    exact, dtype = hidden(prefill(wide.eval(), inputs)()), DTYPES[options.dtype]
+    models = [wide.to(dtype), copy.deepcopy(wide)]
+    inputs = {key: value.to(dtype) if value.is_floating_point() else value for key, value in inputs.items()}
+    report = normkiln.torch.patch(models[1])
+    print(f"{name}\n{report}", flush=True)
+    stock, ours = (float((hidden(prefill(model, inputs)()) - exact).norm() / exact.norm()) for model in models)
+    print(f"Distance from the model in f32: {stock:.2e} stock, {ours:.2e} patched\n", flush=True)
+    watches = [Stopwatch([model.get_submodule(path) for path in report.replaced]) for model in models]
+    lines = []
+    for step in options.steps.split(",") if report.replaced else []:
+        steps = [STEPS[step](model, inputs) for model in models]
+        if steps[0] is not None:
+            lines.append(f"| {name} | {step} | {race(steps, watches, options.seconds)} |")
+    return lines, ours <= 1.25 * stock + 1e-4
 
 
 def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=["HuggingFaceTB/SmolLM2-135M-Instruct"])
+    parser.add_argument("--dtype", choices=DTYPES, default="bf16")
+    parser.add_argument("--steps", default="prefill,decode", help=f"some of {','.join(STEPS)}")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=5, help="the least time for each line")
+    options = parser.parse_args()
+    if not set(options.steps.split(",")) <= STEPS.keys():
+        parser.error(f"--steps is {options.steps}; expected some of {','.join(STEPS)}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
-    gpt2, bert, small = "openai-community/gpt2", "google-bert/bert-base-uncased", "distilbert/distilgpt2"
-    print(f"torch {torch.__version__}, transformers {transformers.__version__}, {torch.get_num_threads()} threads\n")
-    print(
-        "| Model, in f32 | Our calls | Difference | ms in LayerNorm | ms in all | Speed-up |\n|---|--:|--:|--:|--:|--:|"
-    )
-    agreed = [
-        compare("GPT-2, 256 tokens", inference(gpt2, tokens(gpt2, 1, 256))),
-        compare("BERT, 2 × 128 tokens", inference(bert, tokens(bert, 2, 128))),
-        compare("ViT-B, one image", inference("google/vit-base-patch16-224", torch.rand(1, 3, 224, 224) * 2 - 1)),
-    ]
-    model = transformers.AutoModelForCausalLM.from_pretrained(small).train()
-    batches = tokens(small, 2 * TURNS, 64).view(TURNS, 2, 64)
-    steps = [training(Stopwatch.watch(copy.deepcopy(model)), batches) for _ in SWITCHES]
-    agreed.append(compare(f"distilgpt2, the loss of {TURNS} training steps of 2 × 64 tokens", steps))
-    return 0 if all(agreed) else 1
+    torch.set_num_threads(options.threads)
+    results = [compare(name, options) for name in options.models]
+    print(f"torch {torch.__version__}, {options.dtype}, threads: {options.threads}; stock → patched\n")
+    print("| Model | Step | ms in the norms' forward | Speed-up | ms in all | Speed-up |\n|---|---|--:|--:|--:|--:|")
+    print("\n".join(line for lines, _ in results for line in lines))
+    return 0 if all(is_accurate for _, is_accurate in results) else 1
 
 
 if __name__ == "__main__":

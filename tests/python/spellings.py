@@ -22,12 +22,12 @@ class Spelt(nn.Module):
 
     def __init__(self, formula, weight=(24,), bias=None, fill=1.0):
         super().__init__()
-        self.formula, self.epsilon, self.group = formula.__name__, EPS, 8
+        self.formula, self.epsilon, self.group = formula, EPS, 8
         self.gamma = None if weight is None else nn.Parameter(torch.full(weight, fill))
         self.beta = None if bias is None else nn.Parameter(torch.zeros(bias))
 
     def forward(self, x, gate=None):
-        return globals()[self.formula](self, x, gate)
+        return self.formula(self, x, gate)
 
 
 def once(m, x, _):

@@ -18,7 +18,8 @@ def problem():
 
 
 def with_ddp(model, x, mesh):
-    return nn.parallel.DistributedDataParallel(model)(x[mesh.get_rank()])
+    vars(model)["keeps"] = parallel = nn.parallel.DistributedDataParallel(model)  # until the backward
+    return parallel(x[mesh.get_rank()])
 
 
 def with_fsdp(model, x, mesh):
@@ -49,7 +50,7 @@ def worker(rank, folder):
             y.sin().mean().backward()
         assert set(ran) == {*both("layer_norm"), *both("rms_norm")} and ran["rms_norm_backward"] == 1 + patches
         gradients = [p.grad.full_tensor() if hasattr(p.grad, "full_tensor") else p.grad for p in model.parameters()]
-        torch.testing.assert_close(gradients, wanted)
+        torch.testing.assert_close(gradients, wanted, msg=lambda text: f"{way.__name__}: {text}")
     torch.distributed.destroy_process_group()
 
 

@@ -13,7 +13,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.common_modules import module_db
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
-from torch_support import both, counting, layout, outputs_and_gradients, randomised, running
+from torch_support import HAS_TORCHSCRIPT, both, counting, layout, outputs_and_gradients, randomised, running
 
 from normkiln.torch import AddLayerNorm, LayerNorm2d, disable, enable, patch
 
@@ -63,6 +63,8 @@ TRANSFORMS = {
     "jit": lambda f, x: str([node.kind() for node in torch.jit.trace(Calling(f), x).inlined_graph.nodes()]),
     "export": lambda f, x: operators(torch.export.export(Calling(f), (x,)).run_decompositions().graph),
 }
+if not HAS_TORCHSCRIPT:
+    del TRANSFORMS["jit"]
 SLOW = {"make_fx", "jit", "export"}
 
 
@@ -79,8 +81,10 @@ def assert_alike(ours, stock):
             assert got == wanted
             continue
         assert layout(got) == layout(wanted)
-        size = max(wanted.abs().max().item() if wanted.numel() else 0, 1)
-        torch.testing.assert_close(got, wanted, rtol=0, atol=size * (1e-9 if got.dtype == torch.float64 else 0.1))
+        size = max(wanted.nan_to_num().abs().max().item() if wanted.numel() else 0, 1)
+        torch.testing.assert_close(
+            got, wanted, rtol=0, atol=size * (1e-9 if got.dtype == torch.float64 else 0.1), equal_nan=True
+        )
 
 
 def eligible(transform, samples):
@@ -177,7 +181,7 @@ def test_jagged_tensors_run_our_kernels(name):
         ours = outputs_and_gradients(f, *inputs)
     torch.testing.assert_close(ours, outputs_and_gradients(f, *inputs))
     with running(f"{name}_forward"), torch.inference_mode():
-        torch.testing.assert_close(f(*inputs), ours[0])
+        torch.testing.assert_close(f(*map(torch.clone, inputs)), ours[0])
 
 
 def by_autograd(f, x):

@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
-from torch_support import DTYPES, both, counting, outputs_and_gradients, randomised
+from torch_support import DTYPES, HAS_TORCHSCRIPT, both, counting, outputs_and_gradients, randomised
 
 from normkiln.torch import AddLayerNorm, AddRMSNorm, LayerNorm2d
 
@@ -112,8 +112,8 @@ def test_empty_tensors_give_gradients_of_zero(kind, inputs, shape):
 
 
 @MODULES
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.*")
-@pytest.mark.parametrize("way", ["export", "strict export", "fx", "jit"])
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("way", ["export", "strict export", "fx"] + ["jit"] * HAS_TORCHSCRIPT)
 def test_an_exported_or_traced_model_needs_no_normkiln(kind, inputs, way):
     norm, xs = randomised(kind(6)), tuple(torch.randn(SHAPE) for _ in range(inputs))
     if way == "fx":

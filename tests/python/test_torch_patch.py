@@ -12,7 +12,7 @@ import torch
 from spellings import IMPOSTORS, NORMS, Spelt
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from torch_support import counting, layout, outputs_and_gradients, randomised
+from torch_support import HAS_TORCHSCRIPT, counting, layout, outputs_and_gradients, randomised
 
 from normkiln.torch import call_counts, patch, unpatch
 
@@ -154,7 +154,7 @@ def test_later_changes_to_a_module_count(pair):
         each[1].eps, each[1].bias, each[2].epsilon = 3.0, None, 2.0
         each[3].weight = nn.Parameter(torch.arange(24.0))
     assert_runs(model, stock, x)
-    model[2].formula = stock[2].formula = "clamped"
+    model[2].formula = stock[2].formula = spellings.clamped
     assert_runs(model, stock, x, calls=2)
     assert_runs(model.bfloat16(), stock.bfloat16(), x.bfloat16(), calls=2)
     assert model.to("meta")(x.to("meta", torch.bfloat16)).is_meta
@@ -201,7 +201,7 @@ def operators_of(graph):
     return [str(node.target) for node in graph.nodes if node.op.startswith("call")]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.*", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore")
 def test_tracers_see_the_original(pair):
     model, stock, x = pair
 
@@ -216,8 +216,9 @@ def test_tracers_see_the_original(pair):
         lambda m: operators_of(torch.export.export(m, (x,)).graph),
         lambda m: str(torch.export.export(m, (x,), strict=True).graph_signature),
         lambda m: operators_of(torch.fx.symbolic_trace(m).graph),
-        lambda m: [node.kind() for node in torch.jit.trace(m, x).inlined_graph.nodes()],
-        lambda m: torch.jit.script(m[:2]).code,
     ]
+    if HAS_TORCHSCRIPT:
+        tracers += [lambda m: [node.kind() for node in torch.jit.trace(m, x).inlined_graph.nodes()]]
+        tracers += [lambda m: torch.jit.script(m[:2]).code]
     for tracer in tracers:
         assert tracer(model) == tracer(stock)

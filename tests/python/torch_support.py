@@ -5,6 +5,7 @@ import torch
 import normkiln.torch
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
 
 
 @contextlib.contextmanager

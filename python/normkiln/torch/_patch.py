@@ -76,7 +76,7 @@ def _survey(module: nn.Module) -> tuple[Call, Plan]:
         except Unproved as why:
             reasons.append(why)
     # A guess that the module took tells more than one that it refused.
-    raise min(reasons[1:] or reasons, key=lambda why: "raised" in why.args[0])
+    raise min(reasons[1:] or reasons, key=lambda why: ("raised" in why.args[0], "no kernel" in why.args[0]))
 
 
 class Patched:

@@ -135,6 +135,19 @@ def _run_on_parts(x: Any, shape: Sequence[int], weight: Any, eps: float | None) 
     return shards.DTensor.from_local(y.contiguous(), x.device_mesh, x.placements, shape=x.shape, stride=x.stride())
 
 
-def rms_norm(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+def above_autograd(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
     y = _run(x, shape, weight, eps) if is_eager() else None
     return _composed(x, shape, weight, eps) if y is None else y
+
+
+def without_autograd(keys: Any, x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+    """For inference mode. It stands just before the CPU's key, since export keeps an operator whole that has one."""
+    y = _run(x, shape, weight, eps) if is_eager() else None
+    below = keys.remove(torch.DispatchKey.BackendSelect)
+    return torch.ops.aten.rms_norm.default.redispatch(below, x, shape, weight, eps) if y is None else y
+
+
+def jagged_without_autograd(kind: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    x, shape, weight, eps, *_ = *args, None, None
+    y = _run(x, shape, weight, eps) if is_eager() else None
+    return kind.__torch_dispatch__(operator, types, args, kwargs) if y is None else y

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
+from torch.nested._internal.nested_tensor import NestedTensor
 
 from normkiln import _native, layer_norm
 from normkiln.torch import _rms_norm, _stock, _third_derivative
@@ -61,13 +62,14 @@ def _set(keys: tuple[str, ...]) -> None:
 
 
 def _register_python_kernels() -> torch.library.Library:
-    library, transforms = torch.library.Library("aten", "IMPL"), "FuncTorchDynamicLayerFrontMode"
-    for key in ("AutogradCPU", "AutogradNestedTensor", "CPU"):  # the last is for inference mode
-        library.impl("rms_norm", _rms_norm.rms_norm, key)
-    kernel = functools.partial(
-        _third_derivative.under_transforms, torch.library.get_kernel("aten::layer_norm", transforms)
+    library = torch.library.Library("aten", "IMPL")
+    for key in ("AutogradCPU", "AutogradNestedTensor"):
+        library.impl("rms_norm", _rms_norm.above_autograd, key)
+    library.impl("rms_norm", _rms_norm.without_autograd, "BackendSelect", with_keyset=True)
+    torch.library.register_torch_dispatch(
+        "aten::rms_norm", NestedTensor, _rms_norm.jagged_without_autograd, lib=library
     )
-    library.impl("layer_norm", kernel, transforms, with_keyset=True)
+    _third_derivative.register(library)
     return library
 
 

@@ -3,6 +3,7 @@
 Its graphs stay as they are until that second derivative is computed with a graph of its own. A hook then replaces it.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,7 +51,7 @@ def _after_second(gradients: Gradients, arriving: Gradients) -> Gradients | None
     shape, rstd = list(node._saved_normalized_shape), node._saved_rstd
     dims = list(range(-len(shape), 0))
 
-    def first(dy: Tensor, x: Tensor, _mean: None, _rstd: None, weight: Tensor | None) -> list[Tensor]:
+    def first(dy: Tensor, x: Tensor, _mean: None, _rstd: None, weight: Any, _bias: None) -> list[Tensor]:
         wide = torch.promote_types(x.dtype, torch.float32)
         dy, x = dy.to(wide), x.to(wide)
         centred = x - x.mean(dims, keepdim=True)
@@ -61,7 +62,7 @@ def _after_second(gradients: Gradients, arriving: Gradients) -> Gradients | None
         results = dx, (dy * xhat).sum_to_size(shape), dy.sum_to_size(shape)
         return [results[i] + 0 * variance.sum() for i in places]  # so each has a graph, whichever input is wanted
 
-    inputs = node._saved_grad_out, node._saved_input, None, None, node._saved_weight
+    inputs = node._saved_grad_out, node._saved_input, None, None, node._saved_weight, None
     wanted = tuple(gradient is not None for gradient in gradients)
     return differentiate(first, inputs, wanted, [arriving[i] for i in places]) if any(wanted) else None
 
@@ -76,7 +77,7 @@ def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: flo
     return y
 
 
-def under_transforms(stock: Any, keys: Any, x: Tensor, shape: list[int], *rest: Any) -> Any:
+def _under_transforms(stock: Any, keys: Any, x: Tensor, shape: list[int], *rest: Any) -> Any:
     """aten::layer_norm under torch.func, whose vmap hides nodes from hooks, and whose forward mode has none."""
     depth = sum(level.key() in _DIFFERENTIATING for level in _functorch.get_interpreter_stack() or ())
     y = stock.call_boxed(keys, x, shape, *rest)
@@ -85,3 +86,26 @@ def under_transforms(stock: Any, keys: Any, x: Tensor, shape: list[int], *rest: 
         return y
     weight, bias, eps = (*rest, *(None, None, 1e-5)[len(rest) :])[:3]
     return LAYER_NORM.formula(len(shape), eps, x, None, weight, bias).contiguous()
+
+
+def register(library: torch.library.Library) -> None:
+    """Covers the cases that never reach our kernel of the backward, with kernels that other calls do not meet."""
+
+    def cover(name: str, key: str, kernel: Any) -> None:
+        stock = torch.library.get_kernel(f"aten::{name}", key)
+        library.impl(name, functools.partial(kernel, stock), key, with_keyset=True, allow_override=True)
+
+    def backward(stock: Any, *arguments: Any) -> Any:
+        mend()
+        return stock.call_boxed(*arguments)
+
+    @functools.cache
+    def cover_backward() -> None:  # on dual tensors, torch's autograd takes it apart
+        cover("native_layer_norm_backward", "AutogradCPU", backward)
+
+    def make_dual(stock: Any, *arguments: Any) -> Any:
+        cover_backward()
+        return stock.call_boxed(*arguments)
+
+    cover("layer_norm", "FuncTorchDynamicLayerFrontMode", _under_transforms)
+    cover("_make_dual", "AutogradCPU", make_dual)

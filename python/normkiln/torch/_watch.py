@@ -93,6 +93,10 @@ class _Sizes(TorchFunctionMode):
         return _FreeSize(size) if any(size % prime == 0 for prime in self._free) else size
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.__getitem__:  # which drops a slice that is longer than the probe
+            parts = args[1] if isinstance(args[1], tuple) else args[1:]
+            if any(isinstance(part, slice) and part != slice(None) for part in parts):
+                raise Unproved("it calls aten::slice")
         result = function(*args, **kwargs or {})
         if isinstance(result, torch.Size):
             return torch.Size(map(self._marked, result))
