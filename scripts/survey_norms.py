@@ -21,7 +21,9 @@ from torch import nn
 
 import normkiln.torch
 
-NAMES = re.compile(r"(Layer|RMS|Rms)_?[Nn]orm(\d[dD]|1P|Gated|NoBias|Fp32|Exp2d|2dFp32|2dNoBias)?$")
+NAMES = re.compile(
+    r"^(?!.*Encoder.*Stable|ConvDropout).*(Layer|RMS|Rms)_?[Nn]orm(\d[dD]|1P|Gated|NoBias|Fp32|Exp2d|2dFp32|2dNoBias)?$"
+)
 WIDTH = 64
 CONFIG = types.SimpleNamespace(hidden_size=WIDTH, d_model=WIDTH, eps=1e-6, layer_norm_eps=1e-6, rms_norm_eps=1e-6)
 
@@ -50,9 +52,10 @@ def instances_of(kind: Any) -> list[nn.Module]:
         ):
             guesses = {"eps": 1e-6, "config": CONFIG, "group": 4, "heads": 4, "affine": True, "bias": True}
             arguments[p.name] = next((value for part, value in guesses.items() if part in p.name), WIDTH)
+    sizes = [] if arguments or all(p.kind is not p.VAR_POSITIONAL for p in parameters) else [WIDTH]
     if any(p.name == "data_format" for p in parameters):
-        return [kind(**arguments, data_format=name) for name in ("channels_last", "channels_first")]
-    return [kind(**arguments)]
+        return [kind(*sizes, **arguments, data_format=name) for name in ("channels_last", "channels_first")]
+    return [kind(*sizes, **arguments)]
 
 
 def outcome_for(module: str, name: str) -> str | None:
@@ -75,9 +78,8 @@ def main() -> None:
             if (outcome := outcome_for(module, name)) is not None:
                 outcomes[outcome].append(name)
         replaced = sum(len(names) for outcome, names in outcomes.items() if not outcome.startswith("left"))
-        print(
-            f"{library} {importlib.import_module(library).__version__}: {replaced} of {sum(map(len, outcomes.values()))}"
-        )
+        version = importlib.import_module(library).__version__
+        print(f"{library} {version}: {replaced} of {sum(map(len, outcomes.values()))}")
         for outcome, names in sorted(outcomes.items(), key=lambda pair: -len(pair[1])):
             print(f"{len(names):5}  {outcome}: {', '.join(names if outcome.startswith('left') else names[:2])}")
 

@@ -2,7 +2,7 @@
 
     pip install . torch transformers timm
     python examples/pytorch/models.py HuggingFaceTB/SmolLM2-135M-Instruct
-    python examples/pytorch/models.py google-t5/t5-small openai/whisper-tiny timm:convnext_atto qwen3 gemma3 --steps prefill,train
+    python examples/pytorch/models.py google-t5/t5-small timm:convnext_atto qwen3 --steps prefill,train
 
 A name with a slash is loaded from Hugging Face. The others get random weights: timm:NAME, and small qwen3 and gemma3.
 The exit status is 1 if a patched model is further from its f32 self than the stock one, by more than a quarter.

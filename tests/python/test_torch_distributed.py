@@ -50,7 +50,7 @@ def worker(rank, folder):
             y.sin().mean().backward()
         assert set(ran) == {*both("layer_norm"), *both("rms_norm")} and ran["rms_norm_backward"] == 1 + patches
         gradients = [p.grad.full_tensor() if hasattr(p.grad, "full_tensor") else p.grad for p in model.parameters()]
-        torch.testing.assert_close(gradients, wanted, msg=lambda text: f"{way.__name__}: {text}")
+        torch.testing.assert_close(gradients, wanted)
     torch.distributed.destroy_process_group()
 
 

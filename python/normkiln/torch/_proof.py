@@ -146,7 +146,7 @@ class _Probe:
         try:
             stand_in(self.module, self.absent | tensors)(*inputs, trace=trace, free=self.free)
         except Unproved as why:
-            why.args = why.args[0], trace.reduces
+            why.args = why.args[0], trace.normalises
             raise
         return trace, [name for name, tensor in tensors.items() if id(tensor) in trace.used]
 
@@ -195,8 +195,8 @@ def _candidates(probe: _Probe, trace: Trace, used: list[str]) -> Iterator[Plan]:
 
 def _same_formula(probe: _Probe) -> list[Plan]:
     trace, used = probe.watch(in_f32=True)
-    if not trace.reduces:
-        raise Unproved("it computes no statistic of its input", False)
+    if not trace.normalises:
+        raise Unproved("it measures no deviation of its input", False)
     if len(used) > 2:
         raise Unproved("it uses more tensors than a weight and a bias")
     eps = abs(_epsilons(trace)[0]) or 1.0

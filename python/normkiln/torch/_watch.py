@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _ADDITIONS = "add native_layer_norm _fused_rms_norm"  # where eps is found
 _REDUCTIONS = "mean sum var var_mean std linalg_vector_norm native_layer_norm _fused_rms_norm"
+_ROOTS = "sqrt rsqrt pow std linalg_vector_norm native_layer_norm _fused_rms_norm"
 _SMOOTH = """add sub rsub mul div neg addcmul pow square sqrt rsqrt reciprocal silu sigmoid scalar_tensor lift_fresh
     _to_copy clone detach alias view _unsafe_view permute transpose t squeeze unsqueeze expand"""
 _VALUES = (type(None), bool, int, float, str, torch.dtype, enum.Enum, types.FunctionType, types.BuiltinFunctionType)
@@ -119,8 +120,8 @@ class Trace(TorchDispatchMode):
         return False  # or it would be imported
 
     @property
-    def reduces(self) -> bool:
-        return any(name in _REDUCTIONS.split() for name in self.operators)
+    def normalises(self) -> bool:
+        return all(any(name in kind.split() for name in self.operators) for kind in (_REDUCTIONS, _ROOTS))
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = operator.overloadpacket.__name__.removesuffix("_")
