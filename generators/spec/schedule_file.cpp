@@ -168,7 +168,8 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       KernelSpec kernel = spec;
       read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
       if (conditions.splits_columns != 0) check_split(place["split_columns"], kernel.conditions);
-      add_kernels(kernel, cuda, entry);
+      // Without sums over the rows there are no chunks, and threads share the rows as they like.
+      if (conditions.splits_columns == 0 || !signature_of(conditions).summed.empty()) add_kernels(kernel, cuda, entry);
     }
   }
   if (ops.empty()) entry.kernels.clear();

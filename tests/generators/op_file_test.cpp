@@ -231,7 +231,7 @@ TEST(OpFiles, AreToldFromScheduleFilesAndTheShippedOnesHaveTheirFilesNames) {
     EXPECT_EQ(read_op_file(file.path()).name(), file.path().stem());
     files++;
   }
-  EXPECT_EQ(files, 8);
+  EXPECT_EQ(files, 11);
 }
 
 }  // namespace

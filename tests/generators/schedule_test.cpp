@@ -405,7 +405,7 @@ TEST_F(Schedules, TheShippedFilesSatisfyTheSchema) {
 TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
   const json values =
       json::parse(R"([null, true, -1, 0, 1, 1.5, 2, 3, 8, 16, 32, 33, 64, 256, 257, 268435456, 268435457,
-    1000000000001, "", "l2", "streaming", "normal", "backward", "layer_norm", "*", ["*", "rms_norm"], "arm-neon", "x86-avx512", [], ["f64"],
+    1000000000001, "", "l2", "amd", "streaming", "normal", "backward", "layer_norm", "*", ["*", "rms_norm"], "arm-neon", "x86-avx512", [], ["f64"],
     ["f16", "f16"], ["f8"], "rms_norm", ["rms_norm", "layer_norm"], ["rms_norm", "rms_norm"], {}, {"min": 5}, {"max": 0}, {"least": 1}])");
   const json schema = schema_document();
   int accepted = 0;

@@ -4,8 +4,9 @@ if(NORMKILN_TARGETS OR NORMKILN_DTYPES OR NORMKILN_PASSES)
 endif()
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
+set(python "${Python3_EXECUTABLE}")
 function(normkiln_add_python_test name)
-  add_test(NAME ${name} COMMAND "${Python3_EXECUTABLE}" ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${name} COMMAND "${python}" ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set(environment "PYTHONPATH=${PROJECT_BINARY_DIR}/python" "NORMKILN_GEN=${normkiln_gen}"
                   "NORMKILN_COMMAND=$<TARGET_FILE:normkiln_command>"
                   "TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor")
@@ -22,4 +23,11 @@ if(TARGET stand_in_driver AND NORMKILN_CUDA)
   set_property(TEST python_tests APPEND PROPERTY ENVIRONMENT "NORMKILN_STAND_IN=$<TARGET_FILE:stand_in_driver>")
   normkiln_add_python_test(check_gpu_script tests/tools/check_gpu_test.py)
   set_property(TEST check_gpu_script APPEND PROPERTY ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in")
+endif()
+
+if(NORMKILN_ALL_TESTS)  # `scripts/setup old-torch` installs the oldest torch that the package takes
+  set(python "${PROJECT_SOURCE_DIR}/.deps/old_torch/bin/python")
+  set(files patch invisible modules kernels declarations)
+  list(TRANSFORM files REPLACE ".+" "tests/python/test_torch_\\0.py")
+  normkiln_add_python_test(python_oldest_torch -m pytest --quiet ${files})
 endif()

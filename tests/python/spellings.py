@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -54,6 +55,10 @@ def centred(m, x, _):
     return (layer(x.float()) * m.gamma + m.beta).to(x.dtype)
 
 
+def in_f32(m, x, _):
+    return F.layer_norm(x.float(), x.shape[-1:], m.gamma.float(), m.beta.float(), EPS).to(x.dtype)
+
+
 def gated(m, x, gate):
     return (rms(x.float()) * m.gamma * F.silu(gate.float())).to(x.dtype)
 
@@ -80,7 +85,7 @@ ROWS, HEADS, IMAGES = (4, 180, 24), (4, 60, 3, 24), (2, 24, 20, 18)
 
 # For each: what it becomes in bf16, the shape of x, and how to make it.
 NORMS = {
-    "LayerNorm": ("layer_norm", ROWS, lambda: nn.LayerNorm(24)),
+    "LayerNorm": ("layer_norm", ROWS, lambda: nn.LayerNorm(np.int64(24))),
     "LayerNorm of two dimensions": ("layer_norm", HEADS, lambda: nn.LayerNorm((3, 24), bias=False)),
     "LayerNorm without parameters": ("layer_norm", ROWS, lambda: nn.LayerNorm(24, elementwise_affine=False)),
     "RMSNorm": ("rms_norm", ROWS, lambda: nn.RMSNorm(24)),
@@ -90,6 +95,7 @@ NORMS = {
     "one plus, rounded": ("layer_norm, with 1 + weight", ROWS, lambda: Spelt(one_plus_rounded, bias=(24,), fill=0.0)),
     "bare": ("rms_norm", ROWS, lambda: Spelt(bare, None)),
     "centred": ("layer_norm", ROWS, lambda: Spelt(centred, bias=(24,))),
+    "in f32": ("layer_norm", ROWS, lambda: Spelt(in_f32, bias=(24,))),
     "gated": ("gated_rms_norm", ROWS, lambda: Spelt(gated)),
     "gated thrice": ("gated_rms_norm_qwen", ROWS, lambda: Spelt(gated_thrice)),
     "gated first": ("gated_rms_norm_mamba, in groups", ROWS, lambda: Spelt(gated_first)),
@@ -147,7 +153,32 @@ def with_statistic(m, x, _):
     return once(m, x, None), x.mean(-1)
 
 
+def by_chance(m, x, _):
+    return x if random.random() < 1e-9 else once(m, x, None)
+
+
+def by_type(m, x, _):
+    return once(m, x, None) * (2 if isinstance(m.log, dict) else 1)
+
+
+class Clipped(torch.autograd.Function):
+    forward = staticmethod(lambda _, y: y.clone())
+    backward = staticmethod(lambda _, dy: dy.clamp(-100, 100))
+
+
+def clipped(m, x, _):
+    return Clipped.apply(once(m, x, None))
+
+
+def squeezed(m, x, _):
+    return once(m, x, None).squeeze(1)
+
+
 IMPOSTORS = {
+    by_chance: "it draws random numbers",
+    by_type: "it uses self.log",
+    clipped: "its gradients are not those of its formula",
+    squeezed: "it calls aten::squeeze",
     eps_outside: "no kernel computes its formula",
     unbiased: "no kernel computes its formula",
     clamped: "it calls aten::clamp",

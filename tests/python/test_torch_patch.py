@@ -1,5 +1,6 @@
 """patch() replaces what it can prove, and the model stays the user's."""
 
+import contextlib
 import copy
 import inspect
 import io
@@ -12,9 +13,10 @@ import torch
 from spellings import IMPOSTORS, NORMS, Spelt
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from torch_support import HAS_TORCHSCRIPT, counting, layout, outputs_and_gradients, randomised
+from torch.utils.flop_counter import FlopCounterMode
+from torch_support import HAS_TORCHSCRIPT, both, counting, layout, outputs_and_gradients, randomised
 
-from normkiln.torch import call_counts, patch, unpatch
+from normkiln.torch import call_counts, disable, enable, patch, unpatch
 
 EVERY_NORM = pytest.mark.parametrize("name", NORMS)
 
@@ -160,6 +162,71 @@ def test_later_changes_to_a_module_count(pair):
     assert model.to("meta")(x.to("meta", torch.bfloat16)).is_meta
 
 
+def test_later_changes_to_its_class_or_its_parameters_count():
+    class Norm(nn.Module):
+        eps = 1e-5
+
+        def forward(self, x):
+            return spellings.layer(x, self.eps) + getattr(self, "bias", 0)
+
+    patch(norm := Norm())
+    x = torch.randn(3, 64)
+    assert_runs(norm, lambda x: Norm.forward(norm, x), x, calls=1)
+    Norm.eps = 0.5
+    assert_runs(norm, lambda x: Norm.forward(norm, x), x, calls=1)
+    norm.bias = nn.Parameter(torch.randn(64))
+    assert_runs(norm, lambda x: Norm.forward(norm, x), x, calls=1)
+
+
+def test_a_shallow_copy_has_its_own_settings(pair):
+    model, stock, x = pair
+    twin, other = copy.copy(model[1]), copy.copy(stock[1])
+    twin.eps = other.eps = 1.0
+    assert_runs(twin, other, x, calls=1)
+    unpatch(twin)
+    assert_runs(model, stock, x)
+
+
+@pytest.mark.parametrize("way", [patch, lambda _: enable()], ids=["patch", "enable"])
+def test_a_residual_may_be_added_in_place_where_stock_torch_allows_it(way):
+    def gradient(norm):
+        h = x * 1
+        h += norm(h)
+        return torch.autograd.grad(h.float().square().sum(), x)[0]
+
+    stock, x = nn.RMSNorm(24).bfloat16(), torch.randn(5, 24).bfloat16().requires_grad_()
+    wanted = gradient(stock)
+    with disable(), counting() as ran:
+        way(norm := copy.deepcopy(stock))
+        assert distance(gradient(norm), wanted.double()) < 0.01
+    assert set(ran) == set(both("rms_norm"))
+
+
+@pytest.mark.parametrize("watched", [0, 1], ids=["forward", "backward"])
+def test_a_mode_may_cover_one_pass_of_a_checkpoint(pair, watched):
+    model, stock, x = pair
+    modes = [FlopCounterMode(display=False) if i == watched else contextlib.nullcontext() for i in range(2)]
+    with modes[0]:
+        loss = checkpoint(model, x.requires_grad_(), use_reentrant=False).sin().sum()
+    with modes[1]:
+        loss.backward()
+    torch.testing.assert_close(x.grad, torch.autograd.grad(stock(x).sin().sum(), x)[0], rtol=1e-3, atol=1e-3)
+
+
+def test_blocks_that_are_alike_are_compiled_once():
+    blocks, graphs = nn.ModuleList([small_model() for _ in range(3)]), []
+    patch(blocks)
+    torch.compiler.reset()
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for block in blocks:
+        torch.compile(block, backend=backend, fullgraph=True)(torch.randn(2, 24))
+    assert len(graphs) == 1
+
+
 def test_calls_that_no_kernel_takes_run_the_original(pair):
     model, stock, x = pair
     with torch.autocast("cpu"):  # the second gives f32, which the third then gets
@@ -214,6 +281,7 @@ def test_tracers_see_the_original(pair):
     tracers = [
         compiled,
         lambda m: operators_of(torch.export.export(m, (x,)).graph),
+        lambda m: operators_of(torch.export.export(m[1], (x,), dynamic_shapes={"input": None}).graph),
         lambda m: str(torch.export.export(m, (x,), strict=True).graph_signature),
         lambda m: operators_of(torch.fx.symbolic_trace(m).graph),
     ]

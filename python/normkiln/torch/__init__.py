@@ -2,8 +2,8 @@
 
 from normkiln.torch._modules import AddLayerNorm, AddRMSNorm, LayerNorm2d
 from normkiln.torch._ops import load, ops
-from normkiln.torch._patch import Patched as Patched  # for pickles alone
 from normkiln.torch._patch import patch, unpatch
+from normkiln.torch._patched import new_patched as new_patched  # for pickles alone
 from normkiln.torch._switch import disable, enable
 from normkiln.torch._usage import call_counts, record_shapes
 

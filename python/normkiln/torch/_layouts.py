@@ -1,8 +1,9 @@
 """How tensors lie in memory. A small tensor of the same layout shows how torch would lay out a result."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -64,5 +65,16 @@ def allocate(like: Tensor, order: Order) -> Tensor:
 
 def apart(work: Callable[[], Result]) -> Result:
     """Runs it on a new thread, where none of the caller's modes, hooks or profilers is active, and no call counts."""
-    with ThreadPoolExecutor(1, initializer=_native.stop_noting) as thread:
-        return thread.submit(work).result()
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        _native.stop_noting()
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run)  # an executor would refuse work once the main thread has ended
+    thread.start()
+    thread.join()
+    return future.result()

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from normkiln.torch import _operators, _switch, _third_derivative
-from normkiln.torch._direct import LAYER_NORM, Kernel, Norm, Views, is_eager, is_plain, wants_gradient
+from normkiln.torch._checkpoints import may_run
+from normkiln.torch._direct import LAYER_NORM, Kernel, Norm, Views, is_plain, wants_gradient
 from normkiln.torch._library import DEFAULT_EPS, PLAIN, is_transformed
 
 _ADD_LAYER_NORM = Kernel("layer_norm", form="add_layer_norm")
@@ -73,7 +74,7 @@ class AddLayerNorm(nn.LayerNorm):
             if trains and _is_too_small(x, shape[-1]) and not torch._C._are_functorch_transforms_active():
                 total = x + residual
                 return _third_derivative.layer_norm(total, shape, weight, bias, self.eps), total
-            if is_eager() and is_plain(x) and is_plain(residual) and _suits_sum(x, residual, shape, weight, bias):
+            if may_run() and is_plain(x) and is_plain(residual) and _suits_sum(x, residual, shape, weight, bias):
                 return Norm(_ADD_LAYER_NORM, len(shape), self.eps).run(x, residual, weight, bias, trains)  # type: ignore[no-any-return]
         total = x + residual
         return _layer_norm(total, shape, weight, bias, self.eps), total
@@ -89,7 +90,7 @@ class AddRMSNorm(nn.RMSNorm):
         shape, weight, eps = self.normalized_shape, _parameter(self, "weight"), self.eps
         if (
             not torch.compiler.is_compiling()
-            and is_eager()
+            and may_run()
             and _suits_sum(x, residual, shape, weight, None)
             and is_plain(x)
             and is_plain(residual)
@@ -121,7 +122,7 @@ class LayerNorm2d(nn.LayerNorm):
             if not is_channels_last and _suits(x, weight, bias) and not is_transformed():
                 y: Tensor = _operators.layer_norm_2d(x.permute(0, 2, 3, 1), shape, weight, bias, self.eps)[0]
                 return y.permute(0, 3, 1, 2)
-        elif is_eager() and _suits(x, weight, bias) and is_plain(x):
+        elif may_run() and _suits(x, weight, bias) and is_plain(x):
             trains = wants_gradient(x, None, weight, bias)
             if not (trains and _is_too_small(x, shape[0])):
                 norm = Norm(_LAYER_NORM_2D, 1, self.eps, _CHANNELS_LAST if is_channels_last else None, _PIXELS)

@@ -6,6 +6,7 @@ then the roundings and the layout in the call's own dtypes.
 
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from normkiln.torch._direct import LAYER_NORM, RMS_NORM, Kernel, Norm, Refused, Views
 from normkiln.torch._layouts import Layout, order_of
-from normkiln.torch._watch import Trace, Unproved, settings_of, stand_in, tensors_of
+from normkiln.torch._watch import Reach, Trace, Unproved, settings_of, stand_in, tensors_of
 
 _MOST_COLUMNS = 1 << 20
 _PRIMES = (3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41)
@@ -64,10 +65,13 @@ class Plan(NamedTuple):
     weight: str | None  # the names of the module's tensors
     bias: str | None
     geometry: str
-    is_torchs: bool  # the module only calls torch's LayerNorm, perhaps between two permutations
+    is_torchs: bool = False  # the module only calls torch's LayerNorm, perhaps between two permutations
+    copies_inputs: bool = False  # the module's backward does not read them, so its caller may overwrite them
 
     def run(self, x: Tensor, gate: Any, weight: Any, bias: Any, wants_gradient: bool) -> Any:
         prepare = self.spelling.prepare
+        if wants_gradient and self.copies_inputs:
+            x, gate = x.clone(), None if gate is None else gate.clone()
         return self.norm.run(x, gate, weight if prepare is None else prepare(weight), bias, wants_gradient)
 
     def __str__(self) -> str:
@@ -75,8 +79,12 @@ class Plan(NamedTuple):
 
 
 def _whole_numbers(module: nn.Module) -> list[tuple[int, ...]]:
-    values = [(value,) if type(value) is int else value for value in settings_of(module).values()]
-    lists = [tuple(v) for v in values if isinstance(v, (tuple, list)) and v and all(type(n) is int for n in v)]
+    values = [(value,) if isinstance(value, numbers.Integral) else value for value in settings_of(module).values()]
+    lists = [
+        tuple(map(int, v))
+        for v in values
+        if isinstance(v, (tuple, list)) and v and all(isinstance(n, numbers.Integral) for n in v)
+    ]
     return [sizes for sizes in dict.fromkeys(lists) if min(sizes) > 0 and 1 < math.prod(sizes) <= _MOST_COLUMNS]
 
 
@@ -120,7 +128,7 @@ class _Probe:
         self.module, self.call, self.generator = module, call, torch.Generator().manual_seed(0)
         fixed = math.prod(size for size in call.shape if size is not None)
         if fixed > _MOST_COLUMNS or call.shape.count(None) > 4:
-            raise Unproved("its input is too large for a probe")
+            raise Unproved("its input is too large for a probe", Reach.RAISED)
         self.free = [prime for prime in _PRIMES if fixed % prime != 0][: call.shape.count(None)]
         sizes = iter(self.free)
         self.shape = [next(sizes) if size is None else size for size in call.shape]
@@ -146,7 +154,7 @@ class _Probe:
         try:
             stand_in(self.module, self.absent | tensors)(*inputs, trace=trace, free=self.free)
         except Unproved as why:
-            why.args = why.args[0], trace.normalises
+            why.reach = max(why.reach, Reach.RAISED_IN_NORM) if trace.normalises else min(why.reach, Reach.NO_NORM)
             raise
         return trace, [name for name, tensor in tensors.items() if id(tensor) in trace.used]
 
@@ -180,7 +188,6 @@ def _epsilons(trace: Trace) -> list[float]:
 
 def _candidates(probe: _Probe, trace: Trace, used: list[str]) -> Iterator[Plan]:
     is_gated = bool(probe.call.second and probe.call.second[0])
-    arithmetic = [name for name in trace.operators if name != "permute"]
     roles = dict.fromkeys(itertools.permutations([*used, None, None][:2]))
     geometries = list(_geometries(probe.module, probe.call, [probe.own[name] for name in used]))
     for spelling, (name, rank, views), (weight, bias), eps in itertools.product(
@@ -188,15 +195,29 @@ def _candidates(probe: _Probe, trace: Trace, used: list[str]) -> Iterator[Plan]:
     ):
         kernel = spelling.kernel
         if bool(kernel.gate) == is_gated and (kernel.centres or not bias) and (weight or not spelling.prepare):
-            yield Plan(
-                Norm(kernel, rank, eps, None, views), spelling, weight, bias, name, arithmetic == ["native_layer_norm"]
-            )
+            yield Plan(Norm(kernel, rank, eps, None, views), spelling, weight, bias, name)
+
+
+def _has_backward_in_python(root: Any) -> bool:
+    seen, pending = set(), [root]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += [following for following, _ in node.next_functions]
+    return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in seen)
+
+
+def _saves_inputs(probe: _Probe, inputs: list[Any], tensors: Mapping[str, Tensor]) -> bool:
+    saved, inputs = [], [None if t is None else t.detach().requires_grad_() for t in inputs]
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: _):
+        probe.original(inputs, tensors)
+    return all(any(t.untyped_storage() is s.untyped_storage() for s in saved) for t in inputs if t is not None)
 
 
 def _same_formula(probe: _Probe) -> list[Plan]:
     trace, used = probe.watch(in_f32=True)
     if not trace.normalises:
-        raise Unproved("it measures no deviation of its input", False)
+        raise Unproved("it measures no deviation of its input", Reach.NO_NORM)
     if len(used) > 2:
         raise Unproved("it uses more tensors than a weight and a bias")
     eps = abs(_epsilons(trace)[0]) or 1.0
@@ -211,11 +232,11 @@ def _same_formula(probe: _Probe) -> list[Plan]:
             and _error(got, wanted) <= _TOLERANCE
         ]
     if not fitting:
-        raise Unproved("no kernel computes its formula")
+        raise Unproved("no kernel computes its formula", Reach.NO_KERNEL)
 
     sources = [t.requires_grad_() for t in (*inputs, *map(tensors.get, used)) if t is not None]
     dy, y = probe.random(wanted.shape), probe.original(inputs, tensors)
-    if not y.requires_grad or _error(y, wanted) > _TOLERANCE:
+    if not y.requires_grad or _error(y, wanted) > _TOLERANCE or _has_backward_in_python(y.grad_fn):
         raise Unproved("its gradients are not those of its formula")
     ours = torch.autograd.grad(_ours(fitting[0], inputs, tensors), sources, dy)
     for got, gradient in zip(ours, torch.autograd.grad(y, sources, dy, materialize_grads=True), strict=True):
@@ -255,7 +276,8 @@ def _same_rounding(probe: _Probe, plans: list[Plan]) -> Plan:
     if got is None or got.shape != wanted.shape or _error(got, wanted) > tolerance:
         raise Unproved("its result depends on the layout of its input")
     plan.norm.keeps_statistics &= call.dtype.itemsize > 2  # torch keeps them in 16 bits, so ours would take more memory
-    return plan
+    is_torchs = [name for name in trace.operators if name != "permute"] == ["native_layer_norm"]
+    return plan._replace(is_torchs=is_torchs, copies_inputs=not _saves_inputs(probe, inputs, tensors))
 
 
 def prove(module: nn.Module, call: Call) -> Plan:

@@ -5,18 +5,16 @@ tracers record and which derivatives exist. So this stands above autograd, takes
 others to the composition.
 """
 
-import contextlib
 import functools
-import inspect
 import sys
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from normkiln.torch._direct import RMS_NORM, Gradients, Norm, Refused, is_eager, is_plain, wants_gradient
+from normkiln.torch._checkpoints import may_run
+from normkiln.torch._direct import RMS_NORM, Gradients, Norm, Refused, is_plain, wants_gradient
 from normkiln.torch._layouts import Layout, Order, allocate, apart, layout_of, order_of
 from normkiln.torch._library import DEFAULT_EPS
 
@@ -24,9 +22,6 @@ _COMPOSED = torch.library.get_kernel("aten::rms_norm", "AutogradCPU")
 _NO_KEYS = torch.DispatchKeySet(torch.DispatchKey.Undefined)
 
 is_enabled = False
-
-# For each checkpoint whose backward may still come: how many tensors had been saved at each call that ran our kernel.
-checkpoints: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
 
 
 def _composed(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
@@ -74,24 +69,6 @@ class _LikeStock(Norm):
         return _composed(inputs[0], inputs[0].shape[-self.rank :], inputs[2], self.eps)
 
 
-def _may_run() -> bool:
-    """A checkpoint computes its forward again, and has to save the same tensors wherever the switch stands by then."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
-    if hooks is None or hooks[0].__module__ != "torch.utils.checkpoint":
-        return is_enabled
-    pack = inspect.unwrap(hooks[0])
-    with contextlib.suppress(AttributeError, KeyError):  # with a torch that keeps these elsewhere, both runs are stock
-        known = inspect.getclosurevars(pack).nonlocals
-        if "target_frame_ref" in known:
-            frame = known["target_frame_ref"]()
-            return frame.recomp_counter[known["gid"]] in checkpoints[frame]
-        frame = known["frame"]
-        if is_enabled and isinstance(frame.recomp_counter, dict):
-            checkpoints.setdefault(frame, set()).add(len(frame.weak_holders))
-            return True
-    return False
-
-
 def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Tensor | None:
     rank = len(shape)
     if not is_plain(x) or (weight is not None and not is_plain(weight)):
@@ -101,8 +78,10 @@ def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Ten
     if weight is not None and (weight.dtype not in (x.dtype, torch.float32) or list(weight.shape) != shape):
         return None
     orders, needs_gradient = _orders_for(x, rank, weight, None), wants_gradient(x, None, weight, None)
-    if orders is None or not (_may_run() if needs_gradient else is_enabled):
+    if orders is None:
         return None
+    if needs_gradient and x.itemsize == 2:  # stock torch saves a copy in f32, so the caller may overwrite x
+        x = x.clone()
     norm = _LikeStock(RMS_NORM, rank, DEFAULT_EPS[x.dtype] if eps is None else eps, orders[0])
     try:
         return norm.run(x, None, weight, None, needs_gradient)  # type: ignore[no-any-return]
@@ -136,18 +115,18 @@ def _run_on_parts(x: Any, shape: Sequence[int], weight: Any, eps: float | None) 
 
 
 def above_autograd(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
-    y = _run(x, shape, weight, eps) if is_eager() else None
+    y = _run(x, shape, weight, eps) if may_run(is_enabled) else None
     return _composed(x, shape, weight, eps) if y is None else y
 
 
 def without_autograd(keys: Any, x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
     """For inference mode. It stands just before the CPU's key, since export keeps an operator whole that has one."""
-    y = _run(x, shape, weight, eps) if is_eager() else None
+    y = _run(x, shape, weight, eps) if may_run(is_enabled) else None
     below = keys.remove(torch.DispatchKey.BackendSelect)
     return torch.ops.aten.rms_norm.default.redispatch(below, x, shape, weight, eps) if y is None else y
 
 
 def jagged_without_autograd(kind: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
     x, shape, weight, eps, *_ = *args, None, None
-    y = _run(x, shape, weight, eps) if is_eager() else None
+    y = _run(x, shape, weight, eps) if may_run(is_enabled) else None
     return kind.__torch_dispatch__(operator, types, args, kwargs) if y is None else y

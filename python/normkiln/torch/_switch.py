@@ -10,7 +10,7 @@ import torch
 from torch.nested._internal.nested_tensor import NestedTensor
 
 from normkiln import _native, layer_norm
-from normkiln.torch import _rms_norm, _stock, _third_derivative
+from normkiln.torch import _checkpoints, _rms_norm, _stock, _third_derivative
 from normkiln.torch._library import KEYS, LIBRARY, define
 
 enabled_keys: tuple[str, ...] = ()
@@ -57,7 +57,7 @@ def _set(keys: tuple[str, ...]) -> None:
     enabled_keys, _rms_norm.is_enabled = keys, bool(keys)
     if keys and not _in_python:
         _in_python.append(_register_python_kernels())
-    elif not keys and _in_python and not _rms_norm.checkpoints:
+    elif not keys and _in_python and not _checkpoints.pending:
         _in_python.pop()._destroy()
 
 

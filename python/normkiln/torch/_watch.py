@@ -7,10 +7,14 @@ agrees with a kernel on random inputs, it agrees on all.
 import contextlib
 import copy
 import enum
+import numbers
+import random
+import threading
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -20,20 +24,46 @@ _ADDITIONS = "add native_layer_norm _fused_rms_norm"  # where eps is found
 _REDUCTIONS = "mean sum var var_mean std linalg_vector_norm native_layer_norm _fused_rms_norm"
 _ROOTS = "sqrt rsqrt pow std linalg_vector_norm native_layer_norm _fused_rms_norm"
 _SMOOTH = """add sub rsub mul div neg addcmul pow square sqrt rsqrt reciprocal silu sigmoid scalar_tensor lift_fresh
-    _to_copy clone detach alias view _unsafe_view permute transpose t squeeze unsqueeze expand"""
-_VALUES = (type(None), bool, int, float, str, torch.dtype, enum.Enum, types.FunctionType, types.BuiltinFunctionType)
+    _to_copy clone detach alias view _unsafe_view permute transpose t ones_like unsqueeze expand"""
+_VALUES = (
+    type(None),
+    numbers.Number,
+    np.bool_,
+    str,
+    torch.dtype,
+    enum.Enum,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+)
 _OF_EVERY_MODULE = frozenset(vars(nn.Module())) - {"training"}
 _GLOBAL_HOOKS = "forward_pre", "forward", "backward_pre", "backward"
 
-# What patch() puts into a module.
-OURS = ("forward", "__prepare_scriptable__", "_replicate_for_data_parallel")
+# What patch() puts into a module. The first is false until a call has been seen.
+STATE = "_normkiln"
+OURS = (STATE, "forward", "__reduce_ex__", "_replicate_for_data_parallel", "__prepare_scriptable__")
+
+
+class Reach(enum.IntEnum):
+    """How far a proof came. Of several guesses at a call, the one that came furthest tells the most."""
+
+    RAISED = 0
+    NO_NORM = 1
+    RAISED_IN_NORM = 2
+    NO_KERNEL = 3
+    NORM = 4
 
 
 class Unproved(Exception):
-    """Its text completes "The module is left alone, since ...". A second argument of False: it is no norm at all."""
+    """Its reason completes "The module is left alone, since ..."."""
+
+    def __init__(self, reason: str, reach: Reach = Reach.NORM) -> None:
+        super().__init__(reason)
+        self.reason, self.reach = reason, reach
 
 
 def _is_value(value: object) -> bool:
+    if type(value) is _Withheld:
+        return False
     return all(map(_is_value, value)) if isinstance(value, (tuple, list)) else isinstance(value, _VALUES)
 
 
@@ -46,8 +76,15 @@ def settings_of(module: nn.Module) -> dict[str, Any]:
     return {name: copy.deepcopy(value) for name, value in _attributes(module).items() if _is_value(value)}
 
 
+def settings_of_class(kind: type) -> dict[str, Any]:
+    """Likewise, with the methods, up to those of nn.Module."""
+    names = [name for base in kind.__mro__ if base not in nn.Module.__mro__ for name in vars(base)]
+    values = {name: getattr(kind, name) for name in ["forward", *names] if not name.startswith("__")}
+    return {name: value for name, value in values.items() if _is_value(value)}
+
+
 def tensors_of(module: nn.Module) -> dict[str, Tensor | None]:
-    own = {name: value for name, value in _attributes(module).items() if isinstance(value, Tensor)}
+    own = {name: value for name, value in _attributes(module).items() if issubclass(type(value), Tensor)}
     return {**module._parameters, **module._buffers, **own}
 
 
@@ -62,6 +99,7 @@ class _Withheld:
 
     __getattr__ = __setattr__ = __getitem__ = __setitem__ = __call__ = __bool__ = __len__ = __iter__ = _refuse
     __eq__ = __contains__ = __float__ = __index__ = __add__ = __radd__ = __mul__ = __rmul__ = _refuse
+    __class__ = property(_refuse)  # type: ignore[assignment]  # which isinstance() asks
 
 
 class _FreeSize(int):
@@ -71,16 +109,17 @@ class _FreeSize(int):
         raise Unproved("it depends on the number of rows")
 
     __lt__ = __le__ = __gt__ = __ge__ = __mod__ = __truediv__ = __add__ = __sub__ = __floordiv__ = _refuse
+    __int__ = __float__ = __radd__ = __rsub__ = __rtruediv__ = __pow__ = _refuse
     __hash__ = int.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return int(self) == int(other) if isinstance(other, _FreeSize) else self._refuse()
+        return int.__eq__(self, other) if isinstance(other, _FreeSize) else self._refuse()
 
     def __ne__(self, other: object) -> bool:
         return not self == other
 
     def __mul__(self, other: int) -> "_FreeSize":
-        return _FreeSize(int(self) * int(other))
+        return _FreeSize(int.__mul__(self, other))
 
     __rmul__ = __mul__
 
@@ -101,7 +140,15 @@ class _Sizes(TorchFunctionMode):
         result = function(*args, **kwargs or {})
         if isinstance(result, torch.Size):
             return torch.Size(map(self._marked, result))
-        if function in (Tensor.__len__, Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.data_ptr):
+        if function in (
+            Tensor.__len__,
+            Tensor.tolist,
+            Tensor.numpy,
+            Tensor.__array__,
+            Tensor.data_ptr,
+            Tensor.register_hook,
+            Tensor.retain_grad,
+        ):
             raise Unproved(f"it calls {function.__name__}")
         return self._marked(result) if function in (Tensor.size, Tensor.numel, torch.numel) else result
 
@@ -138,13 +185,39 @@ class Trace(TorchDispatchMode):
 
 @contextlib.contextmanager
 def _without_global_hooks() -> Iterator[None]:
-    """A forward may make a module and call it."""
+    """A forward may make a module and call it. Other threads keep the hooks."""
+    thread = threading.get_ident()
+
+    def elsewhere(hook: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: None if threading.get_ident() == thread else hook(*args)
+
     tables = [getattr(nn.modules.module, f"_global_{kind}_hooks") for kind in _GLOBAL_HOOKS]
-    with contextlib.ExitStack() as undo:
-        for table in filter(None, tables):
-            undo.callback(table.update, dict(table))
-            table.clear()
+    hooks = [(table, key, hook) for table in tables for key, hook in table.items()]
+    for table, key, hook in hooks:
+        table[key] = elsewhere(hook)
+    try:
         yield
+    finally:
+        for table, key, hook in hooks:
+            if key in table:
+                table[key] = hook
+
+
+@contextlib.contextmanager
+def _without_chance() -> Iterator[None]:
+    def states() -> Any:
+        name, words, *rest = np.random.get_state()
+        return random.getstate(), (name, words.tolist(), *rest)
+
+    before = states()
+    try:
+        yield
+    finally:
+        if has_moved := states() != before:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
+    if has_moved:
+        raise Unproved("it draws random numbers")
 
 
 def stand_in(module: nn.Module, tensors: Mapping[str, Tensor | None]) -> Callable[..., Any]:
@@ -162,12 +235,12 @@ def stand_in(module: nn.Module, tensors: Mapping[str, Tensor | None]) -> Callabl
     def forward(*inputs: Any, trace: Trace, free: Sequence[int]) -> Any:
         before = state(inputs)
         try:
-            with _without_global_hooks(), trace, _Sizes(free):
+            with _without_global_hooks(), _without_chance(), trace, _Sizes(free):
                 result = type(twin).forward(twin, *inputs)
         except Unproved:
             raise
         except Exception as error:
-            raise Unproved(f"it raised {type(error).__name__} on probe inputs") from error
+            raise Unproved(f"it raised {type(error).__name__} on probe inputs", Reach.RAISED) from error
         if state(inputs) != before:
             raise Unproved("it changes its input or its own state")
         if type(result) is not Tensor:

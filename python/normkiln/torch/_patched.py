@@ -1,0 +1,179 @@
+"""The forward of a patched module. It proves each new kind of call, and leaves the others to the module's class."""
+
+import functools
+import operator
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.utils._device import DeviceContext
+
+from normkiln.torch import _third_derivative
+from normkiln.torch._checkpoints import may_run
+from normkiln.torch._direct import Refused, is_plain, wants_gradient
+from normkiln.torch._layouts import layout_of
+from normkiln.torch._library import DEFAULT_EPS, PLAIN
+from normkiln.torch._proof import Call, Plan
+from normkiln.torch._survey import proof, second_parameter, survey
+from normkiln.torch._watch import OURS, STATE, Unproved, settings_of, settings_of_class, tensors_of
+
+# Below this, torch's own autograd of LayerNorm is ahead of any that runs in Python.
+_LEAST_ELEMENTS_TO_TRAIN = 1 << 14
+
+
+class _Proved(NamedTuple):
+    plan: Plan
+    weight: int  # places among the module's tensors, or -1
+    bias: int
+
+
+class _State:
+    """What a module's proofs rest on, and the proofs."""
+
+    def __init__(self, module: nn.Module) -> None:
+        settings, second = settings_of(module), second_parameter(module)
+        self._of_class = operator.attrgetter(*settings_of_class(type(module)))
+        self._of_module = operator.itemgetter(*settings)
+        self._seen = (self._of_module(settings), *self._read(module)[1:])
+        self._proved: dict[Any, _Proved | None] = {}
+        self._tensors, self._second = list(tensors_of(module)), second and second.name
+        try:
+            shape = survey(module)[0].shape
+            self._known = slice(1, 2) if shape[-1] is None else slice(-sum(size is not None for size in shape), None)
+        except Unproved:
+            self._known = slice(0)
+
+    def __reduce__(self) -> tuple[Any, ...]:  # a copy starts anew
+        return bool, ()
+
+    def _read(self, module: nn.Module) -> tuple[Any, ...]:
+        own = module.__dict__
+        counts = len(own), len(own["_parameters"]), len(own["_buffers"]), len(own["_modules"])
+        return self._of_module(own), self._of_class(type(module)), counts
+
+    def holds_for(self, module: nn.Module) -> bool:
+        try:
+            return self._read(module) == self._seen
+        except (AttributeError, KeyError, RuntimeError, ValueError):  # a setting is gone, or has become an array
+            return False
+
+    def run(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if kwargs:
+            if len(args) != 1 or list(kwargs) != [self._second]:
+                return None
+            args = *args, *kwargs.values()
+        if not 0 < len(args) <= (2 if self._second else 1) or not is_plain(x := args[0]) or not x.is_cpu:
+            return None
+        autocast = None
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):
+            autocast = torch.get_autocast_dtype("cpu")
+        sizes = x.shape
+        key = [x.dtype, len(sizes), sizes[self._known], layout_of(x), len(args), autocast]
+        gate = args[1] if len(args) > 1 else None
+        if gate is not None:
+            if not is_plain(gate) or gate.shape != sizes:
+                return None
+            key += gate.dtype, layout_of(gate)
+        tensors, parameters = [], module._parameters
+        for name in self._tensors:
+            tensor = parameters[name] if name in parameters else getattr(module, name, None)
+            if tensor is not None and type(tensor) not in PLAIN:
+                return None
+            tensors.append(tensor)
+            key.append(None if tensor is None else tensor.dtype)
+        try:
+            proved = self._proved[tuple(key)]
+        except KeyError:
+            proved = self._proved[tuple(key)] = self._prove(module, args, autocast)
+        if proved is None:
+            return None
+
+        tensors.append(None)
+        plan, weight, bias = proved.plan, tensors[proved.weight], tensors[proved.bias]
+        trains, elements, norm = wants_gradient(x, gate, weight, bias), x.numel(), plan.norm
+        if trains and plan.is_torchs and elements < _LEAST_ELEMENTS_TO_TRAIN:
+            if norm.views is not None or norm.order is not None:
+                return None
+            return _third_derivative.layer_norm(x, sizes[-norm.rank :], weight, bias, norm.eps)
+        try:
+            return plan.run(x, gate, weight, bias, trains) if elements else None
+        except Refused:
+            return None
+
+    def _prove(self, module: nn.Module, args: tuple[Any, ...], autocast: Any) -> _Proved | None:
+        x, known = args[0], range(args[0].dim())[self._known]
+        shape = tuple(size if d in known else None for d, size in enumerate(x.shape))
+        if not known or x.dtype not in DEFAULT_EPS or 0 in shape:
+            return None
+        second = () if len(args) == 1 else (None,) if args[1] is None else (args[1].dtype, layout_of(args[1]))
+        try:
+            plan = proof(module, Call(shape, x.dtype, layout_of(x), second, autocast))
+        except Unproved:
+            return None
+        return _Proved(plan, *(-1 if name is None else self._tensors.index(name) for name in (plan.weight, plan.bias)))
+
+
+def _is_watched() -> bool:
+    """By a torch function mode other than that of a default device."""
+    return any(type(mode) is not DeviceContext for mode in torch.overrides._get_current_function_mode_stack())
+
+
+@functools.cache
+def _forward_for(original: Callable[..., Any]) -> Callable[..., Any]:
+    """One function for all modules of a class, since torch.compile compiles a block again for each other one."""
+
+    @functools.wraps(original)
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling() and (state := self.__dict__.get(STATE)) is not None:
+            if may_run(not (torch._C._len_torch_function_stack() and _is_watched())):
+                if not (state and state.holds_for(self)):
+                    state = self.__dict__[STATE] = _State(self)
+                if (y := state.run(self, args, kwargs)) is not None:
+                    return y
+        return type(self).forward(self, *args, **kwargs)
+
+    vars(forward)[STATE] = True
+    return forward
+
+
+def _reduce(module: nn.Module, protocol: int) -> Any:
+    make, arguments, state, *rest = type(module).__reduce_ex__(module, max(protocol, 2))  # type: ignore[str-unpack]
+    if isinstance(state, dict):
+        state = {name: value for name, value in state.items() if name not in OURS or _is_foreign(name, value)}
+    return new_patched, (make, arguments), state, *rest
+
+
+def _replicate(module: nn.Module) -> nn.Module:
+    """DataParallel's copies have parameters of their own."""
+    return remove(type(module)._replicate_for_data_parallel(module))
+
+
+def _is_foreign(name: str, value: object) -> bool:
+    return name == "forward" and STATE not in getattr(getattr(value, "__func__", None), "__dict__", ())
+
+
+def has_foreign_forward(module: nn.Module) -> bool:
+    return "forward" in vars(module) and _is_foreign("forward", module.forward)
+
+
+def install(module: nn.Module) -> nn.Module:
+    methods = _forward_for(type(module).forward), _reduce, _replicate, remove  # the last is for torch.jit.script
+    vars(module).update(zip(OURS, [False, *(types.MethodType(method, module) for method in methods)], strict=True))
+    return module
+
+
+def remove(module: nn.Module) -> nn.Module:
+    """If something has wrapped our forward since, that stays, and only calls the class's."""
+    for name, value in list(vars(module).items()):
+        if name in OURS and not _is_foreign(name, value):
+            del vars(module)[name]
+    return module
+
+
+def new_patched(make: Callable[..., nn.Module], arguments: tuple[Any, ...]) -> nn.Module:
+    return install(make(*arguments))
+
+
+new_patched.__module__ = "normkiln.torch"  # pickles hold this name
