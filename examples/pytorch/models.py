@@ -51,7 +51,7 @@ def load(name: str) -> tuple[Any, Inputs]:
 
 
 def hidden(output: Any) -> Tensor:
-    return output if isinstance(output, Tensor) else output.last_hidden_state  # type: ignore[no-any-return]
+    return output if isinstance(output, Tensor) else output.last_hidden_state
 
 
 def prefill(model: Any, inputs: Inputs) -> Callable[[], Any]:
@@ -102,7 +102,8 @@ class Stopwatch:
 
 def race(steps: list[Any], watches: list[Stopwatch], seconds: float) -> str:
     """The two take turns. A speed-up is the median of the turns' ratios."""
-    turns, end = [], time.perf_counter() + seconds
+    turns: list[list[float]] = []
+    end = time.perf_counter() + seconds
     while len(turns) < 6 or time.perf_counter() < end:
         times = [0.0] * 4
         for side in (0, 1) if len(turns) % 2 else (1, 0):

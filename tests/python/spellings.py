@@ -1,5 +1,6 @@
 """Norms as libraries spell them, and modules that only look like one."""
 
+import math
 import random
 
 import numpy as np
@@ -131,6 +132,10 @@ def by_length(m, x, _):
     return x if x.shape[0] * x.size(1) > 4096 else once(m, x, None)
 
 
+def by_logarithm(m, x, _):
+    return once(m, x, None) * max(1, math.log(x.shape[1], 512))
+
+
 def cut_short(m, x, _):
     return once(m, x[:, :4096], None)
 
@@ -185,6 +190,7 @@ IMPOSTORS = {
     dropped: "it calls aten::",
     by_value: "it branches on a value",
     by_length: "it depends on the number of rows",
+    by_logarithm: "it depends on the number of rows",
     cut_short: "it calls aten::slice",
     frozen_statistic: "its gradients are not those of its formula",
     counting_calls: "it changes its input or its own state",

@@ -87,7 +87,7 @@ class Views(NamedTuple):
     of_element: Callable[[Tensor], Tensor]
     of_column: Callable[[Tensor], Tensor]
 
-    def __call__(self, elements: Gradients, columns: Gradients) -> list[Tensor | None]:
+    def __call__(self, elements: Gradients, columns: Gradients) -> list[Any]:
         pairs = (self.of_element, elements), (self.of_column, columns)
         return [None if t is None else view(t) for view, tensors in pairs for t in tensors]
 

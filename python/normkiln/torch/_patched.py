@@ -139,7 +139,8 @@ def _forward_for(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _reduce(module: nn.Module, protocol: int) -> Any:
-    make, arguments, state, *rest = type(module).__reduce_ex__(module, max(protocol, 2))  # type: ignore[str-unpack]
+    reduced: Any = type(module).__reduce_ex__(module, max(protocol, 2))
+    make, arguments, state, *rest = reduced
     if isinstance(state, dict):
         state = {name: value for name, value in state.items() if name not in OURS or _is_foreign(name, value)}
     return new_patched, (make, arguments), state, *rest

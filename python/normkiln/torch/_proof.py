@@ -100,7 +100,7 @@ def _geometries(module: nn.Module, call: Call, columns: list[Tensor]) -> Iterato
     for number, *more in _whole_numbers(module):
         if known and not more and known[0] is not None and known[0] % number == 0 and number < known[0]:
             for split in (-1, number), (number, -1):
-                yield "in groups", 1, Views(*[lambda t, split=split: t.unflatten(-1, split)] * 2)  # type: ignore[misc]
+                yield "in groups", 1, Views(*[lambda t, split=split: t.unflatten(-1, split)] * 2)
 
 
 def guess_shapes(module: nn.Module) -> list[tuple[int | None, ...]]:
@@ -208,7 +208,8 @@ def _has_backward_in_python(root: Any) -> bool:
 
 
 def _saves_inputs(probe: _Probe, inputs: list[Any], tensors: Mapping[str, Tensor]) -> bool:
-    saved, inputs = [], [None if t is None else t.detach().requires_grad_() for t in inputs]
+    saved: list[Tensor] = []
+    inputs = [None if t is None else t.detach().requires_grad_() for t in inputs]
     with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: _):
         probe.original(inputs, tensors)
     return all(any(t.untyped_storage() is s.untyped_storage() for s in saved) for t in inputs if t is not None)

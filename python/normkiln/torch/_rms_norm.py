@@ -69,7 +69,7 @@ class _LikeStock(Norm):
         return _composed(inputs[0], inputs[0].shape[-self.rank :], inputs[2], self.eps)
 
 
-def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Tensor | None:
+def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
     rank = len(shape)
     if not is_plain(x) or (weight is not None and not is_plain(weight)):
         return _run_on_parts(x, shape, weight, eps)
@@ -84,7 +84,7 @@ def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Ten
         x = x.clone()
     norm = _LikeStock(RMS_NORM, rank, DEFAULT_EPS[x.dtype] if eps is None else eps, orders[0])
     try:
-        return norm.run(x, None, weight, None, needs_gradient)  # type: ignore[no-any-return]
+        return norm.run(x, None, weight, None, needs_gradient)
     except Refused:
         return None
 
@@ -127,6 +127,5 @@ def without_autograd(keys: Any, x: Tensor, shape: Sequence[int], weight: Any = N
 
 
 def jagged_without_autograd(kind: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    x, shape, weight, eps, *_ = *args, None, None
-    y = _run(x, shape, weight, eps) if may_run(is_enabled) else None
+    y = _run(*[*args, None, None][:4]) if may_run(is_enabled) else None
     return kind.__torch_dispatch__(operator, types, args, kwargs) if y is None else y

@@ -71,9 +71,9 @@ def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: flo
     """Torch's own, with a third derivative that is right."""
     y = torch.layer_norm(x, shape, weight, bias, eps)
     if type(y) is torch.Tensor and (node := y.grad_fn) is not None:
-        y._backward_hooks = {0: mend}  # type: ignore[assignment]  # a third of the time of register_hook()
+        y._backward_hooks = {0: mend}  # a third of the time of register_hook()
         node._register_hook_dict(y)
-        y._backward_hooks = None  # type: ignore[assignment]
+        y._backward_hooks = None
     return y
 
 

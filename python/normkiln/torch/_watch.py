@@ -8,11 +8,12 @@ import contextlib
 import copy
 import enum
 import numbers
+import operator
 import random
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 import torch
@@ -95,31 +96,32 @@ class _Withheld:
         vars(self)["withheld"] = name
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
-        raise Unproved(f"it uses self.{self.withheld}, which can change unseen")
+        raise Unproved(f"it uses self.{vars(self)['withheld']}, which can change unseen")
 
     __getattr__ = __setattr__ = __getitem__ = __setitem__ = __call__ = __bool__ = __len__ = __iter__ = _refuse
     __eq__ = __contains__ = __float__ = __index__ = __add__ = __radd__ = __mul__ = __rmul__ = _refuse
-    __class__ = property(_refuse)  # type: ignore[assignment]  # which isinstance() asks
+    __class__ = property(_refuse)  # which isinstance() asks
 
 
-class _FreeSize(int):
+class _FreeSize:
     """A size that differs from call to call. It may shape a view, and nothing else."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+
+    def __index__(self) -> int:
+        return self._size
 
     def _refuse(self, *_: object) -> NoReturn:
         raise Unproved("it depends on the number of rows")
 
-    __lt__ = __le__ = __gt__ = __ge__ = __mod__ = __truediv__ = __add__ = __sub__ = __floordiv__ = _refuse
-    __int__ = __float__ = __radd__ = __rsub__ = __rtruediv__ = __pow__ = _refuse
-    __hash__ = int.__hash__
+    __lt__ = __le__ = __gt__ = __ge__ = __int__ = __float__ = __hash__ = _refuse
 
     def __eq__(self, other: object) -> bool:
-        return int.__eq__(self, other) if isinstance(other, _FreeSize) else self._refuse()
+        return self._size == other._size if isinstance(other, _FreeSize) else self._refuse()
 
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __mul__(self, other: int) -> "_FreeSize":
-        return _FreeSize(int.__mul__(self, other))
+    def __mul__(self, other: SupportsIndex) -> "_FreeSize":
+        return _FreeSize(self._size * operator.index(other))
 
     __rmul__ = __mul__
 
@@ -129,7 +131,7 @@ class _Sizes(TorchFunctionMode):
         super().__init__()
         self._free = free
 
-    def _marked(self, size: int) -> int:
+    def _marked(self, size: int) -> SupportsIndex:
         return _FreeSize(size) if any(size % prime == 0 for prime in self._free) else size
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -139,7 +141,7 @@ class _Sizes(TorchFunctionMode):
                 raise Unproved("it calls aten::slice")
         result = function(*args, **kwargs or {})
         if isinstance(result, torch.Size):
-            return torch.Size(map(self._marked, result))
+            return tuple(map(self._marked, result))
         if function in (
             Tensor.__len__,
             Tensor.tolist,
@@ -157,7 +159,7 @@ class Trace(TorchDispatchMode):
     """What a forward did. An operator that is not smooth ends it before it runs."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.operators: list[str] = []
         self.added: list[float] = []
         self.used: set[int] = set()  # the tensors' id()
@@ -170,8 +172,8 @@ class Trace(TorchDispatchMode):
     def normalises(self) -> bool:
         return all(any(name in kind.split() for name in self.operators) for kind in (_REDUCTIONS, _ROOTS))
 
-    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = operator.overloadpacket.__name__.removesuffix("_")
+    def __torch_dispatch__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = function.overloadpacket.__name__.removesuffix("_")
         is_whole_slice = name == "slice" and args[2:3] in ((), (0,)) and all(end >= 1 << 62 for end in args[3:])
         if not is_whole_slice and name not in _SMOOTH.split() + _REDUCTIONS.split():
             raise Unproved("it branches on a value" if name == "_local_scalar_dense" else f"it calls aten::{name}")
@@ -180,7 +182,7 @@ class Trace(TorchDispatchMode):
         if name in _ADDITIONS.split():
             self.added += [arg for arg in args if isinstance(arg, (float, int))]
             self.added += [float(arg) for arg in args if isinstance(arg, Tensor) and arg.dim() == 0]
-        return operator(*args, **kwargs or {})
+        return function(*args, **kwargs or {})
 
 
 @contextlib.contextmanager
@@ -206,8 +208,8 @@ def _without_global_hooks() -> Iterator[None]:
 @contextlib.contextmanager
 def _without_chance() -> Iterator[None]:
     def states() -> Any:
-        name, words, *rest = np.random.get_state()
-        return random.getstate(), (name, words.tolist(), *rest)
+        of_numpy: Any = np.random.get_state()
+        return random.getstate(), (of_numpy[0], of_numpy[1].tolist(), *of_numpy[2:])
 
     before = states()
     try:
@@ -220,7 +222,7 @@ def _without_chance() -> Iterator[None]:
         raise Unproved("it draws random numbers")
 
 
-def stand_in(module: nn.Module, tensors: Mapping[str, Tensor | None]) -> Callable[..., Any]:
+def stand_in(module: nn.Module, tensors: Mapping[str, Any]) -> Callable[..., Any]:
     """The forward of a twin that has these tensors, and that shares nothing with the module that it could change."""
     twin = object.__new__(type(module))
     vars(twin).update(vars(nn.Module()))
