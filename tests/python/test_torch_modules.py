@@ -165,7 +165,7 @@ def test_the_sum_of_constants_needs_no_gradient():
 
 
 def test_channels_last_stays_channels_last_and_runs_our_kernels():
-    norm, x = randomised(LayerNorm2d(6)), torch.randn(SHAPE).to(memory_format=torch.channels_last)
+    norm, x = randomised(LayerNorm2d(6)), torch.randn(2, 6, 20, 20).to(memory_format=torch.channels_last)
     with counting() as ran:
         ours = outputs_and_gradients(norm, x, parameters=norm.parameters())
     assert ours[0].stride() == x.stride() and set(ran) == set(KERNELS[LayerNorm2d])

@@ -88,8 +88,8 @@ class Views(NamedTuple):
     of_column: Callable[[Tensor], Tensor]
 
     def __call__(self, elements: Gradients, columns: Gradients) -> list[Any]:
-        pairs = (self.of_element, elements), (self.of_column, columns)
-        return [None if t is None else view(t) for view, tensors in pairs for t in tensors]
+        element, column = self
+        return [t if t is None else element(t) for t in elements] + [t if t is None else column(t) for t in columns]
 
 
 class Norm:
@@ -114,7 +114,8 @@ class Norm:
         return _Autograd.apply(self, x, other, weight, bias) if wants_gradient else self.forward(x, other, weight, bias)
 
     def forward(self, x: Any, other: Any, weight: Any, bias: Any, mean: Any = None, rstd: Any = None) -> Any:
-        kernel, y = self.kernel, allocate(x, self.order)
+        kernel, order = self.kernel, self.order
+        y = torch.empty_like(x) if order is None and x.is_contiguous() else allocate(x, order)
         total, seen = torch.empty_like(y) if kernel.adds else None, y
         if self.views is not None:
             x, other, seen, weight, bias = self.views((x, other, y), (weight, bias))
@@ -144,6 +145,11 @@ def wants_gradient(x: Tensor, other: Any, weight: Any, bias: Any) -> bool:
         or (bias is not None and bias.requires_grad)
         or (other is not None and other.requires_grad)
     )
+
+
+def is_too_small_to_train(x: Tensor, width: int) -> bool:
+    """Whether torch's own autograd of LayerNorm is ahead of any that runs in Python. A row costs torch 96 elements."""
+    return x.numel() * (width + 96) < width << 16
 
 
 def differentiate(

@@ -58,8 +58,6 @@ def order_of(tensor: Tensor) -> Order:
 def allocate(like: Tensor, order: Order) -> Tensor:
     if order is not None:
         return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
-    if like.is_contiguous():
-        return torch.empty_like(like)
     return torch.empty_like(like, memory_format=torch.contiguous_format)
 
 

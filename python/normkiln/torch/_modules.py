@@ -7,7 +7,16 @@ from torch import Tensor, nn
 
 from normkiln.torch import _operators, _switch, _third_derivative
 from normkiln.torch._checkpoints import may_run
-from normkiln.torch._direct import LAYER_NORM, Kernel, Norm, Views, is_plain, wants_gradient
+from normkiln.torch._direct import (
+    LAYER_NORM,
+    Kernel,
+    Norm,
+    Refused,
+    Views,
+    is_plain,
+    is_too_small_to_train,
+    wants_gradient,
+)
 from normkiln.torch._library import DEFAULT_EPS, PLAIN, is_transformed
 
 _ADD_LAYER_NORM = Kernel("layer_norm", form="add_layer_norm")
@@ -39,14 +48,15 @@ def _suits_sum(x: Tensor, residual: Tensor, shape: tuple[int, ...], weight: Any,
     return (
         _suits(x, weight, bias)
         and type(residual) in PLAIN
-        and (x.shape, x.dtype, x.device) == (residual.shape, residual.dtype, residual.device)
-        and x.shape[-len(shape) :] == shape
+        and x.dtype is residual.dtype
+        and (residual.is_cpu if x.is_cpu else x.device == residual.device)
+        and (sizes := x.shape) == residual.shape
+        and sizes[-len(shape) :] == shape
     )
 
 
-def _is_too_small(x: Any, width: int) -> bool:
-    """On a few short rows, torch's own autograd of LayerNorm is ahead of any that runs in Python."""
-    return type(x) is Tensor and not x.is_nested and 0 < x.numel() < min(8 * width, 1 << 14)
+def _has_few_rows(x: Tensor, width: int) -> bool:
+    return not x.is_nested and 0 < x.numel() < 8 * width and width < 8192
 
 
 def _layer_norm(x: Tensor, shape: tuple[int, ...], weight: Any, bias: Any, eps: float) -> Tensor:
@@ -71,11 +81,17 @@ class AddLayerNorm(nn.LayerNorm):
                 return y, total
         elif type(x) in PLAIN and type(residual) in PLAIN:
             trains = wants_gradient(x, residual, weight, bias)
-            if trains and _is_too_small(x, shape[-1]) and not torch._C._are_functorch_transforms_active():
+            if trains and _has_few_rows(x, shape[-1]) and not torch._C._are_functorch_transforms_active():
                 total = x + residual
                 return _third_derivative.layer_norm(total, shape, weight, bias, self.eps), total
-            if may_run() and is_plain(x) and is_plain(residual) and _suits_sum(x, residual, shape, weight, bias):
-                return Norm(_ADD_LAYER_NORM, len(shape), self.eps).run(x, residual, weight, bias, trains)  # type: ignore[no-any-return]
+            # The kernel checks shapes and dtypes faster, so they are looked at only if it refuses.
+            if may_run() and is_plain(x) and is_plain(residual) and _suits(x, weight, bias):
+                try:
+                    if weight is not None or x.shape[-len(shape) :] == shape:
+                        return Norm(_ADD_LAYER_NORM, len(shape), self.eps).run(x, residual, weight, bias, trains)  # type: ignore[no-any-return]
+                except Refused:
+                    if _suits_sum(x, residual, shape, weight, bias):
+                        raise
         total = x + residual
         return _layer_norm(total, shape, weight, bias, self.eps), total
 
@@ -124,7 +140,7 @@ class LayerNorm2d(nn.LayerNorm):
                 return y.permute(0, 3, 1, 2)
         elif may_run() and _suits(x, weight, bias) and is_plain(x):
             trains = wants_gradient(x, None, weight, bias)
-            if not (trains and _is_too_small(x, shape[0])):
+            if not (trains and (is_too_small_to_train if is_channels_last else _has_few_rows)(x, shape[0])):
                 norm = Norm(_LAYER_NORM_2D, 1, self.eps, _CHANNELS_LAST if is_channels_last else None, _PIXELS)
                 return norm.run(x, None, weight, bias, trains)  # type: ignore[no-any-return]
         y = _layer_norm(x.permute(0, 2, 3, 1), shape, weight, bias, self.eps).permute(0, 3, 1, 2)

@@ -7,20 +7,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from normkiln.torch import _third_derivative
 from normkiln.torch._checkpoints import may_run
-from normkiln.torch._direct import Refused, is_plain, wants_gradient
+from normkiln.torch._direct import Refused, is_eager, is_plain, is_too_small_to_train, wants_gradient
 from normkiln.torch._layouts import layout_of
 from normkiln.torch._library import DEFAULT_EPS, PLAIN
 from normkiln.torch._proof import Call, Plan
 from normkiln.torch._survey import proof, second_parameter, survey
 from normkiln.torch._watch import OURS, STATE, Unproved, settings_of, settings_of_class, tensors_of
 
-# Below this, torch's own autograd of LayerNorm is ahead of any that runs in Python.
-_LEAST_ELEMENTS_TO_TRAIN = 1 << 14
+_TensorGuards = torch._C._dynamo.guards.TensorGuards
+_innermost_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 class _Proved(NamedTuple):
@@ -36,7 +37,9 @@ class _State:
         settings, second = settings_of(module), second_parameter(module)
         self._of_class = operator.attrgetter(*settings_of_class(type(module)))
         self._of_module = operator.itemgetter(*settings)
-        self._seen = (self._of_module(settings), *self._read(module)[1:])
+        counts = tuple(map(len, (vars(module), module._parameters, module._buffers, module._modules)))
+        self._seen = self._of_module(settings), self._of_class(type(module)), counts
+        self.repeat: Callable[..., Any] | None = None
         self._proved: dict[Any, _Proved | None] = {}
         self._tensors, self._second = list(tensors_of(module)), second and second.name
         try:
@@ -48,14 +51,11 @@ class _State:
     def __reduce__(self) -> tuple[Any, ...]:  # a copy starts anew
         return bool, ()
 
-    def _read(self, module: nn.Module) -> tuple[Any, ...]:
-        own = module.__dict__
-        counts = len(own), len(own["_parameters"]), len(own["_buffers"]), len(own["_modules"])
-        return self._of_module(own), self._of_class(type(module)), counts
-
     def holds_for(self, module: nn.Module) -> bool:
+        own = module.__dict__
         try:
-            return self._read(module) == self._seen
+            counts = len(own), len(own["_parameters"]), len(own["_buffers"]), len(own["_modules"])
+            return (self._of_module(own), self._of_class(type(module)), counts) == self._seen
         except (AttributeError, KeyError, RuntimeError, ValueError):  # a setting is gone, or has become an array
             return False
 
@@ -92,15 +92,22 @@ class _State:
 
         tensors.append(None)
         plan, weight, bias = proved.plan, tensors[proved.weight], tensors[proved.bias]
-        trains, elements, norm = wants_gradient(x, gate, weight, bias), x.numel(), plan.norm
-        if trains and plan.is_torchs and elements < _LEAST_ELEMENTS_TO_TRAIN:
-            if norm.views is not None or norm.order is not None:
-                return None
-            return _third_derivative.layer_norm(x, sizes[-norm.rank :], weight, bias, norm.eps)
+        if not x.numel() or (run := _runner(plan, x, wants_gradient(x, gate, weight, bias))) is None:
+            return None
         try:
-            return plan.run(x, gate, weight, bias, trains) if elements else None
+            y = run(x, gate, weight, bias)
         except Refused:
             return None
+        self.repeat = None
+        if (
+            not kwargs
+            and autocast is None
+            and args[-1] is not None
+            and is_eager()
+            and self._tensors == list(parameters)
+        ):
+            self.repeat = _repeater(args, parameters, run, weight, bias)
+        return y
 
     def _prove(self, module: nn.Module, args: tuple[Any, ...], autocast: Any) -> _Proved | None:
         x, known = args[0], range(args[0].dim())[self._known]
@@ -115,8 +122,38 @@ class _State:
         return _Proved(plan, *(-1 if name is None else self._tensors.index(name) for name in (plan.weight, plan.bias)))
 
 
+def _runner(plan: Plan, x: Tensor, trains: bool) -> Callable[..., Any] | None:
+    norm = plan.norm
+    if not (trains and plan.is_torchs and is_too_small_to_train(x, x.shape[1] if norm.views else x.shape[-1])):
+        return norm.forward if not trains and plan.spelling.prepare is None else functools.partial(plan.run, trains)
+    if norm.views is not None or norm.order is not None:
+        return None
+    shape, eps = tuple(x.shape[-norm.rank :]), norm.eps
+    return lambda x, _, weight, bias: _third_derivative.layer_norm(x, shape, weight, bias, eps)
+
+
+def _repeater(args: tuple[Any, ...], parameters: Any, run: Callable[..., Any], weight: Any, bias: Any) -> Any:
+    """Takes a call that is like this one, or gives None. Finding the plan again would take longer than a row does."""
+    same, current, count, makes_graph = [*parameters.values()], parameters.values(), len(args), torch.is_grad_enabled()
+    present = tuple(tensor for tensor in same if tensor is not None)
+    # It compares types, dtypes, sizes, strides, whether gradients are required, and the thread's dispatch keys.
+    matches = _TensorGuards(*args, *present, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    modes, is_grad_enabled, is_ = torch._C._len_torch_function_stack, torch.is_grad_enabled, operator.is_
+
+    def repeat(args: tuple[Any, ...], own: object) -> Any:
+        if modes() or _innermost_hooks(False) or forward_ad._current_level >= 0 or is_grad_enabled() is not makes_graph:
+            return None
+        if len(args) != count or own is not parameters or not all(map(is_, current, same)):
+            return None
+        return run(args[0], args[1] if count > 1 else None, weight, bias) if matches(*args + present) else None
+
+    return repeat
+
+
 def _is_watched() -> bool:
     """By a torch function mode other than that of a default device."""
+    if not torch._C._len_torch_function_stack():
+        return False
     return any(type(mode) is not DeviceContext for mode in torch.overrides._get_current_function_mode_stack())
 
 
@@ -127,11 +164,12 @@ def _forward_for(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if not torch.compiler.is_compiling() and (state := self.__dict__.get(STATE)) is not None:
-            if may_run(not (torch._C._len_torch_function_stack() and _is_watched())):
-                if not (state and state.holds_for(self)):
-                    state = self.__dict__[STATE] = _State(self)
-                if (y := state.run(self, args, kwargs)) is not None:
-                    return y
+            if not (state and state.holds_for(self)):
+                state = self.__dict__[STATE] = _State(self)
+            elif state.repeat and not kwargs and (y := state.repeat(args, self._parameters)) is not None:
+                return y
+            if may_run(not _is_watched()) and (y := state.run(self, args, kwargs)) is not None:
+                return y
         return type(self).forward(self, *args, **kwargs)
 
     vars(forward)[STATE] = True

@@ -68,7 +68,7 @@ class Plan(NamedTuple):
     is_torchs: bool = False  # the module only calls torch's LayerNorm, perhaps between two permutations
     copies_inputs: bool = False  # the module's backward does not read them, so its caller may overwrite them
 
-    def run(self, x: Tensor, gate: Any, weight: Any, bias: Any, wants_gradient: bool) -> Any:
+    def run(self, wants_gradient: bool, x: Tensor, gate: Any, weight: Any, bias: Any) -> Any:
         prepare = self.spelling.prepare
         if wants_gradient and self.copies_inputs:
             x, gate = x.clone(), None if gate is None else gate.clone()
@@ -177,7 +177,7 @@ class _Probe:
 def _ours(plan: Plan, inputs: list[Any], tensors: Mapping[Any, Tensor]) -> Any:
     x, gate, *_ = *inputs, None
     try:
-        return plan.run(x, gate, tensors.get(plan.weight), tensors.get(plan.bias), x.requires_grad)
+        return plan.run(x.requires_grad, x, gate, tensors.get(plan.weight), tensors.get(plan.bias))
     except (Refused, RuntimeError):  # the latter from a view that these shapes do not have
         return None
 
