@@ -13,6 +13,7 @@ import copy
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pydoc_data.topics import topics
 from typing import Any
@@ -104,7 +105,7 @@ def race(steps: list[Any], watches: list[Stopwatch], seconds: float) -> str:
     """The two take turns. A speed-up is the median of the turns' ratios."""
     turns: list[list[float]] = []
     end = time.perf_counter() + seconds
-    while len(turns) < 6 or time.perf_counter() < end:
+    while len(turns) < 10 or time.perf_counter() < end:
         times = [0.0] * 4
         for side in (0, 1) if len(turns) % 2 else (1, 0):
             start, watches[side].seconds = time.perf_counter(), 0
@@ -147,6 +148,7 @@ def main() -> int:
     options = parser.parse_args()
     if not set(options.steps.split(",")) <= STEPS.keys():
         parser.error(f"--steps is {options.steps}; expected some of {','.join(STEPS)}")
+    warnings.simplefilter("ignore", FutureWarning)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)

@@ -19,7 +19,7 @@ constexpr int64_t kBlockBytes = 64 << 10;
 constexpr int64_t kBlockPixels = 1024;
 
 // A block of a transposed tensor should have this much of each column, as long as all copies fit in the second size.
-constexpr int64_t kTransposedBytes = 2 * int64_t{kCacheLine}, kMostCopiedBytes = 1 << 20;
+constexpr int64_t kTransposedBytes = 8 * int64_t{kCacheLine}, kMostCopiedBytes = 1 << 20;
 
 }  // namespace
 

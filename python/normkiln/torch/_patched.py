@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.utils._device import DeviceContext
 
 from normkiln.torch import _third_derivative
@@ -163,13 +164,15 @@ def _forward_for(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(original)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling() and (state := self.__dict__.get(STATE)) is not None:
-            if not (state and state.holds_for(self)):
-                state = self.__dict__[STATE] = _State(self)
-            elif state.repeat and not kwargs and (y := state.repeat(args, self._parameters)) is not None:
+        if not is_dynamo_compiling() and (state := self.__dict__.get(STATE)) is not None:
+            holds = state and state.holds_for(self)
+            if holds and state.repeat and not kwargs and (y := state.repeat(args, self._parameters)) is not None:
                 return y
-            if may_run(not _is_watched()) and (y := state.run(self, args, kwargs)) is not None:
-                return y
+            if not torch.compiler.is_compiling() and may_run(not _is_watched()):
+                if not holds:
+                    state = self.__dict__[STATE] = _State(self)
+                if (y := state.run(self, args, kwargs)) is not None:
+                    return y
         return type(self).forward(self, *args, **kwargs)
 
     vars(forward)[STATE] = True

@@ -96,7 +96,8 @@ def _geometries(module: nn.Module, call: Call, columns: list[Tensor]) -> Iterato
     if any(column.dim() > 1 and column.numel() == call.shape[-1] for column in columns):
         yield "", 1, Views(lambda x: x, torch.flatten)
     if len(call.shape) > 2 and call.shape[1] is not None and not known:
-        yield "channels-first", 1, Views(lambda x: x.movedim(1, -1), torch.flatten)
+        order, is_flat = (0, *range(2, len(call.shape)), 1), all(column.dim() == 1 for column in columns)
+        yield "channels-first", 1, Views(lambda x: x.permute(order), (lambda t: t) if is_flat else torch.flatten)
     for number, *more in _whole_numbers(module):
         if known and not more and known[0] is not None and known[0] % number == 0 and number < known[0]:
             for split in (-1, number), (number, -1):
