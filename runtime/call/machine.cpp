@@ -19,7 +19,7 @@ namespace {
 
 // A call can count on half of the last-level cache, since other data lives there too. Servers report the whole
 // socket's, of which one core gets to keep about this much. On AMD's, eight cores share 32 MiB and reach no more.
-constexpr int64_t kMostCacheBytes = 20 << 20, kMostCacheBytesOfAmd = 8 << 20;
+constexpr int64_t kMostCacheBytes = 20 << 20, kMostCacheBytesOfAmd = 6 << 20;
 
 void ask_cpu(Machine &machine) {
 #ifdef __x86_64__

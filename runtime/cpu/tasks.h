@@ -20,7 +20,7 @@ inline int64_t count_tasks(int64_t threads, int64_t elements, const Dispatch &di
 // the order of no sum, but reads the inputs twice and on different cores, which twice the tasks repay only in a large
 // call. If the width allows, every task gets equally many.
 inline int64_t slices_per_chunk(int64_t tasks, int64_t chunks, int64_t rows, int64_t width, const Dispatch &dispatch) {
-  const bool is_large = rows >= 16 && rows * width >= 4 * tasks * dispatch.least_elements_per_task;
+  const bool is_large = rows >= 16 && rows * width >= (rows >= 128 ? 4 : 16) * tasks * dispatch.least_elements_per_task;
   if (rows == 1 || tasks < (is_large ? 2 : 4) * chunks) return 1;
   return std::clamp<int64_t>(width / kNarrowestSlice, 1, tasks / std::gcd(tasks, chunks));
 }
