@@ -19,7 +19,6 @@ from typing import Any
 import onnx
 import onnxruntime
 import torch
-from torch import nn
 
 import normkiln
 import normkiln.torch
@@ -113,45 +112,6 @@ def measure_suite(threads: int, all_peers: bool) -> Times:
     return [[measure(shape, *column, all_peers) for column in COLUMNS] for shape in SHAPES]
 
 
-class PlainAddLayerNorm(nn.LayerNorm):
-    def forward(self, x: torch.Tensor, residual: torch.Tensor) -> Any:  # type: ignore[override]
-        total = x + residual
-        return super().forward(total), total
-
-
-class PlainLayerNorm2d(nn.LayerNorm):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).contiguous()
-
-
-MODULES: list[tuple[type[nn.Module], type[nn.Module], tuple[int, ...]]] = [  # ours, the same in torch, and x's shape
-    (nn.RMSNorm, nn.RMSNorm, (1, 4096)),
-    (nn.RMSNorm, nn.RMSNorm, (1500, 1280)),
-    (normkiln.torch.AddLayerNorm, PlainAddLayerNorm, (1, 768)),
-    (normkiln.torch.AddLayerNorm, PlainAddLayerNorm, (1500, 1280)),
-    (normkiln.torch.LayerNorm2d, PlainLayerNorm2d, (32, 96, 56, 56)),
-]
-
-
-def module_call(kind: Any, name: str, dy: torch.Tensor, *inputs: torch.Tensor) -> Call:
-    module = kind(dy.shape[1], EPS, dtype=dy.dtype).requires_grad_(name == "backward")
-    inputs = inputs[: 2 if "Add" in kind.__name__ else 1]
-    if name == "forward":
-        return functools.partial(module, *inputs)
-    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
-    return functools.partial(
-        torch.autograd.grad, module(*leaves), [*leaves, *module.parameters()], [dy] * len(leaves), retain_graph=True
-    )
-
-
-def measure_module(ours: Any, plain: Any, shape: tuple[int, ...], dtype: str, name: str) -> dict[str, float]:
-    tensors = torch.randn(3, *shape).to(DTYPES[dtype])
-    with normkiln.torch.enable():
-        calls = {OURS: module_call(ours, name, *tensors)}
-    calls[EAGER] = module_call(plain, name, *tensors)
-    return race(calls, module_call(plain, name, *tensors.float())(), DTYPES[dtype])
-
-
 def print_row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
@@ -162,8 +122,8 @@ def print_head(title: str) -> None:
     print("|---" + "|--:" * len(COLUMNS) + "|")
 
 
-def print_times(title: str, shape: tuple[int, ...], row: list[dict[str, float]]) -> None:
-    print_row(title + " × ".join(map(str, shape)), *(f"{t[OURS]:.1f} ({t[EAGER] / t[OURS]:.2f}×)" for t in row))
+def print_times(shape: tuple[int, ...], row: list[dict[str, float]]) -> None:
+    print_row(" × ".join(map(str, shape)), *(f"{t[OURS]:.1f} ({t[EAGER] / t[OURS]:.2f}×)" for t in row))
 
 
 def print_means(title: str, times: Times, peer: str, ours: str = OURS) -> None:
@@ -186,9 +146,7 @@ def main() -> None:
     times = measure_suite(1, True)
     print_head("Shape")
     for shape, row in zip(SHAPES, times, strict=True):
-        print_times("", shape, row)
-    for ours, plain, sizes in MODULES:
-        print_times(f"`{ours.__name__}`, ", sizes, [measure_module(ours, plain, sizes, *column) for column in COLUMNS])
+        print_times(shape, row)
     print_head("Speed-up over")
     for peer in (EAGER, COMPILED, ONNX):
         print_means(peer, times, peer)
