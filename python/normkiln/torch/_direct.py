@@ -113,12 +113,18 @@ class Norm:
         """Returns y, or y and the sum."""
         return _Autograd.apply(self, x, other, weight, bias) if wants_gradient else self.forward(x, other, weight, bias)
 
-    def forward(self, x: Any, other: Any, weight: Any, bias: Any, mean: Any = None, rstd: Any = None) -> Any:
+    def forward(self, x: Any, other: Any, weight: Any, bias: Any, statistics: list[Any] | None = None) -> Any:
+        """It puts mean and rstd into `statistics`."""
         kernel, order = self.kernel, self.order
         y = torch.empty_like(x) if order is None and x.is_contiguous() else allocate(x, order)
         total, seen = torch.empty_like(y) if kernel.adds else None, y
         if self.views is not None:
             x, other, seen, weight, bias = self.views((x, other, y), (weight, bias))
+        mean = rstd = None
+        if statistics is not None:  # after y, as in torch, or malloc would give y's pages back each time
+            rstd = x.new_empty(x.shape[: -self.rank].numel(), dtype=torch.promote_types(x.dtype, torch.float32))
+            mean = torch.empty_like(rstd) if kernel.centres else None
+            statistics[:] = mean, rstd
         if kernel.forward is None:
             raise Refused(f"normkiln: this library was built without {kernel.name}")
         why = _native.run_on_tensors(
@@ -168,18 +174,14 @@ def differentiate(
 class _Autograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, norm: Norm, x: Tensor, other: Any, weight: Any, bias: Any) -> Any:
-        ctx.norm, mean, rstd = norm, None, None
-        if norm.keeps_statistics:
-            rows = (x if norm.views is None else norm.views.of_element(x)).shape[: -norm.rank].numel()
-            rstd = x.new_empty(rows, dtype=torch.float64 if x.dtype is torch.float64 else torch.float32)
-            mean = torch.empty_like(rstd) if norm.kernel.centres else None
-        result = norm.forward(x, other, weight, bias, mean, rstd)
+        ctx.norm, statistics = norm, [None, None]
+        result = norm.forward(x, other, weight, bias, statistics if norm.keeps_statistics else None)
         if norm.kernel.adds:
             ctx.set_materialize_grads(False)
             if not (x.requires_grad or other.requires_grad):
                 ctx.mark_non_differentiable(result[1])
             x, other = result[1], None
-        ctx.save_for_backward(x, other, weight, bias, mean, rstd)
+        ctx.save_for_backward(x, other, weight, bias, *statistics)
         return result
 
     @staticmethod
