@@ -6,6 +6,7 @@ import inspect
 import io
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import spellings
@@ -176,6 +177,17 @@ def test_later_changes_to_its_class_or_its_parameters_count():
     assert_runs(norm, lambda x: Norm.forward(norm, x), x, calls=1)
     norm.bias = nn.Parameter(torch.randn(64))
     assert_runs(norm, lambda x: Norm.forward(norm, x), x, calls=1)
+
+
+def test_threads_may_share_a_patched_model(pair):
+    model, stock, x = pair
+
+    def distance_for(rows):
+        with torch.no_grad():
+            return max(distance(model(x[:, :n]), stock(x[:, :n])) for n in [rows, rows, 1] * 20)
+
+    with ThreadPoolExecutor(4) as threads:
+        assert max(threads.map(distance_for, [2, 3, 90, 180])) < 1e-5
 
 
 def test_a_shallow_copy_has_its_own_settings(pair):

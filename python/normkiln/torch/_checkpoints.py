@@ -16,12 +16,12 @@ from normkiln.torch._direct import is_eager
 # For each checkpoint whose backward may still come: how many tensors it had saved at each call that was ours.
 pending: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
 
-_innermost_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+innermost_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 def may_run(is_wanted: bool = True) -> bool:
     """Whether this call may go to _direct.py."""
-    is_wanted, hooks = is_wanted and is_eager(), _innermost_hooks(False)
+    is_wanted, hooks = is_wanted and is_eager(), innermost_hooks(False)
     if hooks is None or getattr(hooks[0], "__module__", None) != "torch.utils.checkpoint":
         return is_wanted
     if not torch.is_grad_enabled():

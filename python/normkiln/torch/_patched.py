@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.utils._device import DeviceContext
 
 from normkiln.torch import _third_derivative
-from normkiln.torch._checkpoints import may_run
+from normkiln.torch._checkpoints import innermost_hooks, may_run
 from normkiln.torch._direct import Refused, is_eager, is_plain, is_too_small_to_train, wants_gradient
 from normkiln.torch._layouts import layout_of
 from normkiln.torch._library import DEFAULT_EPS, PLAIN
@@ -22,7 +22,6 @@ from normkiln.torch._survey import proof, second_parameter, survey
 from normkiln.torch._watch import OURS, STATE, Unproved, settings_of, settings_of_class, tensors_of
 
 _TensorGuards = torch._C._dynamo.guards.TensorGuards
-_innermost_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
 class _Proved(NamedTuple):
@@ -124,6 +123,7 @@ class _State:
 
 
 def _runner(plan: Plan, x: Tensor, trains: bool) -> Callable[..., Any] | None:
+    """A function of x, gate, weight and bias. None if the original is quicker."""
     norm = plan.norm
     if not (trains and plan.is_torchs and is_too_small_to_train(x, x.shape[1] if norm.views else x.shape[-1])):
         return norm.forward if not trains and plan.spelling.prepare is None else functools.partial(plan.run, trains)
@@ -142,7 +142,7 @@ def _repeater(args: tuple[Any, ...], parameters: Any, run: Callable[..., Any], w
     modes, is_grad_enabled, is_ = torch._C._len_torch_function_stack, torch.is_grad_enabled, operator.is_
 
     def repeat(args: tuple[Any, ...], own: object) -> Any:
-        if modes() or _innermost_hooks(False) or forward_ad._current_level >= 0 or is_grad_enabled() is not makes_graph:
+        if modes() or innermost_hooks(False) or forward_ad._current_level >= 0 or is_grad_enabled() is not makes_graph:
             return None
         if len(args) != count or own is not parameters or not all(map(is_, current, same)):
             return None
@@ -166,7 +166,8 @@ def _forward_for(original: Callable[..., Any]) -> Callable[..., Any]:
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if not is_dynamo_compiling() and (state := self.__dict__.get(STATE)) is not None:
             holds = state and state.holds_for(self)
-            if holds and state.repeat and not kwargs and (y := state.repeat(args, self._parameters)) is not None:
+            repeat = holds and not kwargs and state.repeat  # once, since another thread may replace it
+            if repeat and (y := repeat(args, self._parameters)) is not None:
                 return y
             if not torch.compiler.is_compiling() and may_run(not _is_watched()):
                 if not holds:

@@ -1,6 +1,7 @@
 """Finds a call that a module takes, and keeps the proofs, which modules that are alike share."""
 
 import inspect
+import threading
 import weakref
 from typing import Any
 
@@ -13,6 +14,7 @@ from normkiln.torch._proof import Call, Plan, guess_shapes, prove
 from normkiln.torch._watch import OURS, Reach, Unproved, settings_of, settings_of_class, tensors_of
 
 proofs: weakref.WeakKeyDictionary[type, dict[Any, Plan | tuple[str, Reach]]] = weakref.WeakKeyDictionary()
+_one_at_a_time = threading.Lock()  # dispatch modes set flags of the whole process, and bring back what they found
 
 
 def proof(module: nn.Module, call: Call) -> Plan:
@@ -21,7 +23,8 @@ def proof(module: nn.Module, call: Call) -> Plan:
     known, key = proofs.setdefault(type(module), {}), (settings, tensors, call)
     if key not in known:
         try:
-            known[key] = apart(lambda: prove(module, call))
+            with _one_at_a_time:
+                known[key] = apart(lambda: prove(module, call))
         except Unproved as why:
             known[key] = why.reason, why.reach
     found = known[key]
