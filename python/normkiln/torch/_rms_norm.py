@@ -29,31 +29,30 @@ def _composed(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -
 
 
 @functools.lru_cache(1024)
-def _orders(dims: int, rank: int, dtypes: tuple[Any, Any], layouts: tuple[Layout | None, ...]) -> list[Order] | None:
+def _orders(sizes: tuple[int, ...], rank: int, dtypes: tuple[Any, Any], layouts: tuple[Layout | None, ...]) -> Any:
     """Those of stock torch's y, dx and dweight, for the layouts of x, weight and dy. None if y is not of x's dtype."""
 
-    def small(dims: int, dtype: torch.dtype, layout: Layout | None) -> Tensor:
-        single = [False] * dims if layout is None else layout.single
-        ones = torch.ones([1 if one or one_of_x else 2 for one, one_of_x in zip(single, singles[-dims:], strict=True)])
-        return ones.to(dtype) if layout is None else layout.like(ones.to(dtype))
+    def small(sizes: tuple[int, ...], dtype: torch.dtype, layout: Layout | None) -> Tensor:
+        ones = torch.ones(sizes, dtype=dtype)
+        return ones if layout is None else layout.like(ones)
 
     def find() -> list[Order] | None:
-        x = small(dims, dtypes[0], layouts[0]).requires_grad_()
-        weights = [] if dtypes[1] is None else [small(rank, dtypes[1], layouts[1]).requires_grad_()]
-        y = _composed(x, x.shape[-rank:], weights[0] if weights else None, 1.0)
+        x = small(sizes, dtypes[0], layouts[0]).requires_grad_()
+        weights = [] if dtypes[1] is None else [small(sizes[-rank:], dtypes[1], layouts[1]).requires_grad_()]
+        y = _composed(x, sizes[-rank:], weights[0] if weights else None, 1.0)
         if y.dtype != x.dtype:
             return None
-        gradients = torch.autograd.grad(y, [x, *weights], small(dims, y.dtype, layouts[2]))
+        gradients = torch.autograd.grad(y, [x, *weights], small(sizes, y.dtype, layouts[2]))
         return [order_of(tensor) for tensor in (y, *gradients)]
 
-    singles = next((layout.single for layout in layouts[::2] if layout is not None), (False,) * dims)
-    return apart(find) if dims <= 12 else None
+    return apart(find) if len(sizes) <= 12 else None
 
 
-def _orders_for(x: Tensor, rank: int, weight: Any, dy: Layout | None) -> list[Order] | None:
+def _orders_for(x: Tensor, rank: int, weight: Any, dy: Layout | None) -> Any:
+    sizes = tuple([1 if size == 1 else 2 for size in x.shape])
     if weight is None:
-        return _orders(x.dim(), rank, (x.dtype, None), (layout_of(x), None, dy))
-    return _orders(x.dim(), rank, (x.dtype, weight.dtype), (layout_of(x), layout_of(weight), dy))
+        return _orders(sizes, rank, (x.dtype, None), (layout_of(x), None, dy))
+    return _orders(sizes, rank, (x.dtype, weight.dtype), (layout_of(x), layout_of(weight), dy))
 
 
 class _LikeStock(Norm):
