@@ -130,6 +130,7 @@ int run(int argc, char **argv) {
   app.add_flag("--kernels-only", kernels_only, "Write no runtime, and a header only with --header")
       ->needs(targets)
       ->excludes(runtime);
+  app.add_flag("--exports", options.exports)->group("");  // for libnormkiln_shared.so; no part of the interface
   app.add_flag("--list", list, "Print the library's kernels, in the order of selection");
   app.add_option("--defaults", defaults, "Another folder of shipped schedules, with the folder ops beside it");
   app.add_option("-j,--jobs", options.jobs, "Kernels to compile at once")->check(CLI::Range(1, 1024));

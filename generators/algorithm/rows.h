@@ -40,6 +40,7 @@ struct Term {
   Expr empty_sum() const {
     return Halide::Internal::make_const(value.type(), factor.defined() || takes_largest ? 0.0 : -0.0);
   }
+  Term unfused() const { return {value, {}, takes_largest}; }
   Expr added_to(const Expr &sum) const { return factor.defined() ? fused(value, factor, sum) : joined(sum, value); }
 
   // Of two partial sums. The excess stays finite, so that an infinite total stays so.

@@ -60,8 +60,7 @@ class GeneralRows : public CudaRows {
     const Values offsets = tensor.column_offsets(program_, batch.columns);
     const Expr row = input.broadcasts ? rows_of_[&input] : tensor.data();
     const auto read = [&](normkiln_dtype dtype, int i, const Expr &otherwise) {
-      return program_.let(input.buffer, ptx::load(tensor.has_dtype(dtype) && batch.inside[i], row + offsets[i],
-                                                  otherwise, ptx::Use::kReadOnly));
+      return program_.let(input.buffer, ptx::load(tensor.has_dtype(dtype) && batch.inside[i], row + offsets[i], otherwise));
     };
     const normkiln_dtype dtype = conditions_.dtype;
     Values values;
@@ -109,34 +108,17 @@ class GeneralRows : public CudaRows {
     }
   }
 
-  // A segment is as many columns as a thread can keep in registers, so one segment has the bits of such a kernel.
-  // Segments are added by Kahan's sum.
   Values sum_own_columns(const std::vector<Term> &terms) override {
-    const int per_segment = kMostColumnsPerThread / batch_;
-    const Expr count = program_.let("batches", batches());
-    Values totals = zeroed("total", terms.size());
-    const Values excess = zeroed("excess", terms.size());
-    program_.loop("segment", (count + (per_segment - 1)) / per_segment, [&](const Expr &segment) {
-      const Values sums = zeroed("sum", terms.size());
-      const Expr first = segment * per_segment, left = count - first;
-      program_.loop("batch", select(left < per_segment, left, per_segment), [&](const Expr &index) {
-        const Batch batch = batch_at(first + index);
-        const Columns columns = read_batch(batch, parts_of(terms));
-        for (int i = 0; i < batch_; i++) {
-          for (size_t term = 0; term < terms.size(); term++) {
-            program_.set(sums[term],
-                         select(batch.inside[i], at(terms[term].added_to(sums[term]), columns, i), sums[term]));
-          }
+    return sum_in_segments(terms, program_.let("batches", batches()), batch_, [&](const Expr &index, const Values &sums) {
+      const Batch batch = batch_at(index);
+      const Columns columns = read_batch(batch, parts_of(terms));
+      for (int i = 0; i < batch_; i++) {
+        for (size_t term = 0; term < terms.size(); term++) {
+          program_.set(sums[term],
+                       select(batch.inside[i], at(terms[term].added_to(sums[term]), columns, i), sums[term]));
         }
-      });
-      for (size_t i = 0; i < terms.size(); i++) {
-        const Compensated next =
-            terms[i].joined({program_.let("total", totals[i]), program_.let("excess", excess[i])}, sums[i]);
-        program_.set(totals[i], next.total);
-        program_.set(excess[i], next.excess);
       }
     });
-    return totals;
   }
 
   // Each row of a block has its own part of the partial sums, and adds to it in place.
@@ -187,7 +169,7 @@ class SlicedRows : public GeneralRows {
   // The slices act the parts of the threads of a dense kernel, a warp at a time, so the sums have that kernel's bits.
   Values sum_row(const std::vector<Term> &terms) override {
     const Expr threads = NORMKILN_CUDA_ARGUMENT(UInt(32), row_threads);
-    Values totals = emptied(terms);
+    const Values of_warp = emptied(terms);  // each slice keeps that of one
     program_.loop("warp", (threads + (kWarp - 1)) / kWarp, [&](const Expr &warp) {
       const Values pair = emptied(terms);
       program_.loop("half", select(threads < kWarp, 1, 2), [&](const Expr &half) {
@@ -196,20 +178,22 @@ class SlicedRows : public GeneralRows {
         for (size_t i = 0; i < terms.size(); i++) program_.set(pair[i], terms[i].joined(pair[i], sums[i]));
         turn_of_ = own;
       });
-      add_slices(terms, pair, totals);
+      const Values sums = add_slices(terms, pair);
+      for (size_t i = 0; i < terms.size(); i++) program_.set(of_warp[i], select(thread_ == warp, sums[i], of_warp[i]));
     });
-    return totals;
+    return add_slices(terms, of_warp);
   }
 
   // Variables that change no sum.
   Values emptied(const std::vector<Term> &terms) {
     Values variables = zeroed("sum", terms.size());
     for (size_t i = 0; i < terms.size(); i++)
-      program_.set(variables[i], Term{terms[i].value, {}, terms[i].takes_largest}.empty_sum());
+      program_.set(variables[i], terms[i].unfused().empty_sum());
     return variables;
   }
 
-  void add_slices(const std::vector<Term> &terms, const Values &own, const Values &totals) {
+  Values add_slices(const std::vector<Term> &terms, const Values &own) {
+    Values totals;
     const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostPixelSlices * kWarp) + row_in_block_);
     const auto place = [&](size_t term, const Expr &slice) {
       return slice_sums_(first + (slice + static_cast<int>(term * kMostPixelSlices)) * kWarp);
@@ -229,8 +213,9 @@ class SlicedRows : public GeneralRows {
         for (int slice = 0; slice < half; slice++)
           program_.set(slices[slice], terms[i].joined(slices[slice], slices[slice + half]));
       }
-      program_.set(totals[i], terms[i].joined(totals[i], slices[0]));
+      totals.push_back(program_.let("total", slices[0]));
     }
+    return totals;
   }
 
   // A block has one part of the partial sums. Each warp adds up its rows, and its first thread adds that in.
@@ -243,7 +228,7 @@ class SlicedRows : public GeneralRows {
       for (int i = 0; i < batch_; i++)
         old.push_back(program_.let("old", ptx::load(writes(i) && turn_ != 0, address(i), zero)));
       for (int i = 0; i < batch_; i++) {
-        Expr total = program_.let("total", at(column_sums_[sum].value.added_to(zero), columns, i));
+        Expr total = program_.let("total", select(row_exists_, at(column_sums_[sum].value.added_to(zero), columns, i), zero));
         for (int mask = kWarp / 2; mask > 0; mask /= 2)
           total = program_.let("total", total + ptx::exchange(total, mask));
         program_.run(ptx::store(writes(i), address(i), old[i] + total));

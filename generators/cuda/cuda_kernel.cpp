@@ -33,6 +33,7 @@ void store_total(ThreadProgram &program, const TensorArgument &target, const Exp
 // and then the slices are added, all in f64 and in rising order.
 Internal::Stmt totals_thread(Type type) {
   ThreadProgram program;
+  program.run(ptx::comment(kOverlapLine));
   const Expr lane = ptx::special("tid.x"), slice = ptx::special("tid.y"), target = ptx::special("ctaid.y");
   const Expr width = NORMKILN_CUDA_ARGUMENT(UInt(32), width), parts = NORMKILN_CUDA_ARGUMENT(UInt(64), parts);
   const Expr column = program.let("column", ptx::special("ctaid.x") * kWarp + lane);
@@ -74,7 +75,8 @@ void compile_cuda_kernel(const KernelSpec &spec, const std::string &symbol, cons
                          bool listings) {
   with_standard_errors([&] {
     const bool general = spec.conditions.access == Access::kGeneral;
-    const std::unique_ptr<CudaRows> rows = general ? general_rows(spec) : resident_rows(spec);
+    const bool resident = holds_a_row(spec.conditions, spec.cuda.threads_per_row);
+    const std::unique_ptr<CudaRows> rows = (general ? general_rows : resident ? resident_rows : tiled_rows)(spec);
     const Internal::Stmt thread = rows->thread([&] { run_formulas(*rows, get_host_target()); });
     const CudaLaunch launch = launch_of(spec);
     const size_t up_to_dimensions = offsetof(CudaArguments, tensors) + (rows->tensors().size() * sizeof(CudaTensor));

@@ -6,12 +6,11 @@ namespace normkiln::compiler {
 
 using namespace Halide;
 using Internal::make_zero;
+using ptx::is_surely;
 
 namespace {
 
 constexpr int kMostWarps = 32;
-
-bool is_surely(const Expr &condition) { return Internal::is_const_one(Internal::simplify(condition)); }
 
 }  // namespace
 
@@ -19,18 +18,19 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
     : Rows(spec.conditions),
       row_threads_(std::move(row_threads)),
       block_rows_(std::move(block_rows)),
+      index_(UInt(conditions_.access == Access::kGeneral ? 64 : 32)),
       thread_(ptx::special(conditions_.form.channels_first != 0 ? "tid.y" : "tid.x")),
       row_in_block_(is_surely(block_rows_ == 1)
                         ? cast<uint32_t>(0)
                         : ptx::special(conditions_.form.channels_first != 0 ? "tid.x" : "tid.y")),
-      block_(cast<uint64_t>(ptx::special("ctaid.x"))),
-      blocks_(cast<uint64_t>(ptx::special("nctaid.x"))),
+      block_(cast(index_, ptx::special("ctaid.x"))),
+      blocks_(cast(index_, ptx::special("nctaid.x"))),
       width_(conditions_.width.min == conditions_.width.max ? Expr(static_cast<uint32_t>(conditions_.width.max))
                                                             : NORMKILN_CUDA_ARGUMENT(UInt(32), width)),
-      rows_(NORMKILN_CUDA_ARGUMENT(UInt(64), rows)),
+      rows_(NORMKILN_CUDA_ARGUMENT(index_, rows)),
       group_(signature().broadcasting.empty()
-                 ? cast<uint64_t>(0)
-                 : NORMKILN_CUDA_ARGUMENT(UInt(64), first_group) + ptx::special("ctaid.z")),
+                 ? cast(index_, 0)
+                 : NORMKILN_CUDA_ARGUMENT(index_, first_group) + ptx::special("ctaid.z")),
       group_start_(group_ * rows_),
       shared_half_(program_.variable("half", cast<uint32_t>(0))),
       warp_sums_(program_.shared("warp_sums", compute_type(), 2 * kMostTerms * kMostWarps)) {}
@@ -38,20 +38,22 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
 // ---- Rows ----
 
 void CudaRows::enter_step(const Expr &first_row) {
-  row_ = program_.let("row", first_row + cast<uint64_t>(row_in_block_));
+  row_ = program_.let("row", first_row + cast(index_, row_in_block_));
   row_exists_ = is_surely(block_rows_ == 1) ? Internal::const_true() : program_.let("exists", row_ < rows_);
+  before_row();
 }
 
 Internal::Stmt CudaRows::thread(const std::function<void()> &formulas) {
-  const Expr step_rows = cast<uint64_t>(block_rows_);
+  const Expr step_rows = cast(index_, block_rows_);
+  program_.run(ptx::comment(kOverlapLine));
   before_rows();
   if (conditions_.pass == Pass::kForward) {
-    enter_step(NORMKILN_CUDA_ARGUMENT(UInt(64), first_row) + block_ * step_rows);
+    enter_step(NORMKILN_CUDA_ARGUMENT(index_, first_row) + block_ * step_rows);
     formulas();
   } else {
     program_.loop("turn", (rows_ - 1 - block_ * step_rows) / (blocks_ * step_rows) + 1, [&](const Expr &turn) {
       turn_ = turn;
-      enter_step((cast<uint64_t>(turn) * blocks_ + block_) * step_rows);
+      enter_step((cast(index_, turn) * blocks_ + block_) * step_rows);
       formulas();
     });
   }
@@ -84,7 +86,7 @@ Expr CudaRows::rounded(const Expr &value) {
   if (b == nullptr) return widened(ptx::narrow(value, dtype()), dtype());
   const bool may_skip = b->optional && b->if_absent == 0 && std::signbit(b->if_absent);
   rounded_.push_back({"rounded" + std::to_string(rounded_.size()), value,
-                      may_skip ? is_given(*b) : Internal::const_true(), may_skip ? a : nullptr});
+                      may_skip ? is_given(*b) : Internal::const_true(), may_skip ? a : nullptr, {a, b}});
   open(rounded_.back());
   return Internal::Variable::make(compute_type(), rounded_.back().name);
 }
@@ -152,7 +154,30 @@ Values CudaRows::zeroed(const std::string &name, size_t count) {
   return variables;
 }
 
+// A segment is as many columns as a thread can keep in registers, so one segment has the bits of such a kernel.
+// Segments are added by Kahan's sum.
+Values CudaRows::sum_in_segments(const std::vector<Term> &terms, const Expr &count, int columns,
+                                 const std::function<void(const Expr &, const Values &)> &add) {
+  const int per_segment = kMostColumnsPerThread / columns;
+  Values totals = zeroed("total", terms.size());
+  const Values excess = zeroed("excess", terms.size());
+  program_.loop("segment", (count + (per_segment - 1)) / per_segment, [&](const Expr &segment) {
+    const Values sums = zeroed("sum", terms.size());
+    const Expr first = segment * per_segment, left = count - first;
+    program_.loop("step", select(left < per_segment, left, per_segment), [&](const Expr &i) { add(first + i, sums); });
+    for (size_t i = 0; i < terms.size(); i++) {
+      const Compensated next =
+          terms[i].joined({program_.let("total", totals[i]), program_.let("excess", excess[i])}, sums[i]);
+      program_.set(totals[i], next.total);
+      program_.set(excess[i], next.excess);
+    }
+  });
+  return totals;
+}
+
+// Each lane takes the sums of one warp, or what changes no sum, and they are added as those of threads are.
 void CudaRows::add_across_warps(const std::vector<Term> &terms, const Values &sums) {
+  program_.run(ptx::comment("// warps"));
   const Expr warps = Internal::simplify(row_threads_ / kWarp);
   const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostWarps) + row_in_block_ * warps);
   const auto place = [&](int term, const Expr &warp) { return warp_sums_(first + term * kMostWarps + warp); };
@@ -164,23 +189,25 @@ void CudaRows::add_across_warps(const std::vector<Term> &terms, const Values &su
   program_.run(ptx::barrier());
   program_.set(shared_half_, shared_half_ ^ 1);
 
-  for (int i = 0; i < count; i++) program_.set(sums[i], place(i, 0));
-  const auto add_next = [&](const Expr &done) {
-    for (int i = 0; i < count; i++) program_.set(sums[i], terms[i].joined(sums[i], place(i, done + 1)));
-  };
-  const std::optional<uint64_t> known = Internal::as_const_uint(warps);
-  if (!known) return program_.loop("warp", warps - 1, add_next);
-  for (uint32_t done = 0; done + 1 < *known; done++) add_next(Expr(done));
+  const int lanes = static_cast<int>(std::bit_ceil(Internal::as_const_uint(warps).value_or(kMostThreadsPerRow / kWarp)));
+  const Expr warp = thread_ & (lanes - 1);
+  for (int i = 0; i < count; i++) program_.set(sums[i], terms[i].unfused().empty_sum());
+  program_.when(warp < warps, [&] {
+    for (int i = 0; i < count; i++) program_.set(sums[i], place(i, warp));
+  });
+  for (int mask = lanes / 2; mask > 0; mask /= 2) {
+    for (int i = 0; i < count; i++) program_.set(sums[i], terms[i].joined(sums[i], ptx::exchange(sums[i], mask)));
+  }
 }
 
 // Addition commutes, so every thread of a row ends with the same bits.
 Values CudaRows::sum_row(const std::vector<Term> &terms) {
   Values sums = sum_own_columns(terms);
   for (int mask = kWarp / 2; mask > 0; mask /= 2) {
-    program_.when(mask < row_threads_, [&] {
-      for (size_t i = 0; i < sums.size(); i++)
-        program_.set(sums[i], terms[i].joined(sums[i], ptx::exchange(sums[i], mask)));
-    });
+    for (size_t i = 0; i < sums.size() && !is_surely(row_threads_ <= mask); i++) {
+      const Expr more = program_.let("more", ptx::exchange(sums[i], mask));
+      program_.set(sums[i], select(mask < row_threads_, terms[i].joined(sums[i], more), sums[i]));
+    }
   }
   program_.when(row_threads_ > kWarp, [&] { add_across_warps(terms, sums); });
   return sums;
@@ -195,9 +222,16 @@ Values CudaRows::sums(const std::string &name, const std::vector<Term> &terms) {
 Values CudaRows::per_row(const std::string &name, const Values &values) { return program_.let(name, values); }
 
 // Rows that share a warp, or a barrier, have to take a branch together.
-Expr CudaRows::any_that_runs_along(const Expr &condition) const {
+Expr CudaRows::any_that_runs_along(const Expr &condition) {
   if (is_surely(row_threads_ == kWarp || block_rows_ == 1)) return condition;
-  return is_surely(row_threads_ < kWarp) ? ptx::any_in_warp(condition) : ptx::any_in_block(condition);
+  const Expr any = program_.variable("any", Internal::const_false());
+  const bool is_across = conditions_.form.channels_first != 0;
+  // See launch_for(): there a row of several warps has its block to itself.
+  if (conditions_.columns_per_thread != 0 && conditions_.pass == Pass::kForward) return ptx::any_in_warp(condition);
+  program_.when(
+      is_across ? Internal::const_true() : row_threads_ > kWarp && block_rows_ > 1,
+      [&] { program_.set(any, ptx::any_in_block(condition)); }, [&] { program_.set(any, ptx::any_in_warp(condition)); });
+  return any;
 }
 
 // A settled row keeps its state, so a row's bits do not depend on its neighbours.
@@ -210,11 +244,14 @@ Values CudaRows::settle(const Values &state, int limit, const std::function<Expr
   }
   const Expr again = program_.variable("again", Internal::const_false());
   program_.set(again, any_that_runs_along(unsettled(current)));
-  program_.loop("repeat", select(again, limit, 0), [&](const Expr &) {
-    program_.when(again, [&] {
-      const Values old = program_.let("old", current), next = program_.let("next", step(old));
-      for (size_t i = 0; i < old.size(); i++) program_.set(current[i], select(unsettled(old), next[i], old[i]));
-      program_.set(again, any_that_runs_along(unsettled(current)));
+  program_.when(again, [&] {
+    mark_as_rare();
+    program_.loop("repeat", limit, [&](const Expr &) {
+      program_.when(again, [&] {
+        const Values old = program_.let("old", current), next = program_.let("next", step(old));
+        for (size_t i = 0; i < old.size(); i++) program_.set(current[i], select(unsettled(old), next[i], old[i]));
+        program_.set(again, any_that_runs_along(unsettled(current)));
+      });
     });
   });
   return program_.let("settled", current);
@@ -230,7 +267,7 @@ void CudaRows::store_for_row(const Tensor &output, const Expr &value) {
 }
 
 Expr CudaRows::partial_sums(const Expr &part, size_t index) const {
-  const Expr row = (group_ * NORMKILN_CUDA_ARGUMENT(UInt(64), parts) + part) * signature().summed.size() +
+  const Expr row = (cast<uint64_t>(group_) * NORMKILN_CUDA_ARGUMENT(UInt(64), parts) + cast<uint64_t>(part)) * signature().summed.size() +
                    (column_sums_[index].tensor->index - *signature().summed);
   return NORMKILN_CUDA_ARGUMENT(UInt(64), sums) + row * cast<uint64_t>(width_) * compute_type().bytes();
 }

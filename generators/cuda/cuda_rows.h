@@ -1,7 +1,7 @@
 // The CUDA back end of the formulas. It writes down what one thread does, as the formulas ask for it.
 //
 // This class shares rows among blocks, and adds up what the threads of a row have summed. How a thread reaches its own
-// columns is left to the two kinds of kernel. Until then, an element or a column is a variable with its buffer's
+// columns is left to the kinds of kernel. Until then, an element or a column is a variable with its buffer's
 // name.
 #pragma once
 
@@ -33,11 +33,13 @@ class CudaRows : public Rows {
     Expr value;
     Expr is_computed;
     const Tensor *otherwise;
+    std::array<const Tensor *, 2> operands;
   };
 
   CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows);
 
   virtual void before_rows() {}
+  virtual void before_row() {}
   virtual void after_rows() {}
   virtual Expr row_address(const Tensor &tensor) = 0;
   virtual void open(const Tensor & /*input*/) {}
@@ -61,16 +63,25 @@ class CudaRows : public Rows {
   // Corrects a column whose default those bits cannot hold.
   Expr or_default(const Tensor &input, normkiln_dtype dtype, const Expr &value) const;
 
+  // For a row that a thread cannot hold. `add` takes `count` steps, of `columns` of the thread's each.
+  Values sum_in_segments(const std::vector<Term> &terms, const Expr &count, int columns,
+                         const std::function<void(const Expr &step, const Values &sums)> &add);
+
+  // Mark the branch that they are in for scripts/cuda-cost: the usual call skips it, or has to have the extras.
+  void mark_as_rare() { program_.run(ptx::comment("// rare")); }
+  void mark_as_extra() { program_.run(ptx::comment("// extra")); }
+
   // Where a part of the partial sums starts, for the `index`th of column_sums_.
   Expr partial_sums(const Expr &part, size_t index) const;
 
   ThreadProgram program_;
   Expr row_threads_, block_rows_;
+  Halide::Type index_;  // of rows and blocks; only the general kernels need 64 bits
   Expr thread_, row_in_block_, block_, blocks_;
   Expr width_, rows_;  // rows count within the group
   Expr group_, group_start_;
   Expr turn_, row_;  // a backward's block takes a step of rows in each turn
-  Expr row_exists_;  // a row past the end reads as zeros, which adds nothing to a sum over the rows
+  Expr row_exists_;  // a row past the end reads as zeros, of which a formula may make NaN
   std::vector<Rounded> rounded_;
 
   Expr shared_half_;  // sums alternate between two halves of a shared array, so that one barrier for each is enough
@@ -84,13 +95,14 @@ class CudaRows : public Rows {
 
   void enter_step(const Expr &first_row);
   void add_across_warps(const std::vector<Term> &terms, const Values &sums);
-  Expr any_that_runs_along(const Expr &condition) const;
+  Expr any_that_runs_along(const Expr &condition);
 
   ThreadProgram::Array warp_sums_;
 };
 
-// A row stays in the registers of its threads, or is read again for each sweep, in any layout.
+// A row stays in the registers of its threads, or is read again for each sweep: in tiles, or in any layout.
 std::unique_ptr<CudaRows> resident_rows(const KernelSpec &spec);
+std::unique_ptr<CudaRows> tiled_rows(const KernelSpec &spec);
 std::unique_ptr<CudaRows> general_rows(const KernelSpec &spec);
 
 }  // namespace normkiln::compiler

@@ -9,17 +9,12 @@ Expr TensorArgument::field(size_t offset, Type type) const {
                                  static_cast<int>(offsetof(CudaArguments, tensors) + offset));
 }
 
-Expr TensorArgument::row_in_runs(const Expr &row) const {
-  const Expr run = ptx::high_product(row, NORMKILN_CUDA_ARGUMENT(UInt(64), run_reciprocal));
-  return data() + row * field(offsetof(CudaTensor, row_stride)) + run * field(offsetof(CudaTensor, run_jump));
-}
-
 Expr TensorArgument::row_anywhere(ThreadProgram &program, const Expr &row) const {
-  return program.let("row_address", data() + offsets(program, offsetof(CudaTensor, rows), {row})[0]);
+  return program.let("row_address", data() + offsets(program, offsetof(CudaTensor, general.rows), {row})[0]);
 }
 
 Values TensorArgument::column_offsets(ThreadProgram &program, const Values &columns) const {
-  return offsets(program, offsetof(CudaTensor, columns), columns);
+  return offsets(program, offsetof(CudaTensor, general.columns), columns);
 }
 
 Values TensorArgument::offsets(ThreadProgram &program, size_t axis, const Values &indices) const {

@@ -19,15 +19,13 @@ class TensorArgument {
   Expr is_present() const { return dtype() != 0; }
   Expr has_dtype(normkiln_dtype wanted) const { return dtype() == static_cast<int>(wanted); }
 
-  // The address of a row, in the layouts that kernels with a row in registers take.
-  Expr row_in_runs(const Expr &row) const;
+  Expr repeats() const { return field(offsetof(CudaTensor, repeats), Halide::UInt(32)) != 0; }
 
-  // The same for a column, which has a row for each group.
-  Expr row_of_group(const Expr &group) const {
-    return data() + group * field(offsetof(CudaTensor, rows) + offsetof(CudaAxis, stride));
-  }
+  // For vector and scalar kernels.
+  Expr stride() const { return field(offsetof(CudaTensor, in_runs.stride)); }
+  Expr jump(int run) const { return field(offsetof(CudaTensor, in_runs.jumps) + (run * sizeof(int64_t))); }
 
-  // The same in any layout, and the bytes from there to some columns.
+  // For the general ones: the address of a row, and the bytes from there to some columns.
   Expr row_anywhere(ThreadProgram &program, const Expr &row) const;
   Values column_offsets(ThreadProgram &program, const Values &columns) const;
 

@@ -59,12 +59,12 @@ Expr barrier() { return effect("bar.sync 0;", {}); }
 Expr any_in_block(const Expr &condition) { return effect(Bool(), "bar.red.or.pred $0, 0, $1;", {condition}); }
 
 Expr load(const Expr &when, const Expr &address, const Expr &otherwise, Use use) {
-  const Type type = otherwise.type();
+  const Type type = otherwise.type(), held = in_register(otherwise).type();
   const int lanes = type.lanes();
-  const std::string hint = use == Use::kOnce ? ".L1::no_allocate" : use == Use::kReadOnly ? ".nc" : "";
-  return cast(type, effect(in_register(otherwise).type(),
-                           "@" + operand(lanes) + " ld.global" + hint + suffix(type) + " " + operands(0, lanes) +
-                               ", [" + operand(lanes + 1) + "];",
+  const std::string line =
+      std::string("ld.global") + (use == Use::kOnce ? ".L1::no_allocate" : "") + suffix(type) + " " + operands(0, lanes);
+  if (is_surely(when)) return cast(type, effect(held, line + ", [" + operand(lanes) + "];", {address}));
+  return cast(type, effect(held, "@" + operand(lanes) + " " + line + ", [" + operand(lanes + 1) + "];",
                            {when, address, in_register(otherwise)}));
 }
 
@@ -86,6 +86,27 @@ Expr narrow(const Expr &low, const Expr &high, normkiln_dtype dtype) {
 
 Expr disguised(const Expr &word) { return effect(word.type(), "mov.b32 $0, $1;", {word}); }
 
-Expr high_product(const Expr &a, const Expr &b) { return pure(UInt(64), "mul.hi.u64 $0, $1, $2;", {a, b}); }
+// sm_80 has no addition of bf16, but a * 1 + b rounds once too.
+Expr add_pairs(const Expr &a, const Expr &b, normkiln_dtype dtype) {
+  const uint32_t ones = dtype == NORMKILN_F16 ? 0x3c003c00 : 0x3f803f80;
+  return pure(UInt(32), std::string("fma.rn.") + name_of(dtype) + "x2 $0, $1, $2, $3;", {a, Expr(ones), b});
+}
+
+Expr narrow_to_i8(const Values &values) {
+  const auto whole = [&](int i) { return pure(UInt(32), "cvt.rni.s32.f32 $0, $1;", {values[i]}); };
+  const std::string pack = "cvt.pack.sat.s8.s32.b32 $0, $1, $2, $3;";
+  return pure(UInt(32), pack, {whole(1), whole(0), pure(UInt(32), pack, {whole(3), whole(2), Expr(0U)})});
+}
+
+// No block has a depth, but ptxas cannot know. With a constant size it makes four instructions of this one.
+Expr element_at(const Expr &address, const Expr &index, int size) {
+  return pure(UInt(64), "mad.wide.u32 $0, $1, $2, $3;", {index, special("ntid.z") * size, address});
+}
+
+Expr high_product(const Expr &index, const Expr &fraction) {
+  return cast<uint32_t>(pure(UInt(64), "mul.hi.u64 $0, $1, $2;", {cast<uint64_t>(index), fraction}));
+}
+
+Expr comment(const std::string &line) { return effect(line, {}); }
 
 }  // namespace normkiln::compiler::ptx

@@ -12,6 +12,10 @@ namespace normkiln::compiler::ptx {
 constexpr const char *kArguments = "arguments";
 Expr argument(Halide::Type type, const Expr &byte_offset);
 
+inline bool is_surely(const Expr &condition) {
+  return Halide::Internal::is_const_one(Halide::Internal::simplify(condition));
+}
+
 // Such as "tid.x".
 Expr special(const std::string &name);
 
@@ -23,9 +27,9 @@ Expr any_in_warp(const Expr &condition);
 Expr barrier();
 Expr any_in_block(const Expr &condition);
 
-// Global memory, up to 16 bytes at once. What is read once should not push out of L1 what every row reads. Only what
-// no thread of the launch writes is kReadOnly.
-enum class Use { kPlain, kOnce, kReadOnly };
+// Global memory, up to 16 bytes at once. What is read once should not push out of L1 what every row reads. Nothing is
+// loaded as read-only, since the kernel in front may still be writing it when this one starts.
+enum class Use { kPlain, kOnce };
 Expr load(const Expr &when, const Expr &address, const Expr &otherwise, Use use = Use::kPlain);
 Expr store(const Expr &when, const Expr &address, const Expr &value);
 Expr prefetch(const Expr &when, const Expr &address);
@@ -37,6 +41,17 @@ Expr narrow(const Expr &low, const Expr &high, normkiln_dtype dtype);
 // The same word, which no compiler takes for the same.
 Expr disguised(const Expr &word);
 
-Expr high_product(const Expr &a, const Expr &b);
+// The sums of the halves of two words of f16 or bf16. They have the bits of sums in f32 that are then rounded.
+Expr add_pairs(const Expr &a, const Expr &b, normkiln_dtype dtype);
+
+// Rounds four values to the bytes of a word.
+Expr narrow_to_i8(const Values &values);
+
+// Of a 32-bit index: address + index * size, and index * fraction / 2^64.
+Expr element_at(const Expr &address, const Expr &index, int size);
+Expr high_product(const Expr &index, const Expr &fraction);
+
+// A comment, which stays where it is. scripts/cuda-cost reads some.
+Expr comment(const std::string &line);
 
 }  // namespace normkiln::compiler::ptx

@@ -4,6 +4,7 @@
 #include <llvm/IR/InlineAsm.h>
 
 #include "generators/cuda/ptx_instructions.h"
+#include "generators/ir/files.h"
 #include "generators/ir/machine_code.h"
 #include "generators/ir/translator.h"
 
@@ -39,7 +40,7 @@ class PtxTranslator : public Translator {
   Value *own_call(const Call &op) override {
     if (op.name.starts_with("llvm."))
       return builder_.CreateCall(function_.getParent()->getOrInsertFunction(op.name, type_of(op.type)));
-    return op.name.ends_with(";") ? line_of_ptx(op, values(op.args)) : nullptr;
+    return op.name.ends_with(";") || op.name.starts_with("//") ? line_of_ptx(op, values(op.args)) : nullptr;
   }
 
   static std::string register_class(Halide::Type type) {
@@ -77,6 +78,21 @@ class PtxTranslator : public Translator {
   }
 };
 
+// The text is shipped, and a third of it would be indentation and LLVM's notes.
+std::string without_padding(llvm::StringRef ptx) {
+  std::string text;
+  for (const llvm::StringRef padded : llvm::split(ptx, '\n')) {
+    const llvm::StringRef line = padded.trim();
+    if (line.empty() || line.ends_with(" inline asm")) continue;
+    for (const char c : line) {
+      const bool is_blank = c == ' ' || c == '\t';
+      if (!is_blank || (text.back() != ' ' && text.back() != ',')) text += is_blank ? ' ' : c;
+    }
+    text += '\n';
+  }
+  return text;
+}
+
 }  // namespace
 
 void write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &path) {
@@ -94,6 +110,7 @@ void write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &pat
   PtxTranslator(*function).translate(thread).CreateRetVoid();
   optimise(module, Target::kCuda, kTidying);
   write_machine_code(module, Target::kCuda, llvm::CodeGenFileType::AssemblyFile, path);
+  write_file(path, without_padding(read_file(path)->getBuffer()));
 }
 
 }  // namespace normkiln::compiler

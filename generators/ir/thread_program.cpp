@@ -76,7 +76,8 @@ void ThreadProgram::run(const Expr &instruction) { add(Evaluate::make(instructio
 
 void ThreadProgram::when(const Expr &condition, const std::function<void()> &body,
                          const std::function<void()> &otherwise) {
-  if (!otherwise && is_const_zero(simplify(condition))) return;
+  const Expr known = simplify(condition);
+  if (is_const(known)) return add(nested(is_const_one(known) ? body : otherwise ? otherwise : [] {}));
   const Stmt then_case = nested(body);
   add(IfThenElse::make(condition, then_case, otherwise ? nested(otherwise) : Stmt()));
 }

@@ -120,7 +120,7 @@ void compile_library(const std::vector<Table> &tables, const fs::path &folder, c
                              static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(compiled)->getBuffer()))};
   const ObjectPlace place = {folder, options.cpu};
   std::vector<std::string> objects =
-      linker ? write_shared_objects(tables, place) : write_static_objects(tables, identity, place);
+      linker || options.exports ? write_shared_objects(tables, linker.has_value(), place) : write_static_objects(tables, identity, place);
   std::ranges::copy_if(compiled, std::back_inserter(objects), [](const auto &file) { return file.ends_with(".o"); });
   if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
   std::unique_ptr<llvm::MemoryBuffer> library = archive_of(objects);

@@ -19,6 +19,7 @@ struct LibraryOptions {
   std::filesystem::path cache;             // a folder that keeps the kernels for the next build
   Target cpu = Target::kBaseline;          // any of the architecture
   size_t jobs = 1;
+  bool exports = false;  // the public functions of an archive, for a shared library that is linked from it
 };
 
 // my_norms, of libmy_norms.a.

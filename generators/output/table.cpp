@@ -47,16 +47,16 @@ Constant *add_op(ObjectModule &out, const Op *op) {
 }
 
 Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const std::filesystem::path &stem,
-                          const CudaLaunch &launch) {
-  llvm::GlobalVariable *loaded = out.global(out.null());
+                          const CudaLaunch &launch, const std::string &name = "") {
+  llvm::GlobalVariable *loaded = out.global(out.bytes(LoadedKernel{}));
   loaded->setConstant(false);
   Constant *ptx = out.text(read_file(stem.string() + ".ptx")->getBuffer().str());
-  return out.global(out.record({out.text(symbol), ptx, loaded, out.bytes(launch)}));
+  return out.global(out.record({out.text(symbol), ptx, loaded, out.bytes(launch)}), name);
 }
 
-// Gives the value of the KernelTable.
+// Gives the value of the KernelTable. It holds the PTX from pass `first` on, and finds the rest in another object.
 Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &support,
-                      const std::filesystem::path &folder) {
+                      const std::filesystem::path &folder, Pass first = Pass::kForward) {
   std::vector<Constant *> records;
   decltype(KernelTable::family_start) family_start = {};
   Constant *open_library = out.null();
@@ -64,10 +64,11 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
     const Conditions &c = kernel.conditions;
     const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
     const bool cuda = c.target == Target::kCuda;
+    const std::string symbol = symbol_of(kernel);
+    Constant *code = cuda && c.pass >= first ? add_cuda_kernel(out, symbol, folder / kernel.name, launch_of(kernel), symbol)
+                                             : out.external(symbol);
     records.push_back(out.record(
-        {cuda ? out.null() : out.external(symbol_of(kernel)),
-         cuda ? add_cuda_kernel(out, symbol_of(kernel), folder / kernel.name, launch_of(kernel)) : out.null(),
-         out.text(kernel.name), out.text(origin), out.bytes(c)}));
+        {cuda ? out.null() : code, cuda ? code : out.null(), out.text(kernel.name), out.text(origin), out.bytes(c)}));
     for (int later = family_in_table(c) + 1; later <= kFamilies; later++) family_start[later]++;
     if (!cuda) continue;
     llvm::GlobalValue *function = out.external("dlopen");
@@ -91,8 +92,8 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
 }
 
 // A pass without kernels has its functions too, so that the runtime can say what is missing.
-void add_functions(ObjectModule &out, const Op *op, Constant *table, bool shared) {
-  for (const Pass pass : kPasses) {
+void add_functions(ObjectModule &out, const Op *op, std::span<const Pass> passes, Constant *table, bool shared) {
+  for (const Pass pass : passes) {
     if (op != nullptr && !has_pass(op->id(), pass)) continue;
     const std::string name = function_name(op, pass);
     const std::array<Constant *, 2> more = {table, out.integer(static_cast<int32_t>(pass))};
@@ -125,26 +126,36 @@ std::string write_object(const ObjectPlace &place, const std::string &name,
   return path;
 }
 
+// The forward's functions get a table of their own, so that a program without a backward links none.
 std::vector<std::string> write_objects(const std::vector<Table> &tables, bool shared, const ObjectPlace &place) {
   std::vector<std::string> files;
-  files.reserve(tables.size());
-  for (const Table &table : tables) {
-    files.push_back(write_object(place, table.op != nullptr ? "op_" + table.op->name() : "norms", [&](auto &out) {
-      Constant *value = add_kernels(out, table, support_for(table.kernels), place.folder);
-      add_functions(out, table.op, out.global(value, table_symbol(table)), shared);
+  const auto write = [&](const Table &table, std::span<const Pass> passes, bool is_whole) {
+    const std::string name = table.op != nullptr ? "op_" + table.op->name() : "norms";
+    files.push_back(write_object(place, is_whole ? name : "forward_of_" + name, [&](ObjectModule &out) {
+      Constant *value = add_kernels(out, table, support_for(table.kernels), place.folder, passes.front());
+      add_functions(out, table.op, passes, out.global(value, is_whole ? table_symbol(table) : ""), shared);
       if (table.op == nullptr && !shared) out.global(out.external(kClashSymbol));  // draws the fingerprint in
     }));
+  };
+  for (const Table &table : tables) {
+    Table forward = table;
+    const bool splits = std::erase_if(forward.kernels, [](auto &k) { return k.conditions.pass != Pass::kForward; }) > 0;
+    if (splits) write(forward, std::span(kPasses).first(1), false);
+    write(table, std::span(kPasses).subspan(splits ? 1 : 0), true);
   }
   files.push_back(write_object(place, "last_error", [&](ObjectModule &out) {
     export_if(shared, out.relay("normkiln_last_error", 0, NORMKILN_ERROR_SYMBOL, {}, /*returns_pointer=*/true));
   }));
-  files.push_back(write_object(place, "tables", [&](ObjectModule &out) {
+  return files;
+}
+
+std::string write_list(const std::vector<Table> &tables, bool shared, const ObjectPlace &place) {
+  return write_object(place, "tables", [&](ObjectModule &out) {
     std::vector<Constant *> list(tables.size() + 1, out.null());
     std::ranges::transform(tables, list.begin(), [&](const Table &table) { return out.external(table_symbol(table)); });
     export_if(shared, out.global(out.record(list), NORMKILN_TABLES_SYMBOL));
     if (shared) export_if(shared, out.text(NORMKILN_VERSION, "normkiln_library_version"));
-  }));
-  return files;
+  });
 }
 
 std::vector<Support> support_for_dtype(normkiln_dtype dtype) {
@@ -196,6 +207,7 @@ std::string cuda_totals_symbol(normkiln_dtype sums) {
 std::vector<std::string> write_static_objects(const std::vector<Table> &tables, const Identity &identity,
                                               const ObjectPlace &place) {
   std::vector<std::string> files = write_objects(tables, /*shared=*/false, place);
+  files.push_back(write_list(tables, /*shared=*/false, place));
   files.push_back(write_object(place, "identity", [&](ObjectModule &out) {
     out.global(out.bytes(uint8_t{0}), library_symbol(identity.name));
     if (std::ranges::count(tables, nullptr, &Table::op) > 0) add_fingerprint(out, identity.fingerprint);
@@ -203,8 +215,10 @@ std::vector<std::string> write_static_objects(const std::vector<Table> &tables, 
   return files;
 }
 
-std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, const ObjectPlace &place) {
-  return write_objects(tables, /*shared=*/true, place);
+std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, bool with_list, const ObjectPlace &place) {
+  std::vector<std::string> files = write_objects(tables, /*shared=*/true, place);
+  if (with_list) files.push_back(write_list(tables, /*shared=*/true, place));
+  return files;
 }
 
 std::string write_module_object(const KernelSpec &kernel, const ObjectPlace &place) {

@@ -17,7 +17,9 @@ bool covers(const Conditions &a, const Conditions &b) {
          (a.footprint == Footprint::kAny || a.footprint == b.footprint) &&
          (a.vendor == Vendor::kAny || a.vendor == b.vendor) && a.splits_columns == b.splits_columns &&
          a.streams <= b.streams && (a.streams != kStaged || b.streams == kStaged) &&
-         a.reads_in_place <= b.reads_in_place && columns_per_access(a) <= columns_per_access(b);
+         a.reads_in_place <= b.reads_in_place && columns_per_access(a) <= columns_per_access(b) &&
+         (a.max_idle_percent == 100 ||
+          (a.columns_per_thread == b.columns_per_thread && a.max_idle_percent >= b.max_idle_percent));
 }
 
 const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Conditions &conditions) {

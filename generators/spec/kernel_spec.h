@@ -26,7 +26,7 @@ struct Schedule {
   bool prefetch_output = false;
 };
 
-// The knobs of a CUDA kernel that keeps a row in registers.
+// The knobs of a vector or scalar CUDA kernel.
 struct CudaSchedule {
   int threads_per_row = 0;
   int rows_per_block = 0;
@@ -35,8 +35,6 @@ struct CudaSchedule {
   bool prefetch = false;
 };
 
-// More would not fit its registers, and would lose accuracy in one running sum.
-constexpr int kMostColumnsPerThread = 64;
 constexpr int kMostResidentWidth = kMostThreadsPerRow * kMostColumnsPerThread;
 
 struct KernelSpec {
@@ -49,8 +47,7 @@ struct KernelSpec {
 };
 
 inline int columns_per_thread(const KernelSpec &spec) {
-  const int64_t per_access = columns_per_access(spec.conditions), threads = spec.cuda.threads_per_row;
-  return static_cast<int>((spec.conditions.width.max / per_access + threads - 1) / threads * per_access);
+  return internal::columns_per_thread(spec.conditions, spec.cuda.threads_per_row);
 }
 
 // Of each thread's sums over the rows, how many are in shared memory: those of dweight first, as far as they fit.
@@ -59,6 +56,16 @@ inline int shared_sums_per_thread(const KernelSpec &spec) {
   if (spec.cuda.shared_sums == 0) return 0;
   return std::min(spec.cuda.shared_sums * columns_per_thread(spec),
                   kMostSharedBytes / spec.cuda.threads_per_row / 32 * 8);
+}
+
+// The registers that a thread's columns take: of the element inputs but the extras, and of the sums over the rows.
+inline int registers_of_rows(const KernelSpec &spec) {
+  const Conditions &c = spec.conditions;
+  const Signature &signature = signature_of(c);
+  int bytes = 4 * signature.summed.size();
+  for (const int i : (signature.inputs & signature.elements & signature.used_in[c.dtype - 1]) - signature.extras)
+    bytes += c.access == Access::kScalar ? 4 : size_of(signature.tensors[i].dtype_in_kernel(c.dtype));
+  return bytes * columns_per_thread(spec) / 4;
 }
 
 inline CudaLaunch launch_of(const KernelSpec &spec) {

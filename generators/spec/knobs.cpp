@@ -39,6 +39,21 @@ std::string streaming_conflict(const KernelSpec &spec) {
                        (!across && c.streams == kCacheLine ? ", or a write_rows of 1" : ""));
 }
 
+int usual_threads(const Conditions &c) {
+  const int64_t threads = c.columns_per_thread != 0 ? threads_for(c.width.max, c.columns_per_thread)
+                                                    : static_cast<int64_t>(std::bit_ceil<uint64_t>((c.width.max + 15) / 16));
+  return static_cast<int>(std::min<int64_t>(threads, kMostThreadsPerRow));
+}
+
+std::string columns_conflict(const KernelSpec &spec) {
+  const Conditions &c = spec.conditions;
+  if (c.columns_per_thread % columns_per_access(c) != 0)
+    return std::string("vectors of ") + name_of(c.dtype) + " need a multiple of " + to_string(columns_per_access(c));
+  if (holds_a_row(c, spec.cuda.threads_per_row)) return "";
+  return refuse_if(kMostColumnsPerThread % c.columns_per_thread != 0 || spec.cuda.rows_per_block > 1 || spec.cuda.prefetch,
+                   "leaves the widest row to be read in tiles, which needs a power of two, one row a block, and no prefetch");
+}
+
 }  // namespace
 
 std::vector<Knob> knobs_of(KernelSpec &spec) {
@@ -65,12 +80,18 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
        [&c, vector] { return refuse_if(c.access == Access::kVector, std::string("vectors of ") + name_of(c.dtype) +
                                        " need a width that is a multiple of " + to_string(vector)); },
        [&c, vector] { return static_cast<int>(has_multiple(c.width, vector) ? Access::kVector : Access::kScalar); }},
+      {"columns_per_thread", M(&c.columns_per_thread), cuda, {0, kMostColumnsPerThread, {16, 24, 32, 40}},
+       [&] { return columns_conflict(spec); }},
+      {"max_idle_percent", M(&c.max_idle_percent), cuda, {0, 100, {100}},
+       [&] { return refuse_if(c.columns_per_thread == 0 || !holds_a_row(c, g.threads_per_row),
+                              "needs a columns_per_thread with which threads_per_row hold the widest row"); },
+       [] { return 100; }},
       {"threads_per_row", M(&g.threads_per_row), cuda,
        {1, kMostThreadsPerRow, {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512},
         "1, 2, 4, 8, 16 or a multiple of 32", [](int n) { return n % kWarp == 0 || kWarp % n == 0; }},
        [&] { return refuse_if(columns_per_thread(spec) > kMostColumnsPerThread, "leaves a thread " +
                  to_string(columns_per_thread(spec)) + " columns; the limit is " + to_string(kMostColumnsPerThread)); },
-       [&] { return std::min(static_cast<int>(std::bit_ceil<uint64_t>((c.width.max + 15) / 16)), kMostThreadsPerRow); }},
+       [&c] { return usual_threads(c); }},
       {"rows_per_block", M(&g.rows_per_block), cuda, {1, 128, {1, 2, 4, 8, 16, 32, 64, 128}},
        [=] { return refuse_if(block() % kWarp != 0 || block() > 1024,
                               "makes a block of " + to_string(block()) + " threads; expected a multiple of 32, up to 1024"); },
@@ -80,7 +101,8 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
                                       " threads on a multiprocessor; the limit is 2048"); },
        [=] { return std::max(kMostThreadsPerRow / block(), 1); }},
       {"shared_sums", M(&g.shared_sums), cuda_backward, {0, 2},
-       [&] { return refuse_if(g.rows_per_block > 1, R"(needs "rows_per_block": 1)"); }},
+       [&] { return refuse_if(g.rows_per_block > 1 || c.columns_per_thread != 0,
+                              R"(needs "rows_per_block": 1, and no columns_per_thread)"); }},
       {"rows_per_step", M(&c.step), cpu,
        across ? powers_of_two(kLeastPixelsPerStep, kMostPixelsPerStep) : powers_of_two(1, kMaxRowsPerStep),
        [&] { return refuse_if(c.step > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},

@@ -47,8 +47,12 @@ void check_for_cuda(const JsonPlace &entry, const Conditions &c) {
   if (c.width == kAnyWidth) return;
   if (c.form.channels_first != 0) entry["width"].refuse("on CUDA, channels-first has only the general kernel");
   if (c.dtype == NORMKILN_F64) entry["dtypes"].refuse("on CUDA, f64 has only the general kernel");
-  if (c.width.max > kMostResidentWidth) {
-    entry["width"].refuse("on CUDA, expected a width or a max of at most " + std::to_string(kMostResidentWidth));
+  const bool may_tile = entry.has("schedule") && entry["schedule"].is_object() &&
+                        entry["schedule"].has("columns_per_thread") &&
+                        entry["schedule"]["columns_per_thread"].integer(0, kMostColumnsPerThread) != 0;
+  if (c.width.max > kMostResidentWidth && !may_tile) {
+    entry["width"].refuse("on CUDA, expected a width or a max of at most " + std::to_string(kMostResidentWidth) +
+                          ", or a columns_per_thread in the schedule");
   }
 }
 
@@ -80,6 +84,8 @@ std::string kernel_name(const Conditions &c) {
   if (c.streams != 0) name += c.streams == kStaged ? "_staged" : "_streaming" + std::to_string(c.streams);
   if (c.reads_in_place != 0) name += "_in_place";
   if (c.access == Access::kScalar) name += "_scalar";
+  if (c.max_idle_percent != 100)
+    name += "_c" + std::to_string(c.columns_per_thread) + "_idle" + std::to_string(c.max_idle_percent);
   if (c.step > 1) name += "_r" + std::to_string(c.step);
   return name;
 }

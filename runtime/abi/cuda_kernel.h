@@ -7,14 +7,43 @@
 
 #include "runtime/abi/kernel.h"
 
+struct CUkern_st;
+
 namespace normkiln::internal {
 
 constexpr int kWarp = 32;
 constexpr int kVectorBytes = 16;
 constexpr int kMostThreadsPerRow = 512;  // which leaves the general kernels 128 registers
 
+// More would not fit its registers, and would lose accuracy in one running sum.
+constexpr int kMostColumnsPerThread = 64;
+
 constexpr int columns_per_access(const Conditions &kernel) {
   return kernel.access == Access::kVector ? kVectorBytes / size_of(kernel.dtype) : 1;
+}
+
+// The fewest threads that hold a row: a power of two within a warp, or whole warps.
+constexpr int64_t threads_for(int64_t width, int columns_per_thread) {
+  const int64_t least = (width + columns_per_thread - 1) / columns_per_thread;
+  return least < kWarp ? static_cast<int64_t>(std::bit_ceil<uint64_t>(least)) : (least + kWarp - 1) / kWarp * kWarp;
+}
+
+// Otherwise the threads go over a row in tiles, once for each sweep.
+constexpr bool holds_a_row(const Conditions &kernel, int row_threads) {
+  return kernel.columns_per_thread == 0 || kernel.width.max <= int64_t{row_threads} * kernel.columns_per_thread;
+}
+
+// Of a tile, or of the widest row.
+constexpr int columns_per_thread(const Conditions &kernel, int row_threads) {
+  if (kernel.columns_per_thread != 0) return kernel.columns_per_thread;
+  const int64_t per_access = columns_per_access(kernel);
+  return static_cast<int>((kernel.width.max / per_access + row_threads - 1) / row_threads * per_access);
+}
+
+// The loss may be a plain sum, whose gradient is one value for all columns. Vector and scalar kernels take that too.
+constexpr bool may_repeat_along_columns(const Signature &signature, int tensor) {
+  return signature.pass == Pass::kBackward && (signature.inputs & signature.elements).has(tensor) &&
+         signature.in_forward[tensor] < 0;
 }
 
 // A channels-first kernel has a thread in x for each of a warp's rows, and shares their columns among at most this many
@@ -35,23 +64,34 @@ struct CudaDimension {
   int64_t size, stride;
 };
 
+// Rows may come in runs, and runs in longer runs, as they do with up to four leading dimensions in any order.
+constexpr int kMostRuns = 3;
+
 struct CudaTensor {
   const void *data;
-  normkiln_dtype dtype;    // 0: absent
-  CudaAxis rows, columns;  // for the general kernels
-  int64_t row_stride;      // for the others, a row is at row * row_stride + row / run * run_jump
-  int64_t run_jump;
+  normkiln_dtype dtype;  // 0: absent
+  int32_t repeats;       // along its columns
+  union {
+    struct {
+      CudaAxis rows, columns;
+    } general;
+    // A row is at row * stride, plus row / length * jump for each run. A column has its group in the place of the first.
+    struct {
+      int64_t stride;
+      std::array<int64_t, kMostRuns> jumps;
+    } in_runs;
+  };
 };
 
 constexpr int kCudaDimensions = 240;
 
-// A kernel's one parameter. Those that keep a row in registers end with their last tensor, which shortens their launch.
+// A kernel's one parameter. All but the general ones end with their last tensor, which shortens their launch.
 struct CudaArguments {
   void *sums;  // for each group, `parts` times a row of each summed tensor; null if none is wanted
   int64_t parts;
   int64_t first_group;      // the grid has one in each z
   int64_t first_row, rows;  // in a group
-  uint64_t run_reciprocal;  // 2^64 / run, rounded up
+  std::array<uint64_t, kMostRuns> run_reciprocals;  // 2^64 / length, rounded up; zeros come last
   uint64_t inverse_width;   // in the compute dtype, at its start, as is each scalar
   std::array<uint64_t, kMostScalars> scalar;
   int32_t width;
@@ -75,10 +115,34 @@ struct CudaLaunch {
   int32_t shared_bytes;       // the dynamic ones
 };
 
+// The block for a width, of a kernel whose largest is `most`. A backward's rows share their partial sums, so it takes
+// more of them at once.
+constexpr CudaLaunch launch_for(const Conditions &kernel, const CudaLaunch &most, int64_t width) {
+  if (kernel.columns_per_thread == 0 || !holds_a_row(kernel, most.row_threads)) return most;
+  const auto threads = static_cast<int32_t>(threads_for(width, kernel.columns_per_thread));
+  const int32_t block = most.row_threads * most.rows, at_once = block * most.blocks_at_once;
+  const int32_t even_share = at_once / ((at_once + 255) / 256) / kWarp * kWarp;
+  const int32_t wanted = kernel.pass == Pass::kBackward ? even_share : threads > kWarp ? threads : 128;
+  const int32_t rows = std::max(std::min(wanted, block) / threads, 1);
+  return {threads, rows, std::min(at_once / (threads * rows), 16), 0};
+}
+
+// From sm_90 on, a kernel may start before the one in front of it has ended, and then waits for it. The runtime turns
+// that on in the PTX, by raising its target and uncommenting this line.
+constexpr const char *kOverlapLine = "// griddepcontrol.wait; griddepcontrol.launch_dependents;";
+
+constexpr int kMostDevices = 256;
+
+// Where the runtime keeps what the driver has loaded. It starts as zeros.
+struct LoadedKernel {
+  std::array<CUkern_st *, 2> handles;  // without and with the overlap
+  std::array<uint64_t, kMostDevices / 64> is_ready_on;
+};
+
 struct CudaKernel {
   const char *entry;
   const char *ptx;
-  void **loaded;  // where the runtime keeps the driver's handle
+  LoadedKernel *loaded;
   CudaLaunch launch;
 };
 

@@ -77,7 +77,7 @@ using KernelFunction = int (*)(const KernelArguments *);
 enum class Footprint : int16_t { kAny, kFitsCache, kExceedsCache };
 
 // CPUs of other makers count as Intel's.
-enum class Vendor : int32_t { kAny, kIntel, kAmd };
+enum class Vendor : int16_t { kAny, kIntel, kAmd };
 inline constexpr std::array kVendors = {Vendor::kIntel, Vendor::kAmd};
 constexpr const char *name_of(Vendor vendor) { return vendor == Vendor::kAmd ? "amd" : "intel"; }
 
@@ -87,7 +87,7 @@ constexpr const char *name_of(Vendor vendor) { return vendor == Vendor::kAmd ? "
 constexpr int kStaged = 1, kStreamedBlock = 16, kCacheLine = 64;
 
 // How a CUDA kernel reaches a row. The general one takes any layout, and reads a row once for each sweep over it. The
-// others keep it in registers, and need adjacent columns; vectors also need a row of whole, aligned 16 bytes.
+// others need adjacent columns; vectors also need a row of whole, aligned 16 bytes.
 enum class Access : int16_t { kGeneral, kScalar, kVector };
 
 // The calls that a kernel takes. The compiler copies its bytes into the table, so it has no padding.
@@ -105,7 +105,9 @@ struct Conditions {
   int16_t streams = 0;  // if it does, output rows have to start and end at multiples of this many bytes
   Access access = Access::kGeneral;
   Vendor vendor = Vendor::kAny;
-  int32_t splits_columns = 0;  // it takes only the calls whose threads do that
+  int16_t splits_columns = 0;      // it takes only the calls whose threads do that
+  int16_t columns_per_thread = 0;  // on CUDA; if it has them, a row's threads follow from the width
+  int16_t max_idle_percent = 100;  // of the columns that those threads could hold
 };
 
 struct CudaKernel;

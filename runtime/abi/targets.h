@@ -39,7 +39,7 @@ inline constexpr std::array kTargetTable = {
     // Halide is told of the feature and LLVM is not.
     TargetRow{"arm-neon", Architecture::kArm, "neon", 16, true, true, "arm-64-linux-arm_fp16",
               "aarch64-unknown-linux-gnu", "generic", "neoverse-n1", "+neon"},
-    TargetRow{"cuda", Architecture::kGpu, "cuda", 16, true, true, "host", "nvptx64-nvidia-cuda", "sm_80", "", "+ptx74"}};
+    TargetRow{"cuda", Architecture::kGpu, "cuda", 16, true, true, "host", "nvptx64-nvidia-cuda", "sm_80", "", "+ptx78"}};
 // clang-format on
 
 inline constexpr auto kTargets = [] {

@@ -79,7 +79,11 @@ normkiln_status find_cache_bytes(Vendor vendor, int64_t &bytes) {
                          text);
   }
   const int64_t most = vendor == Vendor::kAmd ? kMostCacheBytesOfAmd : kMostCacheBytes;
+#ifdef _SC_LEVEL3_CACHE_SIZE
   const int64_t reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+#else
+  const int64_t reported = 0;  // musl cannot tell
+#endif
   bytes = reported > 0 ? std::min(reported / 2, most) : most;
   return NORMKILN_OK;
 }

@@ -88,7 +88,8 @@ enum class Obstacle {
   kGaps,
   kColumns,
   kStep,
-  kVectors
+  kVectors,
+  kIdleLanes
 };
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
@@ -99,7 +100,7 @@ inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64
     return Obstacle::kFootprint;
   }
   if (kernel.vendor != Vendor::kAny && kernel.vendor != request.vendor) return Obstacle::kVendor;
-  if (kernel.splits_columns != int32_t{request.splits_columns}) return Obstacle::kThreads;
+  if (kernel.splits_columns != int16_t{request.splits_columns}) return Obstacle::kThreads;
   if (kernel.reads_in_place != 0 && !request.has_plain_columns) return Obstacle::kColumns;
   if (kernel.streams == kStaged && !request.is_contiguous) return Obstacle::kGaps;
   return kernel.streams != 0 && (request.address_bits & (kernel.streams - 1)) != 0 ? Obstacle::kAlignment
@@ -126,7 +127,10 @@ inline const Kernel *select_first(std::span<const Kernel> family, Request &reque
 // On CUDA the width alone chooses, and with it the order of a row's sums.
 inline Obstacle cuda_obstacle(const Conditions &kernel, int64_t width) {
   if (!kernel.width.contains(width)) return Obstacle::kWidth;
-  return width % columns_per_access(kernel) != 0 ? Obstacle::kVectors : Obstacle::kNone;
+  if (width % columns_per_access(kernel) != 0) return Obstacle::kVectors;
+  if (kernel.max_idle_percent == 100) return Obstacle::kNone;
+  const int64_t held = threads_for(width, kernel.columns_per_thread) * kernel.columns_per_thread;
+  return 100 * (held - width) > kernel.max_idle_percent * held ? Obstacle::kIdleLanes : Obstacle::kNone;
 }
 
 // The general kernel is the last, and also takes a width of 0.

@@ -35,7 +35,7 @@ class AxisWriter {
   CudaTensor describe(const Matrix &m) {
     if (!m.present()) return {};
     const CudaAxis rows = describe(m, 0, m.row_rank, m.width, m.rows);
-    return {m.data, m.dtype, rows, describe(m, m.row_rank, m.rank, 1, m.width), 0, 0};
+    return {m.data, m.dtype, 0, {{rows, describe(m, m.row_rank, m.rank, 1, m.width)}}};
   }
 
   normkiln_status finish() const {
@@ -54,15 +54,22 @@ uint64_t bits_in_compute_dtype(double value, normkiln_dtype dtype) {
   return dtype == NORMKILN_F64 ? std::bit_cast<uint64_t>(value) : std::bit_cast<uint32_t>(static_cast<float>(value));
 }
 
-// Rows may come in runs, as the heads of a token do in a packed QKV, if all tensors agree on the length of a run.
-bool place_rows(CudaTensor &tensor, const CudaArguments &arguments, int64_t rows, int64_t &run) {
-  tensor.row_stride = tensor.rows.stride;
-  if (tensor.rows.count == 0) return true;
-  const CudaDimension inner = arguments.dimensions[tensor.rows.first];
-  if (tensor.rows.count > 1 || (run != 0 && run != inner.size) || rows > UINT32_MAX) return false;
-  run = inner.size;
-  tensor.row_stride = inner.stride;
-  tensor.run_jump = tensor.rows.stride - (run * inner.stride);
+// The lengths of the runs in which the tensors' rows come.
+using Runs = std::array<int64_t, kMostRuns>;
+
+// One position of the tensor's leading dimensions is `rows_each` rows.
+bool place_rows(CudaTensor &tensor, const CudaArguments &arguments, int64_t rows_each, Runs &runs) {
+  const CudaAxis axis = tensor.general.rows;
+  const CudaDimension *inner = &arguments.dimensions[axis.first];
+  tensor.in_runs = {axis.count > 0 ? inner->stride : axis.stride, {}};
+  for (int d = 0; d < axis.count; d++) {
+    rows_each *= inner[d].size;
+    const auto run = std::ranges::find_if(runs, [&](int64_t length) { return length == rows_each || length == 0; });
+    if (run == runs.end()) return false;
+    *run = rows_each;
+    const int64_t outer = d + 1 < axis.count ? inner[d + 1].stride : axis.stride;
+    tensor.in_runs.jumps[run - runs.begin()] = outer - (inner[d].size * inner[d].stride);
+  }
   return true;
 }
 
@@ -121,28 +128,35 @@ int64_t fill_totals_arguments(const Call &call, TensorSet targets, const void *s
   return distinct;
 }
 
-bool fit_to_registers(const Signature &signature, const Conditions &kernel, int64_t rows, CudaArguments &arguments) {
-  int64_t run = 0;
+bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t rows, CudaArguments &arguments) {
+  if (rows > INT32_MAX) return false;
+  Runs runs = {};
   normkiln_dtype of_columns{};
-  for (const int i : signature.all() - signature.summed) {
-    CudaTensor &t = arguments.tensors[i];
+  std::array<CudaTensor, kMostTensors> fitted;
+  const TensorSet reached = signature.all() - signature.summed;
+  for (const int i : reached) {
+    CudaTensor &t = fitted[i] = arguments.tensors[i];
     if (t.dtype == 0) continue;
-    if (signature.columns.has(i)) {
-      if (t.rows.count != 0 || (of_columns != 0 && of_columns != t.dtype)) return false;
-      of_columns = t.dtype;
-    }
-    if (!place_rows(t, arguments, rows, run)) return false;
+    const bool is_column = signature.columns.has(i);
+    if (is_column && of_columns != 0 && of_columns != t.dtype) return false;
+    if (is_column) of_columns = t.dtype;
+    const CudaAxis columns = t.general.columns;
+    if (!place_rows(t, arguments, is_column ? arguments.rows : 1, runs)) return false;
     if (signature.rows.has(i)) continue;
-    if (arguments.width != 1 && (t.columns.count != 0 || t.columns.stride != size_of(t.dtype))) return false;
-    const int64_t low_bits = reinterpret_cast<intptr_t>(t.data) | t.row_stride | t.run_jump;
+    t.repeats = may_repeat_along_columns(signature, i) && columns.count == 0 && columns.stride == 0 ? 1 : 0;
+    if (t.repeats != 0) continue;
+    if (arguments.width != 1 && (columns.count != 0 || columns.stride != size_of(t.dtype))) return false;
+    int64_t low_bits = reinterpret_cast<intptr_t>(t.data) | t.in_runs.stride;
+    for (const int64_t jump : t.in_runs.jumps) low_bits |= jump;
     if (low_bits % std::min(columns_per_access(kernel) * size_of(t.dtype), kVectorBytes) != 0) return false;
   }
-  arguments.run_reciprocal = run == 0 ? 0 : (UINT64_MAX / run) + 1;
+  for (const int i : reached) arguments.tensors[i] = fitted[i];
+  for (int i = 0; i < kMostRuns; i++) arguments.run_reciprocals[i] = runs[i] == 0 ? 0 : (UINT64_MAX / runs[i]) + 1;
   return true;
 }
 
 CudaTensor dense_row_values(const void *data, normkiln_dtype dtype) {
-  return {data, compute_dtype(dtype), {size_of(compute_dtype(dtype)), 0, 0}, {}, 0, 0};
+  return {data, compute_dtype(dtype), 0, {{{size_of(compute_dtype(dtype)), 0, 0}, {}}}};
 }
 
 }  // namespace normkiln::internal

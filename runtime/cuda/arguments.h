@@ -9,8 +9,8 @@ namespace normkiln::internal {
 // Sets the tensors, the sizes and the scalars. Looks at no data pointer, and fails only if the dimensions do not fit.
 normkiln_status fill_cuda_arguments(const Call &call, CudaArguments &arguments);
 
-// Whether a kernel that keeps a row in registers can reach the tensors. If so, this tells it where their rows are.
-bool fit_to_registers(const Signature &signature, const Conditions &kernel, int64_t rows, CudaArguments &arguments);
+// Whether a vector or scalar kernel can reach the tensors. If so, this tells it where their rows are.
+bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t rows, CudaArguments &arguments);
 
 // For the kernel that adds up `parts` partial sums of each row of the `targets`, which have one shape and repeat the
 // same rows. Gives the number of distinct rows.

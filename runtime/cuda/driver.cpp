@@ -5,13 +5,15 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
+#include <cstring>
 
 #include "runtime/call/error.h"
 
 namespace normkiln::internal {
 namespace {
 
-constexpr int kMostDevices = 256;
+constexpr int kFirstDriverToCaptureOverlap = 12030;
 
 // These are written under the lock, and read without it once they are known. A failure is not remembered.
 pthread_mutex_t first_use = PTHREAD_MUTEX_INITIALIZER;
@@ -50,7 +52,7 @@ normkiln_status load_driver(const KernelTable &table) {
 normkiln_status look_at_device(const KernelTable &table, int index) {
   NORMKILN_TRY(load_driver(table));
   const CudaDriver &driver = the_driver;
-  int count = 0, major = 0, minor = 0;
+  int count = 0, major = 0, minor = 0, version = 0;
   NORMKILN_TRY(driver.check(driver.cuDeviceGetCount(&count), "counting the CUDA devices"));
   count = std::min(count, kMostDevices);
   if (index < 0 || index >= count) {
@@ -59,6 +61,7 @@ normkiln_status look_at_device(const KernelTable &table, int index) {
   if (device_is_open[index]) return NORMKILN_OK;
   CudaDevice &device = devices[index];
   device.driver = &driver;
+  device.index = index;
   NORMKILN_TRY(driver.check(driver.cuDeviceGet(&device.handle, index), "finding the CUDA device"));
   for (const auto &[value, attribute] : {std::pair{&major, kMajorVersion},
                                          {&minor, kMinorVersion},
@@ -70,10 +73,26 @@ normkiln_status look_at_device(const KernelTable &table, int index) {
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "CUDA device %d is sm_%d%d; expected sm_80 or later", index, major,
                          minor);
   }
+  NORMKILN_TRY(driver.check(driver.cuDriverGetVersion(&version), "asking the CUDA driver"));
+  device.overlaps_launches = major >= 9 && version >= kFirstDriverToCaptureOverlap;
   NORMKILN_TRY(
       driver.check(driver.cuDevicePrimaryCtxRetain(&device.context, device.handle), "opening the CUDA device"));
   device_is_open[index] = true;
   return NORMKILN_OK;
+}
+
+// Gives a CUresult.
+int compile(const CudaDriver &driver, const CudaKernel &kernel, bool overlaps, CUkern_st *&handle) {
+  char *ptx = strdup(kernel.ptx);
+  if (ptx == nullptr) return kCudaOutOfMemory;
+  if (overlaps) {
+    std::strstr(ptx, "sm_80")[3] = '9';
+    std::memset(std::strstr(ptx, kOverlapLine), ' ', 2);
+  }
+  CUlib_st *library = nullptr;
+  const int result = driver.cuLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0);
+  std::free(ptx);
+  return result != 0 ? result : driver.cuLibraryGetKernel(&handle, library, kernel.entry);
 }
 
 }  // namespace
@@ -87,24 +106,52 @@ normkiln_status CudaDriver::check(int result, const char *action, const char *ob
                        reason != nullptr ? reason : "unknown");
 }
 
-// A library belongs to no context, so one serves every device and outlives cudaDeviceReset(). A function does not, and
-// is asked for each time.
-normkiln_status CudaDevice::load(const CudaKernel &kernel, CUfunc_st *&function) const {
-  const std::atomic_ref loaded(*kernel.loaded);
-  const auto check = [&](int result) { return driver->check(result, "loading ", kernel.entry); };
-  const auto compile = [&] {
-    if (loaded != nullptr) return NORMKILN_OK;
-    CUlib_st *library = nullptr;
-    CUkern_st *handle = nullptr;
-    NORMKILN_TRY(check(driver->cuLibraryLoadData(&library, kernel.ptx, nullptr, nullptr, 0, nullptr, nullptr, 0)));
-    NORMKILN_TRY(check(driver->cuLibraryGetKernel(&handle, library, kernel.entry)));
-    loaded = handle;
-    return NORMKILN_OK;
-  };
-  if (loaded == nullptr) NORMKILN_TRY(locked(compile));
-  NORMKILN_TRY(check(driver->cuKernelGetFunction(&function, static_cast<CUkern_st *>(loaded.load()))));
-  if (kernel.launch.shared_bytes == 0) return NORMKILN_OK;
-  return check(driver->cuFuncSetAttribute(function, kMaxDynamicShared, kernel.launch.shared_bytes));
+// A launch goes to its stream's context, which may be a green one. That may be current in one thread only.
+normkiln_status CudaDevice::check_stream(CUstream_st *stream) const {
+  const auto check = [&](int result) { return driver->check(result, "finding the device of context.stream"); };
+  CUctx_st *its = context;
+  if (stream != nullptr) NORMKILN_TRY(check(driver->cuStreamGetCtx(stream, &its)));
+  if (its == context) return NORMKILN_OK;
+  int device = -1;
+  NORMKILN_TRY(locked([&] {
+    NORMKILN_TRY(check(driver->cuCtxPushCurrent_v2(its)));
+    const int found = driver->cuCtxGetDevice(&device), left = driver->cuCtxPopCurrent_v2(&its);
+    return check(found != 0 ? found : left);
+  }));
+  if (device == handle) return NORMKILN_OK;
+  return NORMKILN_FAIL(NORMKILN_DEVICE_ERROR, "context.stream is on CUDA device %d; expected it on device_index, %d",
+                       device, index);
+}
+
+// A kernel's handle belongs to no context, so it serves green ones too and outlives cudaDeviceReset(). Whatever changes
+// it happens once for each device, under the lock. Asking for its function makes the driver compile it now.
+normkiln_status CudaDevice::load(const CudaKernel &kernel) const {
+  const std::atomic_ref is_ready(kernel.loaded->is_ready_on[index / 64]);
+  const uint64_t bit = uint64_t{1} << (index % 64);
+  if ((is_ready & bit) != 0) return NORMKILN_OK;
+  return locked([&] {
+    if ((is_ready & bit) != 0) return NORMKILN_OK;
+    CUkern_st *&loaded = kernel.loaded->handles[overlaps_launches ? 1 : 0];
+    CUfunc_st *function = nullptr;
+    int result = loaded == nullptr ? compile(*driver, kernel, overlaps_launches, loaded) : 0;
+    if (result == 0) result = driver->cuKernelGetFunction(&function, loaded);
+    if (result == 0 && kernel.launch.shared_bytes != 0)
+      result = driver->cuKernelSetAttribute(kMaxDynamicShared, kernel.launch.shared_bytes, loaded, handle);
+    if (result == 0) is_ready |= bit;
+    return driver->check(result, "loading ", kernel.entry);
+  });
+}
+
+normkiln_status CudaDevice::launch(const CudaKernel &kernel, std::array<unsigned, 3> grid,
+                                   std::array<unsigned, 3> block, CUstream_st *stream, CudaArguments &arguments) const {
+  const unsigned overlaps = overlaps_launches ? 1 : 0, shared_bytes = kernel.launch.shared_bytes;
+  LaunchAttribute overlap = {kMayOverlap, {1}};
+  const LaunchConfig config = {grid, block, shared_bytes, stream, &overlap, overlaps};
+  void *parameter = &arguments;
+  const int result =
+      driver->cuLaunchKernelEx(reinterpret_cast<const CUlaunchConfig_st *>(&config),
+                               reinterpret_cast<CUfunc_st *>(kernel.loaded->handles[overlaps]), &parameter, nullptr);
+  return driver->check(result, "launching ", kernel.entry);
 }
 
 [[gnu::cold]] normkiln_status open_cuda_device(const KernelTable &table, int index, const CudaDevice *&device) {

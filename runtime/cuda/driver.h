@@ -6,15 +6,16 @@
 // cuda.h's handles, under its own names, so that a test can compare the declarations.
 struct CUctx_st;
 struct CUlib_st;
-struct CUkern_st;
 struct CUfunc_st;
 struct CUstream_st;
+struct CUlaunchConfig_st;
 
 namespace normkiln::internal {
 
 // Each function's name, and then its parameters, with `int` for an enum. Each returns a CUresult.
 #define NORMKILN_CUDA_FUNCTIONS(X)                                                                                    \
   X(cuInit, unsigned)                                                                                                 \
+  X(cuDriverGetVersion, int *) \
   X(cuGetErrorString, int, const char **)                                                                             \
   X(cuDeviceGetCount, int *)                                                                                          \
   X(cuDeviceGet, int *, int)                                                                                          \
@@ -22,12 +23,13 @@ namespace normkiln::internal {
   X(cuDevicePrimaryCtxRetain, CUctx_st **, int)                                                                       \
   X(cuCtxPushCurrent_v2, CUctx_st *)                                                                                  \
   X(cuCtxPopCurrent_v2, CUctx_st **)                                                                                  \
+  X(cuCtxGetDevice, int *) \
+  X(cuStreamGetCtx, CUstream_st *, CUctx_st **) \
   X(cuLibraryLoadData, CUlib_st **, const void *, int *, void **, unsigned, int *, void **, unsigned)                 \
   X(cuLibraryGetKernel, CUkern_st **, CUlib_st *, const char *)                                                       \
   X(cuKernelGetFunction, CUfunc_st **, CUkern_st *)                                                                   \
-  X(cuFuncSetAttribute, CUfunc_st *, int, int)                                                                        \
-  X(cuLaunchKernel, CUfunc_st *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream_st *, \
-    void **, void **)
+  X(cuKernelSetAttribute, int, int, CUkern_st *, int) \
+  X(cuLaunchKernelEx, const CUlaunchConfig_st *, CUfunc_st *, void **, void **)
 
 // Each constant's name here and in cuda.h, and its value.
 #define NORMKILN_CUDA_CONSTANTS(X)                                   \
@@ -37,6 +39,7 @@ namespace normkiln::internal {
   X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                 \
   X(kMajorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
   X(kMinorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
+  X(kMayOverlap, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(kMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names
@@ -45,6 +48,19 @@ namespace normkiln::internal {
 // NOLINTEND(bugprone-macro-parentheses)
 
 NORMKILN_CUDA_CONSTANTS(NORMKILN_CUDA_CONSTANT)
+
+// CUlaunchAttribute and CUlaunchConfig.
+struct LaunchAttribute {
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+struct LaunchConfig {
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  CUstream_st *stream;
+  LaunchAttribute *attributes;
+  unsigned attribute_count;
+};
 
 struct CudaDriver {
   void *library;
@@ -58,10 +74,14 @@ struct CudaDevice {
   const CudaDriver *driver;
   int handle;
   CUctx_st *context;  // the primary one, which is retained for good
-  int multiprocessors, most_blocks;
+  int index, multiprocessors, most_blocks;
+  bool overlaps_launches;
 
-  // The function, ready to launch. `context` has to be current.
-  normkiln_status load(const CudaKernel &kernel, CUfunc_st *&function) const;
+  // For these, `context` has to be current. A kernel is loaded before it is launched.
+  normkiln_status check_stream(CUstream_st *stream) const;
+  normkiln_status load(const CudaKernel &kernel) const;
+  normkiln_status launch(const CudaKernel &kernel, std::array<unsigned, 3> grid, std::array<unsigned, 3> block,
+                         CUstream_st *stream, CudaArguments &arguments) const;
 };
 
 normkiln_status open_cuda_device(const KernelTable &table, int index, const CudaDevice *&device);

@@ -41,7 +41,8 @@ class Choice {
     const Kernel &kernel = select_cuda(family, x.width);
     kernel_ = &kernel.conditions;
     access_shift_ = std::countr_zero(static_cast<unsigned>(columns_per_access(kernel.conditions)));
-    threads_ = kernel.cuda->launch.row_threads;
+    const CudaLaunch launch = launch_for(*kernel_, kernel.cuda->launch, x.width);
+    threads_ = launch.row_threads;
     if (kernel_->access == Access::kGeneral) {
       const auto wanted = static_cast<unsigned>(ceil_div(x.width, kGeneralColumnsPerThread));
       threads_ = std::min(static_cast<int>(std::bit_ceil(wanted)), kMostThreadsPerRow);
@@ -52,7 +53,7 @@ class Choice {
                        {slices, rows, kMostThreadsPerRow / (slices * rows), 0}, call.group_rows(), device);
     if (across == nullptr) general_.parts = std::min(general_.blocks * rows, call.group_rows());
     chosen_ = kernel_->access == Access::kGeneral ? general_
-                                                  : grid_of(kernel, kernel.cuda->launch, call.group_rows(), device);
+                                                  : grid_of(kernel, launch, call.group_rows(), device);
   }
 
   int64_t most_parts() const { return std::max(chosen_.parts, general_.parts); }
@@ -60,7 +61,7 @@ class Choice {
   const Grid &grid_for(const Signature &signature, CudaArguments &arguments) const {
     arguments.access_shift = access_shift_;
     arguments.row_threads = threads_;
-    return kernel_->access != Access::kGeneral && fit_to_registers(signature, *kernel_, rows_, arguments) ? chosen_
+    return kernel_->access != Access::kGeneral && fit_to_chunks(signature, *kernel_, rows_, arguments) ? chosen_
                                                                                                           : general_;
   }
 
@@ -105,14 +106,17 @@ class CudaCall {
   normkiln_status run() {
     const CudaDriver &driver = *device_->driver;
     NORMKILN_TRY(driver.check(driver.cuCtxPushCurrent_v2(device_->context), "entering the CUDA context"));
-    const normkiln_status status =
-        signature_.pass == Pass::kForward ? run_forward(main_, signature_, arguments_) : run_backward();
+    normkiln_status status = device_->check_stream(stream());
+    if (status == NORMKILN_OK)
+      status = signature_.pass == Pass::kForward ? run_forward(main_, signature_, arguments_) : run_backward();
     CUctx_st *left = nullptr;
     const int popped = driver.cuCtxPopCurrent_v2(&left);
     return status != NORMKILN_OK ? status : driver.check(popped, "leaving the CUDA context");
   }
 
  private:
+  CUstream_st *stream() const { return static_cast<CUstream_st *>(call_.context.stream); }
+
   normkiln_status choose(const Dispatch &dispatch, Pass pass, Choice &choice) const {
     const normkiln_dtype dtype = call_.first().dtype;
     const std::span family = dispatch.family(Target::kCuda, pass, dtype, {signature_.op});
@@ -128,17 +132,14 @@ class CudaCall {
     return NORMKILN_OK;
   }
 
-  normkiln_status launch(const Grid &grid, CUfunc_st *function, CudaArguments &arguments, int64_t groups,
-                         int grid_y = 1) const {
+  normkiln_status launch(const Grid &grid, CudaArguments &arguments, int64_t groups, unsigned grid_y = 1) const {
     if (launched_ != nullptr && grid.kernel != totals_) *launched_ = grid.kernel;
-    void *parameter = &arguments;
-    int in_x = grid.block.row_threads, in_y = grid.block.rows;
+    unsigned in_x = grid.block.row_threads, in_y = grid.block.rows;
     if (grid.rows_in_x) std::swap(in_x, in_y);
     for (arguments.first_group = 0; arguments.first_group < groups; arguments.first_group += kMostGroupsAtOnce) {
-      const int result = device_->driver->cuLaunchKernel(
-          function, grid.blocks, grid_y, std::min(groups - arguments.first_group, kMostGroupsAtOnce), in_x, in_y, 1,
-          grid.block.shared_bytes, static_cast<CUstream_st *>(call_.context.stream), &parameter, nullptr);
-      NORMKILN_TRY(device_->driver->check(result, "launching ", grid.kernel->entry));
+      const auto grid_z = static_cast<unsigned>(std::min(groups - arguments.first_group, kMostGroupsAtOnce));
+      NORMKILN_TRY(device_->launch(*grid.kernel, {static_cast<unsigned>(grid.blocks), grid_y, grid_z}, {in_x, in_y, 1},
+                                   stream(), arguments));
     }
     return NORMKILN_OK;
   }
@@ -146,13 +147,12 @@ class CudaCall {
   normkiln_status run_forward(const Choice &choice, const Signature &signature, CudaArguments &arguments) const {
     if (call_.first().rows == 0) return NORMKILN_OK;
     const Grid &whole = choice.grid_for(signature, arguments);
-    CUfunc_st *function = nullptr;
-    NORMKILN_TRY(device_->load(*whole.kernel, function));
+    NORMKILN_TRY(device_->load(*whole.kernel));
     Grid part = whole;
     for (int64_t first = 0; first < whole.blocks; first += part.blocks) {
       part.blocks = std::min<int64_t>(whole.blocks - first, device_->most_blocks);
       arguments.first_row = first * whole.block.rows;
-      NORMKILN_TRY(launch(part, function, arguments, call_.groups));
+      NORMKILN_TRY(launch(part, arguments, call_.groups));
     }
     return NORMKILN_OK;
   }
@@ -169,13 +169,13 @@ class CudaCall {
   }
 
   // Its arguments take the place of the main kernel's, which have been launched.
-  normkiln_status add_up(CUfunc_st *function, TensorSet targets, const std::byte *sums, int64_t parts,
+  normkiln_status add_up(TensorSet targets, const std::byte *sums, int64_t parts,
                          int64_t part_stride) {
     const int64_t width = call_.tensors[*targets].width;
     if (call_.tensors[*targets].last == 0) return NORMKILN_OK;
     const int64_t rows = fill_totals_arguments(call_, targets, sums, parts, part_stride, arguments_);
     arguments_.accumulates = call_.accumulates && signature_.summed.has(*targets) ? 1 : 0;
-    return launch({totals_, totals_->launch, ceil_div(width, kWarp), 0}, function, arguments_, rows, targets.size());
+    return launch({totals_, totals_->launch, ceil_div(width, kWarp), 0}, arguments_, rows, targets.size());
   }
 
   // Both kernels are loaded before either runs, so that a call that fails to load one writes no output.
@@ -188,12 +188,11 @@ class CudaCall {
         x.last != 0 ? call_.shared_row_outputs() : signature_.rows & signature_.written & call_.present;
     for (const int i : rows) arguments_.tensors[i] = dense_row_values(scratch + offsets_[i], x.dtype);
     const Grid &grid = main_.grid_for(signature_, arguments_);
-    CUfunc_st *main = nullptr, *totals = nullptr;
-    NORMKILN_TRY(device_->load(*grid.kernel, main));
-    if (!(columns | rows).empty()) NORMKILN_TRY(device_->load(*totals_, totals));
+    NORMKILN_TRY(device_->load(*grid.kernel));
+    if (!(columns | rows).empty()) NORMKILN_TRY(device_->load(*totals_));
     const int64_t parts = arguments_.parts = x.last != 0 ? grid.parts : 0;
     arguments_.sums = columns.empty() ? nullptr : scratch + sums_;
-    if (parts > 0) NORMKILN_TRY(launch(grid, main, arguments_, call_.groups));
+    if (parts > 0) NORMKILN_TRY(launch(grid, arguments_, call_.groups));
 
     // One launch serves neighbouring columns, unless they may repeat different rows.
     const int64_t row_bytes = x.width * size_of(compute_dtype(x.dtype));
@@ -203,10 +202,10 @@ class CudaCall {
            i++)
         next.add(i);
       const std::byte *sums = scratch + sums_ + ((*next - *signature_.summed) * row_bytes);
-      NORMKILN_TRY(add_up(totals, next, sums, parts, signature_.summed.size() * x.width));
+      NORMKILN_TRY(add_up(next, sums, parts, signature_.summed.size() * x.width));
     }
     for (const int i : rows)
-      NORMKILN_TRY(add_up(totals, {uint32_t{1} << i}, scratch + offsets_[i], std::min<int64_t>(parts, 1), 1));
+      NORMKILN_TRY(add_up({uint32_t{1} << i}, scratch + offsets_[i], std::min<int64_t>(parts, 1), 1));
     return NORMKILN_OK;
   }
 

@@ -7,9 +7,9 @@ set_source_files_properties(toolkit_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSI
 
 add_test(NAME cuda_check COMMAND normkiln_command check --device cuda)
 add_test(NAME cuda_promises COMMAND runtime_tests --gtest_brief=1 --gtest_filter=*/cuda:-Resources.*)
-add_test(NAME cuda_released_bits COMMAND bash -c [[diff "$1" <("$0" cuda | grep -E '^(layer|rms)_norm ')]]
-         "$<TARGET_FILE:digest>" "${PROJECT_SOURCE_DIR}/tests/released/0.1.0/cuda.digest")
-normkiln_use_stand_in(cuda_tests cuda_check cuda_promises cuda_released_bits)
+add_test(NAME cuda_bits COMMAND bash -c [[diff "$1" <("$0" cuda | grep -E '^(layer|rms)_norm ')]]
+         "$<TARGET_FILE:digest>" "${CMAKE_CURRENT_SOURCE_DIR}/bits.digest")
+normkiln_use_stand_in(cuda_tests cuda_check cuda_promises cuda_bits)
 set_tests_properties(cuda_promises PROPERTIES COST 900)  # the longest start first
 if(TARGET sanitized_tests)
   add_test(NAME sanitized_cuda_layouts COMMAND sanitized_tests --gtest_brief=1 --gtest_filter=Layout.AnyStrides*)

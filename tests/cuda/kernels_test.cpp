@@ -4,9 +4,11 @@
 namespace normkiln::tests {
 namespace {
 
+using testing::AllOf;
 using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
+using testing::Not;
 using Sizes = std::vector<int64_t>;
 
 class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
@@ -16,16 +18,23 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
   // The widest that no earlier kernel takes, with a ragged last chunk where there is a choice.
   static int64_t width() {
     const Conditions &c = conditions();
-    if (c.access == Access::kGeneral) return c.form.channels_first != 0 ? 200 : 4099;
-    return c.width.min == c.width.max ? c.width.max : c.width.max - columns_per_access(c);
+    if (c.access == Access::kGeneral) return c.form.channels_first != 0 ? 200 : 4104;
+    const std::span family = library_dispatch().family(Target::kCuda, c.pass, c.dtype, c.form);
+    int64_t width = is_resident() ? c.width.max - 1 : c.width.min + 4200;
+    while (width > 1 && &select_cuda(family, width) != GetParam()) width--;
+    return width;
+  }
+
+  static bool is_resident() {
+    return conditions().access != Access::kGeneral && holds_a_row(conditions(), GetParam()->cuda->launch.row_threads);
   }
 
   // Each block of a backward gets more than one step, on the stand-in's four multiprocessors, and the last is ragged.
   static int64_t rows() {
     if (conditions().form.channels_first != 0) return (5 * kWarp) + 5;
-    const CudaLaunch &launch = GetParam()->cuda->launch;
+    const CudaLaunch launch = launch_for(conditions(), GetParam()->cuda->launch, width());
     const int blocks = conditions().pass == Pass::kBackward ? 4 * launch.blocks_at_once : 1;
-    return (blocks * launch.rows) + launch.rows + 5;
+    return (blocks * launch.rows) + launch.rows + (launch.rows > 1 ? 5 : 1);
   }
 
   void expect_moved_once(const void *tensor, bool written) const {
@@ -44,8 +53,9 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
 
   static Problem problem_for(bool residual) {
     const Conditions &c = conditions();
-    return problem_of({c.form.op, residual, c.form.channels_first != 0 ? rows() : 0}, c.dtype, rows(), width(),
-                      c.dtype);
+    const bool misaligns = c.access == Access::kGeneral && c.form.channels_first == 0;
+    return Problem(c.dtype, rows(), width(), c.dtype, misaligns ? Placement::kOneElementIn : Placement::kStartsAtGuard,
+                   {c.form.op, residual, c.form.channels_first != 0 ? rows() : 0});
   }
 
   void run_and_watch(const Arguments &args) const {
@@ -59,7 +69,7 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
     EXPECT_EQ(stand_in::read_log().launches.at(0).kernel, GetParam()->cuda->entry);
     for (const int i : watched) {
       if (conditions().form.channels_first != 0) expect_neighbours(on_gpu.args[i].data);
-      if (conditions().access != Access::kGeneral)
+      if (is_resident())
         expect_moved_once(on_gpu.args[i].data, args.signature().written.has(i));
     }
   }
@@ -86,15 +96,102 @@ TEST_P(EveryCudaKernel, IsChosenKeepsThePromisesAndMovesARowInRegistersOnce) {
   }
 }
 
-TEST(CudaSelection, EveryMultipleOf8UpTo16384StaysInRegistersWithVectors) {
-  for (const Pass pass : kPasses) {
-    for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16}) {
-      for (const normkiln_op op : kNorms) {
-        const std::span family = library_dispatch().family(Target::kCuda, pass, dtype, {op});
-        for (int64_t width = 8; width <= 16384; width += 8)
-          ASSERT_EQ(select_cuda(family, width).conditions.access, Access::kVector) << width;
+void for_each_family(const std::function<void(std::span<const Kernel>)> &visit) {
+  for (const normkiln_op op : library_ops()) {
+    for (const Pass pass : passes_of(op)) {
+      for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16})
+        visit(library_dispatch(op).family(Target::kCuda, pass, dtype, {op}));
+    }
+  }
+}
+
+TEST(CudaSelection, NoWidthNeedsTheGeneralKernelAndThoseOfModelsStayInRegisters) {
+  for_each_family([](std::span<const Kernel> family) {
+    for (int64_t width = 37; width <= 65536; width += 107) {
+      const Kernel &kernel = select_cuda(family, width);
+      const Conditions &c = kernel.conditions;
+      ASSERT_EQ(c.access, width * size_of(c.dtype) % 16 == 0 ? Access::kVector : Access::kScalar) << kernel.name;
+      if (c.access == Access::kScalar || width > (is_norm(c.form.op) ? 16384 : 8192)) continue;
+      ASSERT_TRUE(holds_a_row(c, kernel.cuda->launch.row_threads)) << kernel.name << " at " << width;
+    }
+  });
+}
+
+TEST(CudaSelection, AtMostATenthOfTheLanesIsIdleAtTheWidthsOfModels) {
+  for_each_family([](std::span<const Kernel> family) {
+    for (const int width : {96, 128, 384, 576, 768, 1152, 1280, 2560, 3584, 4096, 5120, 7168, 8192}) {
+      const Kernel &kernel = select_cuda(family, width);
+      const int threads = launch_for(kernel.conditions, kernel.cuda->launch, width).row_threads;
+      const int held = threads * columns_per_thread(kernel.conditions, threads);
+      EXPECT_TRUE(width <= held && 10 * (held - width) <= held) << kernel.name << " holds " << held << " for " << width;
+    }
+  });
+}
+
+// With the same bits as the dense call.
+void expect_vectors(const Problem &problem, Pass pass, const Arguments &args, const Problem &dense) {
+  const Gpu gpu;
+  const Dispatch dispatch = library_dispatch(problem.variant.op, NORMKILN_CUDA);
+  stand_in::clear_log();
+  run(args, dispatch);
+  EXPECT_THAT(stand_in::read_log().launches.at(0).kernel, AllOf(HasSubstr("_cuda_n"), Not(HasSubstr("scalar"))));
+  run(dense, pass, dispatch);
+  EXPECT_TRUE(problem.outputs(pass).back()->same_bits(*dense.outputs(pass).back()));
+}
+
+TEST(CudaSelection, ADyOfStride0TakesVectors) {
+  for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_BF16}) {
+    for (const int64_t width : {96, 20000}) {
+      for (const Sizes &strides : {Sizes{0, 0}, Sizes{1, 0}}) {
+        Problem dense(dtype, 5, width), problem(dtype, 5, width);
+        for (int64_t i = 0; i < dense.dy.size(); i++) dense.dy.set(i, problem.dy[1 + (i / width * strides[0])]);
+        set_statistics(dense), set_statistics(problem);
+        normkiln_backward_args args = problem.backward_args();
+        args.dy = {problem.dy.data(1), dtype, 2, problem.shape.data(), strides.data()};
+        expect_vectors(problem, Pass::kBackward, args, dense);
+        EXPECT_TRUE(problem.dweight.same_bits(dense.dweight));
       }
     }
+  }
+}
+
+TEST(CudaSelection, RowsOfFourDimensionsInAnyOrderTakeVectors) {
+  const Sizes shape = {2, 3, 5, 2, 40};
+  std::array order = {0, 1, 2, 3};
+  do {
+    Sizes strides(5, 1);
+    int64_t stride = shape[4];
+    for (const int d : order) stride *= (strides[d] = stride, shape[d]);
+    Problem dense(NORMKILN_F16, 60, 40), problem(NORMKILN_F16, 60, 40);
+    for (int64_t row = 0; row < 60; row++) {
+      const int64_t at = (row / 30 * strides[0]) + (row / 10 % 3 * strides[1]) + (row / 2 % 5 * strides[2]) + (row % 2 * strides[3]);
+      std::copy_n(dense.x.data(40 * row), 80, problem.x.data(at));
+    }
+    normkiln_forward_args args = problem.forward_args();
+    args.x = {problem.x.data(), NORMKILN_F16, 5, shape.data(), strides.data()};
+    args.y.rank = 5;
+    args.y.shape = shape.data();
+    expect_vectors(problem, Pass::kForward, args, dense);
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST(CudaSelection, BroadcastColumnsTakeVectors) {
+  for (const Sizes &of_scale : {Sizes{2, 1, 1}, Sizes{1, 1, 4}, Sizes{2, 1, 4}, Sizes{1, 3, 1}}) {
+    Variant variant = {.op = op_named("adaptive_layer_norm"), .leading = {2, 3, 4}};
+    variant.leading_of = {{"scale", of_scale}, {"shift", {1, 3, 1}}};
+    const Problem problem(NORMKILN_BF16, 24, 64, NORMKILN_BF16, Placement::kStartsAtGuard, variant);
+    for (const Pass pass : kPasses) expect_vectors(problem, pass, problem.arguments(pass), problem);
+    EXPECT_TRUE(keeps_promises(problem));
+  }
+}
+
+// With an eps of 0, the zeros of such a row normalise to NaN.
+TEST(CudaShapes, RowsPastTheEndOfABlockAddNothingToAColumnsGradient) {
+  for (const int64_t width : {96, 101}) {
+    Problem problem(NORMKILN_F16, 3, width, {}, Placement::kStartsAtGuard, {op_named("rms_norm_gemma")});
+    problem.eps = 0;
+    for (const Pass pass : kPasses) run(problem, pass, library_dispatch(problem.variant.op, NORMKILN_CUDA));
+    EXPECT_THAT(values_of(problem["dweight"]), Each(Not(testing::IsNan())));
   }
 }
 

@@ -60,8 +60,7 @@ TEST(CudaRuntime, AfterTheFirstCallItOnlyLaunchesAndOnlyOnTheCallersStream) {
     clear_log();
     step.launch();
     const Log log = read_log();
-    EXPECT_THAT(log.calls, Each(AnyOf("cuCtxPushCurrent_v2", "cuKernelGetFunction", "cuFuncSetAttribute",
-                                      "cuLaunchKernel", "cuCtxPopCurrent_v2")));
+    EXPECT_THAT(log.calls, Each(AnyOf("cuCtxPushCurrent_v2", "cuStreamGetCtx", "cuLaunchKernelEx", "cuCtxPopCurrent_v2")));
     EXPECT_EQ(log.launches.size(), 4);
     EXPECT_THAT(log.launches, Each(Field(&Launch::stream, stream)));
   }
@@ -107,9 +106,9 @@ TEST(CudaRuntime, ACallOnAnotherDeviceLeavesTheCurrentContext) {
 }
 
 // With handles of its own, so that the threads race to load the kernels whichever tests ran before.
-TEST(CudaRuntime, ThreadsOnTwoNewDevicesLoadEachKernelOnce) {
+TEST(CudaRuntime, ThreadsInGreenContextsOfTwoNewDevicesLoadEachKernelOnce) {
   std::deque<CudaKernel> copies;
-  std::deque<void *> handles;
+  std::deque<LoadedKernel> handles;
   const EditedLibrary fresh([&](std::vector<Kernel> &kernels) {
     for (Kernel &kernel : kernels) {
       if (kernel.cuda == nullptr) continue;
@@ -118,21 +117,43 @@ TEST(CudaRuntime, ThreadsOnTwoNewDevicesLoadEachKernelOnce) {
     }
   });
   const std::array devices = {add_device({}), add_device({})};
+  const std::array streams = {add_green_stream(devices[0]), add_green_stream(devices[1])};
   clear_log();
   std::vector<std::jthread> threads(6);
   for (size_t i = 0; i < threads.size(); i++) {
     threads[i] = std::jthread([&, i] {
-      const Problem problem(NORMKILN_F16, 20, 256);
+      Problem problem(NORMKILN_F16, 1, 12288);  // whose kernel asks for more shared memory
+      set_statistics(problem);
       const Gpu gpu(devices[i % 2]);
-      const OnGpu on_gpu(gpu, problem.forward_args(), fresh.dispatch());
-      on_gpu.launch();
+      OnGpu on_gpu(gpu, problem.backward_args(), fresh.dispatch());
+      on_gpu.context.stream = streams[i % 2];
+      for (int turn = 0; turn < 5; turn++) EXPECT_NO_THROW(on_gpu.launch());
       on_gpu.download();
-      EXPECT_TRUE(keeps_promises(problem, Pass::kForward));
+      EXPECT_TRUE(keeps_promises(problem, Pass::kBackward));
     });
   }
   threads.clear();
-  EXPECT_EQ(std::ranges::count(read_log().calls, "cuLibraryLoadData"), 1);
+  EXPECT_THAT(std::ranges::count(read_log().calls, "cuLibraryLoadData"), AnyOf(1, 2));  // the second adds up the sums
+  EXPECT_EQ(std::ranges::count(read_log().calls, "cuKernelSetAttribute"), 2);
   EXPECT_EQ(std::ranges::count(read_log().calls, "cuDevicePrimaryCtxRetain"), 2);
+}
+
+TEST(CudaRuntime, LaunchesOverlapOnSm90IfTheDriverCanCaptureThat) {
+  const auto launches_on = [](int device) {
+    const Gpu gpu(device);
+    const Problem problem(NORMKILN_BF16, 5, 96);
+    const Step step(gpu, problem);
+    clear_log();
+    step.launch();
+    step.download();
+    EXPECT_TRUE(keeps_promises(problem));
+    return read_log().launches;
+  };
+  EXPECT_THAT(launches_on(0), Each(Field(&Launch::overlaps, true)));
+  EXPECT_THAT(launches_on(1), Each(Field(&Launch::overlaps, false)));
+  set_driver_version(12020);
+  EXPECT_THAT(launches_on(add_device({})), Each(Field(&Launch::overlaps, false)));
+  set_driver_version(12030);
 }
 
 class CudaFailures : public testing::Test {
@@ -173,7 +194,9 @@ TEST_F(CudaFailures, AStreamOfAnotherDeviceIsAnError) {
   ASSERT_EQ(cuCtxPushCurrent_v2(Gpu(1).device->context), 0);
   call_.context.stream = new_stream();
   ASSERT_EQ(cuCtxSetCurrent(gpu_.device->context), 0);
-  expect_refusal(NORMKILN_DEVICE_ERROR, "launching");
+  expect_refusal(NORMKILN_DEVICE_ERROR, "context.stream is on CUDA device 1; expected it on device_index, 0");
+  call_.context.stream = add_green_stream(1);
+  expect_refusal(NORMKILN_DEVICE_ERROR, "context.stream is on CUDA device 1");
 }
 
 TEST_F(CudaFailures, SumsOverTheRowsNeedAWorkspace) {
@@ -197,7 +220,7 @@ TEST_F(CudaFailures, TooManySeparateDimensionsAreRefused) {
   args.mean = args.rstd = {nullptr, NORMKILN_F32, 49, shape.data(), strides.data()};
   args.dx = {nullptr, NORMKILN_F32, 50, shape.data(), strides.data()};
   call_.args = args;
-  expect_refusal(NORMKILN_UNSUPPORTED, "the limit on CUDA is 204");
+  expect_refusal(NORMKILN_UNSUPPORTED, "the limit on CUDA is 213");
 }
 
 TEST(CudaRuntime, AWorkspaceOfAnyAlignmentGivesTheSameBits) {

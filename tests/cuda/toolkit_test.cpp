@@ -60,6 +60,13 @@ struct Plain<Result(Parameters...)> {
 NORMKILN_CUDA_FUNCTIONS(SAME_FUNCTION)
 NORMKILN_GPU_FUNCTIONS(SAME_FUNCTION)
 NORMKILN_CUDA_CONSTANTS(SAME_CONSTANT)
+static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute) && sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
+static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed));
+static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX) &&
+              offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes) &&
+              offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream) &&
+              offsetof(LaunchConfig, attributes) == offsetof(CUlaunchConfig, attrs) &&
+              offsetof(LaunchConfig, attribute_count) == offsetof(CUlaunchConfig, numAttrs));
 
 #endif
 

@@ -65,7 +65,7 @@ int main(int argc, char **argv) {
     }
     for (const int64_t rows : {200, 700}) print_digest(device, dtype, rows, {41});  // two chunks of rows, and several
   }
-  // On CUDA only the release has bits to compare with, and it had no op files.
+  // On CUDA there is no second target to compare with, and only the norms' bits are kept, in tests/cuda.
   for (const normkiln_op op : library_ops()) {
     if (is_norm(op) || cuda) continue;
     Variant broadcast = {.op = op, .leading = {2, 150}};

@@ -1,6 +1,7 @@
 // The driver's functions for devices and contexts.
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include "tests/stand_in/state.h"
 
@@ -8,6 +9,7 @@ namespace stand_in {
 namespace {
 
 thread_local std::vector<Context *> context_stack;
+thread_local GreenContext *green = nullptr;  // if one is on top of it
 
 Context &context_of(CUdevice device) {
   if (device < 0 || device >= std::ssize(state().contexts)) fail(CUDA_ERROR_INVALID_DEVICE, "no device ", device);
@@ -65,8 +67,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-  // The first with cuLibraryLoadData.
-  return call(__func__, [&] { required(version) = 12000; }, /*needs_init=*/false);
+  return call(__func__, [&] { required(version) = state().version; }, /*needs_init=*/false);
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -97,6 +98,12 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
   return call(__func__, [&] { required(context) = context_stack.empty() ? nullptr : context_stack.back(); });
 }
 
+CUresult cuCtxGetDevice(CUdevice *device) {
+  const CUresult result = call(__func__, [&] { required(device) = current_context().ordinal; });
+  std::this_thread::yield();  // so that a thread which could enter the same context now, does
+  return result;
+}
+
 CUresult cuCtxSetCurrent(CUcontext context) {
   return call(__func__, [&] {
     Context *next = context ? retained(context) : nullptr;
@@ -106,13 +113,21 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
-  return call(__func__, [&] { context_stack.push_back(retained(context)); });
+  return call(__func__, [&] {
+    if (!state().green_contexts.live().contains(context)) return context_stack.push_back(retained(context));
+    GreenContext &found = state().green_contexts[context];
+    if (found.current_in) fail(CUDA_ERROR_ILLEGAL_STATE, "the green context is current in another thread");
+    found.current_in = std::this_thread::get_id();
+    green = &found;
+    context_stack.push_back(found.primary);
+  });
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext *context) {
   return call(__func__, [&] {
     Context &top = current_context();
-    if (context) *context = &top;
+    if (context) *context = green ? CUcontext{green} : &top;
+    if (green) std::exchange(green, nullptr)->current_in.reset();
     context_stack.pop_back();
   });
 }

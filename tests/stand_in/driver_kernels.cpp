@@ -18,9 +18,24 @@ void write_error_log(const char *text, const int *options, void **values, unsign
   if (buffer) std::snprintf(buffer, size, "%s", text);
 }
 
-Function &current_function(CUfunction handle) {
+Function &function_in(Context &context, LoadedKernel &loaded) {
+  const Device &device = context.device;
+  if (device.major < loaded.kernel.major) {
+    fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "PTX for sm_", loaded.kernel.major, "0 cannot run on sm_", device.major,
+         device.minor);
+  }
+  Function *&made = loaded.functions[&context];
+  if (!made)
+    made = state().functions.add({&context, &loaded.kernel, default_shared_limit - loaded.kernel.static_shared_bytes});
+  return *made;
+}
+
+Function &function_to_launch(CUfunction handle, const Stream *stream) {
+  if (state().kernels.live().contains(handle))
+    return function_in(stream ? *stream->context : current_context(), state().kernels[handle]);
   Function &function = state().functions[handle];
   require_current(function.context, "function");
+  if (stream && stream->green) fail(CUDA_ERROR_INVALID_HANDLE, "the function is not of the stream's green context");
   return function;
 }
 
@@ -50,7 +65,7 @@ void check_limits(const Function &function, const Launch &launch) {
   }
   if (launch.shared_bytes > function.dynamic_shared_limit) {
     fail(CUDA_ERROR_INVALID_VALUE, launch.shared_bytes, " bytes of dynamic shared memory are over the limit of ",
-         function.dynamic_shared_limit, " for ", kernel.name, ", which cuFuncSetAttribute sets");
+         function.dynamic_shared_limit, " for ", kernel.name, ", which cuKernelSetAttribute sets");
   }
 }
 
@@ -85,21 +100,13 @@ CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *nam
 }
 
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
-  return call(__func__, [&] {
-    auto &[code, functions] = state().kernels[kernel];
-    Context &context = current_context();
-    if (context.device.major < 8) {
-      fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "PTX for sm_80 cannot run on sm_", context.device.major, context.device.minor);
-    }
-    Function *&made = functions[&context];
-    if (!made) made = state().functions.add({&context, &code, default_shared_limit - code.static_shared_bytes});
-    required(function) = made;
-  });
+  return call(__func__, [&] { required(function) = &function_in(current_context(), state().kernels[kernel]); });
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, int attribute, int value) {
+CUresult cuKernelSetAttribute(int attribute, int value, CUkernel kernel, CUdevice device) {
   return call(__func__, [&] {
-    Function &found = current_function(function);
+    if (device < 0 || device >= std::ssize(state().contexts)) fail(CUDA_ERROR_INVALID_DEVICE, "no device ", device);
+    Function &found = function_in(state().contexts[device], state().kernels[kernel]);
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
       fail(CUDA_ERROR_INVALID_VALUE, "the stand-in cannot set function attribute ", attribute);
     }
@@ -112,15 +119,19 @@ CUresult cuFuncSetAttribute(CUfunction function, int attribute, int value) {
   });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
-                        void **extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
   return call(__func__, [&] {
-    const Function &found = current_function(function);
+    CUstream stream = required(config).stream;
+    const Function &found = function_to_launch(function, find_stream(stream));
     Context &context = *found.context;
     const Kernel &kernel = *found.kernel;
-    Launch launch{kernel.name, context.ordinal, stream, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
-                  shared_bytes};
+    Launch launch{kernel.name, context.ordinal, stream, config->grid, config->block, config->shared_bytes};
+    for (unsigned i = 0; i < config->attribute_count; i++) {
+      const auto &[id, value] = config->attributes[i];
+      if (id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION || context.device.major < 9)
+        fail(CUDA_ERROR_NOT_SUPPORTED, "no launch attribute ", id, " on this device");
+      launch.overlaps = value[0] != 0;
+    }
     check_limits(found, launch);
     if (extra) fail(CUDA_ERROR_NOT_SUPPORTED, "the stand-in takes parameters only through kernelParams");
     Arguments arguments;

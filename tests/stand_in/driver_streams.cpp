@@ -48,6 +48,10 @@ uint64_t time_of(CUevent handle) {
 
 }  // namespace
 
+Stream *find_stream(CUstream handle) {
+  return reinterpret_cast<uintptr_t>(handle) <= CU_STREAM_PER_THREAD ? current_stream(handle) : &state().streams[handle];
+}
+
 void forbid_during_capture() {
   refuse_captures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the call is not permitted while a stream is capturing",
                   [](const Stream &, const Capture &capture) {
@@ -82,6 +86,13 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return call(__func__, [&] {
     if (flags > CU_STREAM_NON_BLOCKING) fail(CUDA_ERROR_INVALID_VALUE, "unknown stream flags ", flags);
     required(stream) = state().streams.add({&current_context(), flags == CU_STREAM_DEFAULT, {}});
+  });
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+  return call(__func__, [&] {
+    const Stream *found = find_stream(stream);
+    required(context) = !found ? &current_context() : found->green ? CUcontext{found->green} : found->context;
   });
 }
 

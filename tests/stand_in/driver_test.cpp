@@ -139,7 +139,7 @@ TEST_F(Driver, ARefusalOfPtxReachesTheErrorLog) {
   EXPECT_EQ(cuLibraryLoadData(&library, kernel_with("trap;").c_str(), options, values, 2, nullptr, nullptr, 0),
             CUDA_ERROR_INVALID_PTX);
   EXPECT_THAT(log, says("unknown instruction trap"));
-  EXPECT_THAT(load(".version 7.4 .target sm_80 .address_size 64 .entry other() { ret; }"), says("NOT_FOUND"));
+  EXPECT_THAT(load(".version 7.8 .target sm_80 .address_size 64 .entry other() { ret; }"), says("NOT_FOUND"));
 }
 
 TEST_F(Driver, LaunchesAreLoggedAndOneCanBeMadeToFail) {
@@ -149,7 +149,7 @@ TEST_F(Driver, LaunchesAreLoggedAndOneCanBeMadeToFail) {
   fail_next_launch(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
   EXPECT_THAT(launch(), says("LAUNCH_OUT_OF_RESOURCES"));
   EXPECT_EQ(launch({4, 8, 1}, {2, 3, 1}, 64, stream), "");
-  EXPECT_THAT(read_log().calls, ElementsAre("cuLaunchKernel", "cuLaunchKernel"));
+  EXPECT_THAT(read_log().calls, ElementsAre("cuLaunchKernelEx", "cuLaunchKernelEx"));
   EXPECT_THAT(read_log().launches, ElementsAre(FieldsAre("k", 0, stream, Dim3{2, 3, 1}, Dim3{4, 8, 1}, 64U)));
 }
 

@@ -1,4 +1,6 @@
 // Each mistake that a kernel can make is caught, and its nearest correct neighbour is not.
+#include <thread>
+
 #include "tests/stand_in/fixture.h"
 
 namespace stand_in {
@@ -28,7 +30,7 @@ TEST_F(Faults, OtherBadTextIsRefusedAtLoad) {
   EXPECT_THAT(load(".version 9.9"), says("UNSUPPORTED_PTX_VERSION"));
   EXPECT_EQ(run(".shared .b8 more[48896];"), "");
   EXPECT_THAT(run(".shared .b8 more[48897];"), says("static shared memory, over 48 KB"));
-  std::string start = ".version 7.4 .target sm_80 .address_size 64 .entry k(.param .align 8 .b8 a";
+  std::string start = ".version 7.8 .target sm_80 .address_size 64 .entry k(.param .align 8 .b8 a";
   EXPECT_EQ(load(start + "[4096]) { ret; }"), "");
   EXPECT_THAT(load(start + "[4097]) { ret; }"), says("parameters, over 4 KB"));
 }
@@ -158,14 +160,38 @@ TEST_F(Faults, ALaunchMustFitTheDeviceAndTheKernel) {
   EXPECT_THAT(run("", 1, 1001), says("beyond the device's (1000, 65535, 65535)"));
 }
 
+TEST_F(Faults, ALaunchThatOverlapsTheOneInFrontHasToWaitBeforeItReachesMemory) {
+  const auto on_sm_90 = [&](const std::string &body) {
+    std::string ptx = kernel_with(body);
+    EXPECT_EQ(load(ptx.replace(ptx.find("sm_80"), 5, "sm_90")), "");
+    return launch();
+  };
+  overlap.value[0] = 1;
+  EXPECT_THAT(run("griddepcontrol.wait;"), says("needs sm_90"));
+  EXPECT_EQ(on_sm_90("griddepcontrol.wait; griddepcontrol.launch_dependents; ld.global.b32 %r0, [%mine];"), "");
+  EXPECT_THAT(on_sm_90("ld.global.b32 %r0, [%mine]; griddepcontrol.wait;"), says("before that has ended"));
+  EXPECT_THAT(on_sm_90("griddepcontrol.wait; ld.global.nc.b32 %r0, [%mine];"), says("before that has ended"));
+}
+
+TEST_F(Faults, AGreenContextIsCurrentInOneThreadAndTakesNoOthersFunction) {
+  CUstream stream = add_green_stream(0);
+  CUcontext green = nullptr;
+  ASSERT_EQ(load(kernel_with("")), "");
+  EXPECT_THAT(launch({1, 1, 1}, {1, 1, 1}, 0, stream), says("not of the stream's green context"));
+  EXPECT_OK(cuStreamGetCtx(stream, &green));
+  EXPECT_OK(cuCtxPushCurrent_v2(green));
+  std::jthread([&] { EXPECT_THAT(told(cuCtxPushCurrent_v2(green)), says("current in another thread")); }).join();
+  EXPECT_OK(cuCtxPopCurrent_v2(&green));
+}
+
 TEST_F(Faults, SharedMemoryOver48KBNeedsAnOptInWithinTheDevicesLimit) {
   use_device(1);
   constexpr int fixed = 256, most = (99 << 10) - fixed;
   EXPECT_EQ(run("", 1, 1, (48 << 10) - fixed), "");
-  EXPECT_THAT(run("", 1, 1, (48 << 10) - fixed + 1), says("dynamic shared memory", "cuFuncSetAttribute"));
-  EXPECT_THAT(told(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most + 1)),
+  EXPECT_THAT(run("", 1, 1, (48 << 10) - fixed + 1), says("dynamic shared memory", "cuKernelSetAttribute"));
+  EXPECT_THAT(told(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most + 1, kernel, 1)),
               says("opt-in limit"));
-  EXPECT_OK(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most));
+  EXPECT_OK(cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most, kernel, 1));
   EXPECT_EQ(launch({1, 1, 1}, {1, 1, 1}, most), "");
   EXPECT_THAT(launch({1, 1, 1}, {1, 1, 1}, most + 1), says("dynamic shared memory"));
 }

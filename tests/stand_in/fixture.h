@@ -25,7 +25,7 @@ inline std::string told(CUresult result) {
 // The body starts at line 10. It finds the thread's x in %t, the block's in %b, and the addresses of the buffer and of
 // the thread's word of it in %buffer and %mine. Likewise %my_shared is its word of the 256 bytes of `fixed`.
 inline std::string kernel_with(const std::string &body, const std::string &attributes = "") {
-  return R"(.version 7.4
+  return R"(.version 7.8
     .target sm_80
     .address_size 64
     .extern .shared .align 16 .b8 dynamic[];
@@ -64,7 +64,6 @@ class StandIn : public testing::Test {
 
   std::string load(const std::string &ptx) {
     CUlibrary library = nullptr;
-    CUkernel kernel = nullptr;
     CUresult result = cuLibraryLoadData(&library, ptx.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0);
     if (result == CUDA_SUCCESS) result = cuLibraryGetKernel(&kernel, library, "k");
     if (result == CUDA_SUCCESS) result = cuKernelGetFunction(&function, kernel);
@@ -74,8 +73,8 @@ class StandIn : public testing::Test {
   std::string launch(Dim3 block = {1, 1, 1}, Dim3 grid = {1, 1, 1}, unsigned shared_bytes = 0,
                      CUstream stream = nullptr) {
     void *parameters[] = {arguments.data()};
-    return told(cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1], block[2], shared_bytes, stream,
-                               parameters, nullptr));
+    const CUlaunchConfig config = {grid, block, shared_bytes, stream, &overlap, overlap.value[0] != 0 ? 1U : 0U};
+    return told(cuLaunchKernelEx(&config, function, parameters, nullptr));
   }
 
   std::string run(const std::string &body, unsigned threads = 1, unsigned blocks = 1, unsigned shared_bytes = 0) {
@@ -90,7 +89,9 @@ class StandIn : public testing::Test {
   }
 
   CUdeviceptr buffer = 0;
+  CUkernel kernel = nullptr;
   CUfunction function = nullptr;
+  CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {0}};
   std::array<uint64_t, 2> arguments{};
 };
 

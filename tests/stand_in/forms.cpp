@@ -79,6 +79,23 @@ uint32_t f32_to_bf16(float value) {
   return std::isnan(value) ? 0x7fff : shift_to_nearest_even(std::bit_cast<uint32_t>(value), 16);
 }
 
+float bf16_to_f32(uint16_t half) { return std::bit_cast<float>(uint32_t{half} << 16); }
+
+// The product is exact in f64. The sum is rounded to odd, so that only its last rounding shows.
+uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c, float (*widen)(uint16_t), uint32_t (*narrow)(float)) {
+  uint32_t result = 0;
+  for (const int shift : {0, 16}) {
+    const double product = double{widen(a >> shift)} * widen(b >> shift), addend = widen(c >> shift);
+    const double sum = product + addend, part = sum - product, lost = (product - (sum - part)) + (addend - part);
+    auto single = static_cast<float>(sum);
+    const double beyond = (sum - single) + lost;
+    if (std::isfinite(single) && beyond != 0 && std::bit_cast<uint32_t>(single) % 2 == 0)
+      single = std::nextafter(single, beyond > 0 ? INFINITY : -INFINITY);
+    result |= narrow(single) << shift;
+  }
+  return result;
+}
+
 template <typename T, typename Float>
 T truncate(Float value) {
   using Limits = std::numeric_limits<T>;
@@ -289,6 +306,13 @@ class Forms {
     add("cvt.rn.f16", ".f32", [](float a) { return f32_to_f16(a); });
     add("cvt.rn.bf16", ".f32", [](float a) { return f32_to_bf16(a); });
     add("cvt.rn.f16x2", ".f32", [](float high, float low) { return f32_to_f16(high) << 16 | f32_to_f16(low); });
+    add("cvt.rni.s32", ".f32", [](float a) { return truncate<int32_t>(std::nearbyint(a)); });
+    add("cvt.pack.sat.s8", ".s32.b32", [](int32_t high, int32_t low, uint32_t rest) {
+      const auto byte = [](int32_t value) { return static_cast<uint32_t>(std::clamp(value, -128, 127)) & 0xff; };
+      return rest << 16 | byte(high) << 8 | byte(low);
+    });
+    add("fma.rn", ".f16x2", [](uint32_t a, uint32_t b, uint32_t c) { return fma_pairs(a, b, c, f16_to_f32, f32_to_f16); });
+    add("fma.rn", ".bf16x2", [](uint32_t a, uint32_t b, uint32_t c) { return fma_pairs(a, b, c, bf16_to_f32, f32_to_bf16); });
     add("cvt.rn.bf16x2", ".f32", [](float high, float low) { return f32_to_bf16(high) << 16 | f32_to_bf16(low); });
   }
 
@@ -354,6 +378,8 @@ class Forms {
     for (const char *spelling : {"bar.red.or.pred rrr", "barrier.red.or.pred rrr", "barrier.red.or.aligned.pred rrr"}) {
       forms_[spelling].kind = Kind::barrier_or;
     }
+    forms_["griddepcontrol.wait "].kind = Kind::wait_for_earlier;
+    forms_["griddepcontrol.launch_dependents "].kind = Kind::release_later;
     forms_["shfl.sync.bfly.b32 rrrrr"].kind = Kind::shuffle;
     forms_["vote.sync.any.pred rrr"].kind = Kind::vote;
   }

@@ -23,6 +23,7 @@ struct Warp {
   unsigned first_thread;
   Mask lanes;
   std::vector<Group> groups;
+  Mask has_waited = 0;  // for the launch in front
 };
 
 Mask true_lanes(const Lanes &predicate) {
@@ -112,6 +113,7 @@ class Interpreter {
     for (Warp &warp : warps_) {
       for (int axis = 0; axis < 3; axis++) warp.registers[ctaid + axis].fill(block_[axis]);
       warp.groups.assign(1, {0, warp.lanes});
+      warp.has_waited = launch_.overlaps ? 0 : all_lanes;
     }
     while (true) {
       uint32_t first_stop = UINT32_MAX;
@@ -185,8 +187,13 @@ class Interpreter {
         registers[operands[0]][lane] = whole;
         registers[operands[1]][lane] = whole >> 8 * instruction.element_bytes;
       }
-    } else {
+    } else if (instruction.kind == Kind::wait_for_earlier) {
+      warp.has_waited |= lanes;
+    } else if (instruction.kind != Kind::release_later) {
       line_ = instruction.line;
+      if (instruction.space == Space::global && ((lanes & ~warp.has_waited) != 0 ||
+                                                 (launch_.overlaps && instruction.access == Access::read_nc)))
+        fail(CUDA_ERROR_LAUNCH_FAILED, "a launch that overlaps the one in front may reach memory before that has ended");
       if (instruction.element_bytes == 8)
         access<uint64_t>(warp, instruction, lanes);
       else if (instruction.element_bytes == 4)

@@ -39,6 +39,18 @@ class Instructions : public StandIn {
   }
 };
 
+TEST_F(Instructions, PairsAndBytesRoundOnce) {
+  check({{"fma.rn.bf16x2 %r0, 0x3f813f80, 0x3f803f80, 0x3b803b80", 0x3f823f80},  // two ties
+         {"fma.rn.bf16x2 %r0, 0x3fc00001, 0x3f833f80, 0x00010001", 0x3fc50002},  // just over a tie; subnormals
+         {"fma.rn.f16x2 %r0, 0x7bff8000, 0x3c003c00, 0x7bff8000", 0x7c008000},
+         {"fma.rn.f16x2 %r0, 0x7c003c00, 0x3c003c00, 0xfc00bc00", 0x7fff0000},
+         {"cvt.rni.s32.f32 %r0, 0f40200000", 2},
+         {"cvt.rni.s32.f32 %r0, 0fC0600000", 0xfffffffc},
+         {"cvt.rni.s32.f32 %r0, 0f7FC00000", 0},
+         {"cvt.rni.s32.f32 %r0, 0f7F800000", 0x7fffffff},
+         {"cvt.pack.sat.s8.s32.b32 %r0, 300, -300, 0x12345678", 0x56787f80}});
+}
+
 TEST_F(Instructions, IntegersWrapAndKeepTheirSign) {
   check({{"add.s16 %h0, 32767, 1", 0x8000},
          {"sub.s32 %r0, 1, 2", 0xffffffff},

@@ -153,7 +153,8 @@ class KernelParser {
   KernelParser(Tokens &tokens, const std::vector<Declaration> &module_shared)
       : tokens_(tokens), module_shared_(module_shared) {}
 
-  Kernel parse() {
+  Kernel parse(int major) {
+    kernel_.major = major;
     kernel_.name = tokens_.take();
     Register special = tid;
     for (Token name : {"%tid.x", "%tid.y", "%tid.z", "%ntid.x", "%ntid.y", "%ntid.z", "%ctaid.x", "%ctaid.y",
@@ -312,6 +313,7 @@ class KernelParser {
     std::string spelling = std::string(opcode) + " " + (label.empty() ? parse_operands(instruction) : "label");
     const Form *form = find_form(spelling);
     if (!form) tokens_.refuse("unknown instruction ", spelling);
+    if (opcode.starts_with("griddepcontrol") && kernel_.major < 9) tokens_.refuse(opcode, " needs sm_90");
     if (instruction.guard && form->kind >= Kind::shuffle) tokens_.refuse("unknown instruction: a predicated ", opcode);
     if (form->kind == Kind::branch) branches_.emplace_back(kernel_.code.size(), label);
     static_cast<Form &>(instruction) = *form;
@@ -346,10 +348,13 @@ class KernelParser {
 std::vector<Kernel> parse_ptx(std::string_view text) {
   Tokens tokens(text);
   tokens.expect(".version");
-  if (Token version = tokens.take(); version != "7.4") {
-    fail(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the stand-in reads PTX ISA 7.4, not ", version);
+  if (Token version = tokens.take(); version != "7.8") {
+    fail(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "the stand-in reads PTX ISA 7.8, not ", version);
   }
-  for (Token token : {".target", "sm_80", ".address_size", "64"}) tokens.expect(token);
+  tokens.expect(".target");
+  const int major = tokens.accept("sm_90") ? 9 : 8;
+  if (major == 8) tokens.expect("sm_80");
+  for (Token token : {".address_size", "64"}) tokens.expect(token);
 
   std::vector<Declaration> shared;
   std::vector<Kernel> kernels;
@@ -357,7 +362,7 @@ std::vector<Kernel> parse_ptx(std::string_view text) {
     Token directive = tokens.take();
     if (directive == ".visible" || directive == ".extern") directive = tokens.take();
     if (directive == ".entry") {
-      kernels.push_back(KernelParser(tokens, shared).parse());
+      kernels.push_back(KernelParser(tokens, shared).parse(major));
     } else if (directive == ".shared") {
       shared.push_back(parse_declaration(tokens));
       tokens.expect(";");

@@ -24,6 +24,7 @@ struct Launch {
   void *stream = nullptr;
   Dim3 grid{}, block{};
   unsigned shared_bytes = 0;  // dynamic
+  bool overlaps = false;      // the launch in front
 };
 
 struct Log {
@@ -45,7 +46,14 @@ struct Traffic {
 // and 3 is like 0 but takes grids of only 1000 blocks in x.
 int add_device(const Device &device);
 
-// The next valid cuLaunchKernel, on any thread, returns this CUresult and runs nothing.
+// A stream of a new green context of the device. Such a context may be current in one thread only, and has functions
+// of its own.
+void *add_green_stream(int device);
+
+// What cuDriverGetVersion gives; 12030 to begin with.
+void set_driver_version(int version);
+
+// The next valid launch, on any thread, returns this CUresult and runs nothing.
 void fail_next_launch(int error);
 
 Log read_log();

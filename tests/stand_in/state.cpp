@@ -74,6 +74,17 @@ int add_device(const Device &device) {
   return add_context(state(), device);
 }
 
+void *add_green_stream(int device) {
+  std::scoped_lock lock(state().mutex);
+  Context *primary = &state().contexts.at(device);
+  return state().streams.add({primary, false, {}, state().green_contexts.add({primary, {}})});
+}
+
+void set_driver_version(int version) {
+  std::scoped_lock lock(state().mutex);
+  state().version = version;
+}
+
 void fail_next_launch(int error) {
   std::scoped_lock lock(state().mutex);
   state().next_launch_error = error;

@@ -47,6 +47,11 @@ struct Context {
   uint64_t nanoseconds = 0;  // made up from the work that has run
 };
 
+struct GreenContext {
+  Context *primary = nullptr;
+  std::optional<std::thread::id> current_in;
+};
+
 // Something to do on a stream, which it is given for the log.
 using Work = std::function<void(CUstream)>;
 
@@ -66,6 +71,7 @@ struct Stream {
   Context *context = nullptr;
   bool blocking = true;
   std::optional<Capture> capture;
+  GreenContext *green = nullptr;
 };
 
 struct Event {
@@ -90,6 +96,8 @@ using Library = std::map<std::string, LoadedKernel *>;
 struct State {
   std::mutex mutex;  // held for the whole of every call
   bool initialised = false;
+  int version = 12030;
+  Handles<GreenContext> green_contexts{"green context"};
   std::deque<Context> contexts;
   Handles<Library> libraries{"library"};
   Handles<LoadedKernel> kernels{"kernel"};
@@ -116,6 +124,9 @@ T &required(T *pointer) {
 
 Context &current_context();
 void require_current(const Context *owner, const char *kind);
+
+// Null for the null stream.
+Stream *find_stream(CUstream handle);
 
 // Runs the work now, or records it if the stream is capturing.
 void submit(CUstream stream, Work work);

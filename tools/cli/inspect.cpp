@@ -40,6 +40,8 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
       return "needs " + std::to_string(kernel.step) + " rows for a step";
     case Obstacle::kVectors:
       return "needs a width that is a multiple of " + std::to_string(columns_per_access(kernel));
+    case Obstacle::kIdleLanes:
+      return "would leave over " + std::to_string(kernel.max_idle_percent) + "% of its lanes idle";
     case Obstacle::kNone:
       break;
   }
@@ -91,8 +93,18 @@ void explain_cuda_pass(const Case &call) {
   }
   std::printf("  from:   %s\n", chosen.origin);
   if (chosen.conditions.access == Access::kGeneral) return;
-  std::printf("  block:  %d x %d threads, with a row in the registers of each %d\n", chosen.cuda->launch.row_threads,
-              chosen.cuda->launch.rows, chosen.cuda->launch.row_threads);
+  const Conditions &c = chosen.conditions;
+  const CudaLaunch launch = launch_for(c, chosen.cuda->launch, call.shape.width);
+  const Signature &signature = signature_of(c);
+  const TensorSet moved = tensors_in_kernel(signature, c.dtype, {c.form.op, call.residual}) & signature.elements;
+  std::array<int, 2> bytes = {};
+  for (const int i : moved) bytes[signature.inputs.has(i) ? 0 : 1] += size_of(signature.tensors[i].dtype_in_kernel(c.dtype));
+  std::printf("  block:  %d x %d threads, and room for %d such blocks on a multiprocessor\n", launch.row_threads,
+              launch.rows, launch.blocks_at_once);
+  std::printf("  thread: %d columns %s\n", columns_per_thread(c, launch.row_threads),
+              holds_a_row(c, chosen.cuda->launch.row_threads) ? "in registers" : "of each tile");
+  std::printf("  bytes:  %d read and %d written for each element, and %d of dynamic shared memory\n", bytes[0], bytes[1],
+              launch.shared_bytes);
   std::printf("  layout: unless the columns are adjacent%s, %s runs instead\n",
               chosen.conditions.access == Access::kVector ? " and the rows aligned to 16 bytes" : "",
               family.back().name);

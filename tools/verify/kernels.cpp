@@ -22,18 +22,30 @@ int narrowest_output(const Conditions &kernel) {
 // Judging a formula takes longer than judging a norm, so an op file gets less: one wide row has two segments.
 std::set<int64_t> widths_to_check(const Conditions &kernel) {
   const bool streams_rows = kernel.streams > kStaged && kernel.form.channels_first == 0;
-  const int64_t multiple = streams_rows ? kernel.streams / narrowest_output(kernel) : columns_per_access(kernel);
+  const int64_t multiple = streams_rows ? kernel.streams / narrowest_output(kernel) : 1;
   const int64_t narrowest = std::max<int64_t>(kernel.width.min, kernel.form.channels_first + 1);  // one column is dense
   if (narrowest > kernel.width.max) return {};
   const int64_t least = (narrowest + multiple - 1) / multiple * multiple;
   std::set<int64_t> widths;
-  const std::vector<int64_t> few = {0, (kernel.width.max - least) / 3, kernel.width.max - least};
-  const std::vector<int64_t> many = is_norm(kernel.form.op) ? std::vector<int64_t>{0, 1, 5, 8, 31, 96, 745, 4099}
+  const std::vector<int64_t> steps = is_norm(kernel.form.op) ? std::vector<int64_t>{0, 1, 5, 8, 31, 96, 745, 4099}
                                                             : std::vector<int64_t>{0, 5, 31, 96, 2091};
-  for (const int64_t more : kernel.access != Access::kGeneral ? few : many) {
+  for (const int64_t more : steps) {
     widths.insert(std::min(least + more, kernel.width.max) / multiple * multiple);
   }
   return widths;
+}
+
+// The narrowest, a middle one and the widest. For tiles, which have no end, the last has a second segment.
+std::set<int64_t> cuda_widths_to_check(const Kernel &kernel) {
+  const Conditions &c = kernel.conditions;
+  const int64_t in_segment = int64_t{kernel.cuda->launch.row_threads} * kMostColumnsPerThread;
+  std::vector<int64_t> taken;
+  for (int64_t width = c.width.min; width <= std::min(c.width.max, std::max(c.width.min, in_segment) + 203); width++) {
+    if (cuda_obstacle(c, width) == Obstacle::kNone) taken.push_back(width);
+  }
+  if (taken.empty()) return {};
+  const bool is_tiled = !holds_a_row(c, kernel.cuda->launch.row_threads);
+  return {taken.front(), taken[is_tiled ? std::min<size_t>(9, taken.size() - 1) : taken.size() / 8], taken.back()};
 }
 
 // The last kernel for the width, of the lowest target, has the fewest tricks.
@@ -63,8 +75,10 @@ struct Trial {
 int64_t rows_to_check(const Kernel &kernel, int64_t width) {
   const int64_t step = kernel.conditions.step;
   const bool few = !is_norm(kernel.conditions.form.op) && width > 1000;
-  if (kernel.cuda != nullptr)
-    return (kernel.conditions.form.channels_first != 0 ? kWarp : kernel.cuda->launch.rows) + (few ? 1 : 10);
+  if (kernel.cuda != nullptr) {
+    const int in_block = launch_for(kernel.conditions, kernel.cuda->launch, width).rows;
+    return (kernel.conditions.form.channels_first != 0 ? kWarp : in_block) + (few || width > 16500 ? 1 : 10);
+  }
   if (few && step <= kMaxRowsPerStep) return std::max<int64_t>(step, 4);
   if (kernel.conditions.pass == Pass::kBackward && rows_per_chunk(2 * step, width) < step) return 4 * step;
   return width > 65536 ? step : std::max<int64_t>(2 * step, 16);
@@ -74,9 +88,9 @@ int64_t rows_to_check(const Kernel &kernel, int64_t width) {
 // A backward also gets a turn with one block, which has to loop over the rows on any GPU.
 std::vector<Trial> trials_for(const Kernel &kernel, Placement placement) {
   const Conditions &c = kernel.conditions;
-  const std::set<int64_t> distinct = widths_to_check(c);
+  const std::set<int64_t> distinct = c.access == Access::kGeneral ? widths_to_check(c) : cuda_widths_to_check(kernel);
   std::vector widths(distinct.begin(), distinct.end());
-  if (kernel.cuda != nullptr && widths.size() < 3) widths.resize(3, widths.back());
+  if (kernel.cuda != nullptr && !widths.empty() && widths.size() < 3) widths.resize(3, widths.back());
   std::vector<Trial> trials;
   for (const int64_t width : widths) {
     const int64_t rows = rows_to_check(kernel, width);
