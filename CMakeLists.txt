@@ -42,6 +42,13 @@ function(normkiln_internal_target target)
   _normkiln_define_abi_hash(${target})
 endfunction()
 
+# This rule comes before all others. scripts/demo, for one, builds only a part.
+if(NORMKILN_INSTALL AND PROJECT_IS_TOP_LEVEL AND NOT SKBUILD AND NOT NORMKILN_COMPILER_ONLY)
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  install(CODE "execute_process(COMMAND [[${CMAKE_COMMAND}]] --build [[${PROJECT_BINARY_DIR}]] --parallel ${cores}
+                --config \"\${CMAKE_INSTALL_CONFIG_NAME}\" --target normkiln_installed COMMAND_ERROR_IS_FATAL ANY)")
+endif()
+
 # The compiler. cmake/host_compiler.cmake configures this project again with NORMKILN_COMPILER_ONLY.
 if(NORMKILN_GEN)
   set(normkiln_gen "${NORMKILN_GEN}")
@@ -92,6 +99,9 @@ endif()
 
 if(NORMKILN_BUILD_TOOLS OR NORMKILN_BUILD_TESTS)
   add_subdirectory(tools)
+endif()
+if(NORMKILN_DEMO_TARGET)
+  include(cmake/demo.cmake)
 endif()
 if(NORMKILN_BUILD_PYTHON)
   add_subdirectory(python)

@@ -147,8 +147,9 @@ function(_normkiln_add_library name)
     list(APPEND flags --header "${header}")
     file(MAKE_DIRECTORY "${folder}/include")
   endif()
+  set(command "${GEN}" ${flags} --kernels-only --cache "${folder}/cache" ${files})
   add_custom_command(OUTPUT "${kernels}" ${header}
-    COMMAND "${GEN}" ${flags} --kernels-only --cache "${folder}/cache" --output "${kernels}" ${files}
+    COMMAND ${command} --output "${kernels}"
     DEPENDS "${GEN}" ${files} ${shipped} ${shipped_ops}
     COMMENT "Compiling the kernels of ${name}" VERBATIM)
   # The runtime as an object of no language, so that a C project needs no C++ to link it. New kernels renew it, and so
@@ -169,7 +170,7 @@ function(_normkiln_add_library name)
   if(GEN_TARGET)
     add_dependencies(${name} ${GEN_TARGET})
   endif()
-  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX NORMKILN_KERNELS "${kernels}")
+  set_target_properties(${name} PROPERTIES LINKER_LANGUAGE CXX NORMKILN_KERNELS "${kernels}" NORMKILN_COMMAND "${command}")
   target_include_directories(${name} SYSTEM INTERFACE "$<BUILD_INTERFACE:${INCLUDE_DIR}>" $<INSTALL_INTERFACE:include>)
   target_link_libraries(${name} INTERFACE m ${CMAKE_DL_LIBS})
   # This makes a second library with the norms clash with this one; see generators/output/table.h.

@@ -1,7 +1,15 @@
 # The folders of a prefix are fixed, since its parts find each other by relative paths, so that it can be moved.
 include(CMakePackageConfigHelpers)
 
-install(TARGETS normkiln EXPORT normkiln-targets ARCHIVE DESTINATION lib)
+include("${CMAKE_CURRENT_LIST_DIR}/shared_library.cmake")
+
+add_custom_target(normkiln_installed)
+add_dependencies(normkiln_installed normkiln normkiln_shared)
+if(TARGET normkiln_portable_command)
+  add_dependencies(normkiln_installed normkiln_portable_command)
+endif()
+
+install(TARGETS normkiln normkiln_shared EXPORT normkiln-targets ARCHIVE DESTINATION lib LIBRARY DESTINATION lib)
 install(DIRECTORY runtime/include/ DESTINATION include)
 install(DIRECTORY schedules ops DESTINATION share/normkiln)
 install(DIRECTORY runtime DESTINATION share/normkiln PATTERN include EXCLUDE)

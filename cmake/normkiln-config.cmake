@@ -1,4 +1,4 @@
-# The installed package: the target normkiln::normkiln, and normkiln_add_library().
+# The installed package: the targets normkiln::normkiln and normkiln::shared, and normkiln_add_library().
 if(CMAKE_VERSION VERSION_LESS 3.25)
   set(normkiln_FOUND FALSE)
   set(normkiln_NOT_FOUND_MESSAGE "normkiln's package needs CMake 3.25 or later; pkg-config works with any")

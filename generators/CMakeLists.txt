@@ -27,16 +27,16 @@ target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERS
 # The compiler's time is spent inside Halide and LLVM, so optimising its own code would only slow the build.
 target_compile_options(normkiln_schedules PRIVATE -O0)
 target_compile_options(normkiln-gen PRIVATE -O0)
+set_source_files_properties(output/packed_ptx.cpp PROPERTIES COMPILE_OPTIONS -O2)  # but for this, which sees 30 MB
 
 # Halide's assertions name its header, which may lie in the build folder.
 target_compile_options(normkiln-gen PRIVATE "-fmacro-prefix-map=${halide_root}=halide")
 
-# Halide comes along, since it was fetched into the build folder. LLVM is the system's.
+# Halide comes along, since it was fetched into the build folder. A shared LLVM is the system's.
 if(NORMKILN_INSTALL)
-  get_target_property(llvm_library normkiln::LLVM IMPORTED_LOCATION)
-  cmake_path(GET llvm_library PARENT_PATH llvm_folder)
-  set_target_properties(normkiln-gen PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/normkiln;${llvm_folder}")
-  install(TARGETS normkiln-gen DESTINATION bin)
-  install(IMPORTED_RUNTIME_ARTIFACTS normkiln::Halide DESTINATION lib/normkiln)
-  install(FILES "${halide_root}/share/doc/Halide/LICENSE.txt" DESTINATION share/doc/normkiln RENAME Halide-LICENSE.txt OPTIONAL)
+  set_property(TARGET normkiln-gen PROPERTY INSTALL_RPATH "$ORIGIN/../lib/normkiln" ${llvm_run_path})
+  install(TARGETS normkiln-gen DESTINATION bin COMPONENT compiler)
+  install(IMPORTED_RUNTIME_ARTIFACTS normkiln::Halide DESTINATION lib/normkiln COMPONENT compiler)
+  install(FILES "${halide_root}/share/doc/Halide/LICENSE.txt" DESTINATION share/doc/normkiln RENAME Halide-LICENSE.txt
+          COMPONENT compiler OPTIONAL)
 endif()

@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include <set>
+
 #include "generators/spec/json_file.h"
 
 namespace normkiln::compiler {
@@ -32,10 +34,20 @@ GivenFiles read_files(const std::vector<std::string> &files, const std::filesyst
 std::vector<normkiln_op> choose_ops(const GivenFiles &given, const std::vector<std::string> &names, bool all) {
   std::vector<normkiln_op> chosen;
   std::vector<std::string> known;
+  std::set<normkiln_op> scheduled;  // by name, as the tuner does
+  for (const ScheduleFile &file : given.schedules) {
+    for (const Entry &entry : file.entries) {
+      for (const KernelSpec &kernel : entry.kernels) {
+        if (names.empty() && !entry.is_for_every_op_file && !is_norm(kernel.conditions.form.op))
+          scheduled.insert(kernel.conditions.form.op);
+      }
+    }
+  }
   for (const normkiln_op op : known_ops()) {
     const std::string &name = known.emplace_back(name_of(op));
     const bool by_default = given.ops.empty() && names.empty() && (all || is_norm(op));
-    if (by_default || given.ops.contains(name) || std::ranges::count(names, name) > 0) chosen.push_back(op);
+    if (by_default || scheduled.contains(op) || given.ops.contains(name) || std::ranges::count(names, name) > 0)
+      chosen.push_back(op);
   }
   for (const std::string &name : names) {
     if (std::ranges::count(known, name) > 0) continue;

@@ -5,7 +5,7 @@ if(NOT Python3_Development.Module_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
-set(sources arrays dlpack module registry threads
+set(sources arrays dlpack module registry threads tuned
             torch/api torch/call torch/direct torch/op_file torch/operators torch/statistics torch/stock torch/tensor
             torch/usage)
 list(TRANSFORM sources REPLACE "(.+)" "native/\\1.cpp")
@@ -17,7 +17,8 @@ set(package "${CMAKE_CURRENT_BINARY_DIR}/normkiln")
 set_target_properties(normkiln_python PROPERTIES
   OUTPUT_NAME _native SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-install(TARGETS normkiln_python LIBRARY DESTINATION normkiln COMPONENT python EXCLUDE_FROM_ALL)
+target_link_options(normkiln_python PRIVATE LINKER:--exclude-libs,ALL)
+install(TARGETS normkiln_python LIBRARY DESTINATION "${SKBUILD_PLATLIB_DIR}/normkiln" COMPONENT python EXCLUDE_FROM_ALL)
 
 file(MAKE_DIRECTORY "${package}")
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/normkiln" normkiln/*.py* normkiln/torch)

@@ -1,4 +1,4 @@
-"""Verifies and times one peer for check-gpu: gpu_peers.py PEER SECONDS PASS:DTYPE:ROWSxWIDTH...
+"""Verifies and times one peer for check-gpu: gpu_peers.py PEER SECONDS PASS:DTYPE:ROWSxWIDTH[:rms_norm]...
 
 Each case gives a line of JSON as soon as it is done, so a run that is cut short keeps what it has.
 """
@@ -22,34 +22,37 @@ FLUSH_TIMES_L2 = 4
 FEWEST_TURNS = 5
 MOST_FLUSHES = 256
 
-Call = Callable[[], Sequence[torch.Tensor]]  # gives y, mean and rstd, or dx, dweight and dbias
+Call = Callable[[], Sequence[torch.Tensor]]  # gives y, mean and rstd, or dx, dweight and dbias; of RMSNorm, less
 
 
 class Problem:
     """The parameters have x's dtype, since PyTorch's CUDA kernels take no other."""
 
     def __init__(self, case: str, device: str) -> None:
-        name, dtype, shape = case.split(":")
-        self.forward = name == "forward"
+        name, dtype, shape, *op = case.split(":")
+        self.forward, self.centres = name == "forward", op != ["rms_norm"]
         self.rows, self.width = map(int, shape.split("x"))
         torch.manual_seed(0)
         self.x, self.dy = (torch.randn(self.rows, self.width, dtype=DTYPES[dtype], device=device) for _ in range(2))
         self.weight, self.bias = (torch.randn(self.width, dtype=DTYPES[dtype], device=device) for _ in range(2))
         wide = self.x.to(torch.promote_types(self.x.dtype, torch.float32))
-        self.mean = wide.mean(1, keepdim=True)
+        self.mean = wide.mean(1, keepdim=True) * self.centres
         self.rstd = ((wide - self.mean).square().mean(1, keepdim=True) + EPS).rsqrt()
 
     def expected(self) -> dict[str, torch.Tensor]:
         normal = (self.x - self.mean) * self.rstd
+        if self.forward and not self.centres:
+            return {"y": normal * self.weight, "rstd": self.rstd}
         if self.forward:
             return {"y": normal * self.weight + self.bias, "mean": self.mean, "rstd": self.rstd}
         dy = self.dy.to(normal.dtype)
         scaled = dy * self.weight
-        dx = (scaled - scaled.mean(1, keepdim=True) - normal * (scaled * normal).mean(1, keepdim=True)) * self.rstd
-        return {"dx": dx, "dweight": (dy * normal).sum(0), "dbias": dy.sum(0)}
+        centred = scaled - scaled.mean(1, keepdim=True) * self.centres
+        dx = (centred - normal * (scaled * normal).mean(1, keepdim=True)) * self.rstd
+        return {"dx": dx, "dweight": (dy * normal).sum(0)} | ({"dbias": dy.sum(0)} if self.centres else {})
 
     def verify(self, outputs: Sequence[torch.Tensor]) -> None:
-        """A peer need not keep our promises, so this asks only whether it computes LayerNorm."""
+        """A peer need not keep our promises, so this asks only whether it computes the norm."""
         tolerance = max(4 * torch.finfo(self.x.dtype).eps, 1e-3)
         for index, (name, wanted) in enumerate(self.expected().items()):
             error = (outputs[index].reshape(wanted.shape) - wanted).abs().max()
@@ -64,12 +67,16 @@ class Peer(Protocol):
 
 
 class Eager:
-    """Calls the two operators that torch.nn.LayerNorm and its autograd node call."""
+    """Calls the two operators that torch.nn.LayerNorm or RMSNorm and its autograd node call."""
 
     version = f"PyTorch {torch.__version__}"
 
     def prepare(self, problem: Problem) -> Call:
         p, aten = problem, torch.ops.aten
+        if not p.centres and p.forward:
+            return self.bind(aten._fused_rms_norm.default, p.x, [p.width], p.weight, EPS)
+        if not p.centres:
+            return self.bind(aten._fused_rms_norm_backward.default, p.dy, p.x, [p.width], p.rstd, p.weight, [True] * 2)
         if p.forward:
             return self.bind(aten.native_layer_norm.default, p.x, [p.width], p.weight, p.bias, EPS)
         backward = aten.native_layer_norm_backward.default
@@ -117,13 +124,21 @@ class Cudnn:
         if p.forward:
             eps = declare("eps", torch.tensor(EPS, dtype=torch.float32, device="cpu"), by_value=True)
             phase = cudnn.norm_forward_phase.TRAINING
-            bias = declare("bias", p.bias)
-            ports = graph.layernorm(norm_forward_phase=phase, input=x, scale=weight, bias=bias, epsilon=eps)
-            outputs = [torch.full_like(like, torch.nan) for like in (p.x, p.mean, p.rstd)]
+            if p.centres:
+                bias = declare("bias", p.bias)
+                ports = graph.layernorm(norm_forward_phase=phase, input=x, scale=weight, bias=bias, epsilon=eps)
+            else:
+                ports = graph.rmsnorm(norm_forward_phase=phase, input=x, scale=weight, epsilon=eps)
+            likes = [p.x, *[p.mean] * p.centres, p.rstd]
         else:
-            dy, mean, rstd = declare("dy", p.dy), declare("mean", p.mean), declare("rstd", p.rstd)
-            ports = graph.layernorm_backward(grad=dy, input=x, scale=weight, mean=mean, inv_variance=rstd)
-            outputs = [torch.full_like(like, torch.nan) for like in (p.x, p.weight, p.bias)]
+            dy, rstd = declare("dy", p.dy), declare("rstd", p.rstd)
+            if p.centres:
+                mean = declare("mean", p.mean)
+                ports = graph.layernorm_backward(grad=dy, input=x, scale=weight, mean=mean, inv_variance=rstd)
+            else:
+                ports = graph.rmsnorm_backward(grad=dy, input=x, scale=weight, inv_variance=rstd, has_dbias=False)
+            likes = [p.x, p.weight, *[p.bias] * p.centres]
+        outputs = [torch.full_like(like, torch.nan) for like in likes]
         for index, output in enumerate(outputs):
             ports[index].set_output(True).set_data_type(output.dtype)
             memory[ports[index]] = torch.atleast_2d(output)[:, :, None, None]

@@ -67,7 +67,9 @@ def assemble(ptx: str, architecture: int) -> Assembled:
     def figure(pattern: str) -> int:
         return sum(map(int, re.findall(pattern, said)))
 
-    return Assembled(figure(r"Used (\d+) reg"), figure(r"(\d+) bytes spill st"), figure(r"(\d+) bytes smem"), parse(sass))
+    return Assembled(
+        figure(r"Used (\d+) reg"), figure(r"(\d+) bytes spill st"), figure(r"(\d+) bytes smem"), parse(sass)
+    )
 
 
 def run(*command: str) -> str:
@@ -121,8 +123,9 @@ def loops_of(entry: Block) -> tuple[list[Block], dict[Block, set[Block]]]:
         before.setdefault(following, []).append(block)
     order.reverse()
     loops: dict[Block, set[Block]] = {}
-    for place, head in enumerate(order):
-        left = [block for block in before[head] if order.index(block) >= place]
+    place = {block: i for i, block in enumerate(order)}
+    for head in order:
+        left = [block for block in before[head] if place[block] >= place[head]]
         while left:
             body = loops.setdefault(head, {head})
             if (block := left.pop()) not in body:
@@ -138,13 +141,17 @@ def row_instructions(kernel: Assembled, loops_over_rows: bool, tiles: int, skipp
     """
     order, loops = loops_of(kernel.blocks[0])
     if loops_over_rows:
-        writes = [head for head, body in loops.items() if any(b.has("STG") for b in body) and any(b.has("LDG") for b in body)]
+        writes = [
+            head for head, body in loops.items() if any(b.has("STG") for b in body) and any(b.has("LDG") for b in body)
+        ]
         body = loops.pop(writes[0])
         order = [block for block in order if block in body]
     place = {block: i for i, block in enumerate(order)}
     best: dict[Block, tuple[int, list[Block]]] = {}
     for block in reversed(order):
-        exits = [out for head in block.after if block in loops.get(head, ()) for out in head.after if out not in loops[head]]
+        exits = [
+            out for head in block.after if block in loops.get(head, ()) for out in head.after if out not in loops[head]
+        ]
         onward = [best[later] for later in block.after + exits if place.get(later, -1) > place[block]]
         score, way = max(onward, key=lambda found: found[0], default=(0, []))
         unwanted = sum(block.marks[mark] for mark in skipped)

@@ -66,7 +66,7 @@ class Translation {
       default:
         Values args;
         for (const int arg : node.args) args.push_back(node.kind == Kind::kElement ? in_element(arg) : values_[arg]);
-        return compiler::apply(node.fn, args);
+        return compiler::apply(node.fn, args, row_.divides_slowly());
     }
   }
 

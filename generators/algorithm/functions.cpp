@@ -75,10 +75,19 @@ Expr hyperbolic_tangent(const Expr &x) {
   return with_bits(x, bits_of(less_one / (less_one + 2)) | (bits_of(x) & sign_bit(x)));
 }
 
+// From 1 to 2. A parabola is within 1/99, and each of Newton's steps squares that.
+Expr reciprocal_without_division(const Expr &x) {
+  Expr guess = polynomial(x, {32.0 / 99, -144.0 / 99, 210.0 / 99});
+  for (int step = 0; step < 2; step++) guess = fused(guess, fused(negated(x), guess, like(x, 1)), guess);
+  return guess;
+}
+
 // Neither member cancels at either end.
 struct Sigmoid {
-  explicit Sigmoid(const Expr &x) {
-    const Expr small = decay(with_bits(x, bits_of(x) | sign_bit(x))), upper = 1 / (1 + small), lower = small * upper;
+  Sigmoid(const Expr &x, bool divides_slowly) {
+    const Expr small = decay(with_bits(x, bits_of(x) | sign_bit(x)));
+    const Expr upper = divides_slowly && !is_double(x) ? reciprocal_without_division(1 + small) : 1 / (1 + small);
+    const Expr lower = small * upper;
     value = select(x < 0, lower, upper);
     slope = lower * upper;
   }
@@ -111,12 +120,13 @@ struct Normal {
 // gelu_tanh(x) = x * sigmoid(x * (kLinear + kCubic * x^2)).
 constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = kLinear * 0.044715;
 
-Sigmoid gelu_gate(const Expr &x) { return Sigmoid(x * fused(x * x, like(x, kCubic), like(x, kLinear))); }
+Expr gelu_argument(const Expr &x) { return x * fused(x * x, like(x, kCubic), like(x, kLinear)); }
 
 }  // namespace
 
-Expr apply(Fn function, const Values &args) {
+Expr apply(Fn function, const Values &args, bool divides_slowly) {
   const Expr &x = args[0], &y = args.back();
+  const auto sigmoid = [&](const Expr &of) { return Sigmoid(of, divides_slowly); };
   switch (function) {
       // clang-format off
     case Fn::kAdd: return x + y;
@@ -131,18 +141,18 @@ Expr apply(Fn function, const Values &args) {
     case Fn::kSqrt: return sqrt(x);
     case Fn::kExp: return exponential(x);
     case Fn::kTanh: return hyperbolic_tangent(x);
-    case Fn::kSigmoid: return Sigmoid(x).value;
+    case Fn::kSigmoid: return sigmoid(x).value;
     case Fn::kRelu: return at_least(x, 0);
-    case Fn::kSilu: return x * Sigmoid(x).value;
+    case Fn::kSilu: return x * sigmoid(x).value;
     case Fn::kGelu: return x * Normal(x).below;
-    case Fn::kGeluTanh: return x * gelu_gate(x).value;
+    case Fn::kGeluTanh: return x * sigmoid(gelu_argument(x)).value;
     case Fn::kIfLess: return select(x < args[1], args[2], y);
-    case Fn::kSiluSlope: return fused(x, Sigmoid(x).slope, Sigmoid(x).value);
+    case Fn::kSiluSlope: return fused(x, sigmoid(x).slope, sigmoid(x).value);
     case Fn::kGeluSlope: return fused(x, Normal(x).density, Normal(x).below);
     // clang-format on
     case Fn::kGeluTanhSlope:  // the gate is flat long before the limit, which keeps the square finite
-      return fused(x * gelu_gate(x).slope, fused(at_most(x * x, 1e4), like(x, 3 * kCubic), like(x, kLinear)),
-                   gelu_gate(x).value);
+      return fused(x * sigmoid(gelu_argument(x)).slope,
+                   fused(at_most(x * x, 1e4), like(x, 3 * kCubic), like(x, kLinear)), sigmoid(gelu_argument(x)).value);
     default:
       throw std::logic_error("a function of rows is applied to elements");
   }

@@ -7,8 +7,8 @@
 
 namespace normkiln::compiler {
 
-// Of a function that takes its arguments element by element.
-Expr apply(Fn function, const Values &args);
+// Of a function that takes its arguments element by element. Where division is slow, a sigmoid goes without.
+Expr apply(Fn function, const Values &args, bool divides_slowly);
 
 // An unsigned number of the same size that orders as the value does, with every NaN last, held in a float. Both
 // directions are free for a value that cannot be negative.

@@ -71,6 +71,7 @@ class Rows {
   const std::vector<Tensor> &tensors() const { return tensors_; }
   normkiln_dtype dtype() const { return conditions_.dtype; }
   Halide::Type compute_type() const;
+  bool divides_slowly() const { return conditions_.target == Target::kCuda; }  // with a branch and a call for each
   virtual Expr width() const = 0;
 
   // An input of any kind, in the compute type. An absent one reads as its signature says.

@@ -88,7 +88,7 @@ Expr ChunkedRows::row_address(const Tensor &tensor) {
 }
 
 void ChunkedRows::before_rows() {
-  for (const int i : signature().inputs & signature().columns) {
+  for (const int i : signature().inputs &signature().columns) {
     const Tensor &column = tensors()[i];
     rows_of_[&column] = column.broadcasts ? row_addresses({&column}, Expr(0U))[0] : TensorArgument(column).data();
   }
@@ -171,7 +171,8 @@ void ChunkedRows::store_chunk(const Expr &when, const Expr &row, int chunk, norm
 // A scalar kernel's threads reach a sector of 32 bytes together, so each asks for one.
 void ChunkedRows::prefetch(const Expr &when, const Tensor &input, const Expr &row, int first_chunk) {
   const int size = size_of(input.stored_as), per_sector = 32 / size;
-  const Expr wanted = may_repeat_along_columns(signature(), input.index) ? when && !TensorArgument(input).repeats() : when;
+  const Expr wanted =
+      may_repeat_along_columns(signature(), input.index) ? when && !TensorArgument(input).repeats() : when;
   for (int chunk = first_chunk; chunk < chunks_; chunk += per_access_ == 1 ? per_sector : 1) {
     const Expr column = thread_ * per_sector + row_threads_ * chunk;
     program_.run(per_access_ == 1 ? ptx::prefetch(wanted && column < width_, ptx::element_at(row, column, size))
@@ -234,8 +235,8 @@ void ChunkedRows::hold(const Rounded &element) {
       read[i] = reader_of(input, element.otherwise != nullptr);
       prefetch(row_exists_ && is_given(input), input, row_address(input), at_once);
     }
-    const bool adds_pairs = per_access_ == 8 && element.operands[0]->stored_as == dtype() &&
-                            element.operands[1]->stored_as == dtype();
+    const bool adds_pairs =
+        per_access_ == 8 && element.operands[0]->stored_as == dtype() && element.operands[1]->stored_as == dtype();
     std::vector<std::array<Values, 2>> operands;
     for (int chunk = 0; chunk < chunks_; chunk++) {
       for (int ahead = chunk; chunk % at_once == 0 && ahead < std::min(chunk + at_once, chunks_); ahead++)
@@ -266,7 +267,9 @@ void ChunkedRows::sweep_with(const Values &users, normkiln_dtype of_columns, boo
   for (const Tensor *input : used(users, Kind::kElement)) {
     if (held_.contains(input->buffer)) continue;
     if (input->is_extra && !has_extras) {
-      passing[input] = [=, this](int) { return Values(per_access_, Internal::make_const(compute_type(), input->if_absent)); };
+      passing[input] = [=, this](int) {
+        return Values(per_access_, Internal::make_const(compute_type(), input->if_absent));
+      };
     } else {
       passing[input] = [=, this, read = reader_of(*input, input->is_extra)](int chunk) {
         return unpacked(read(chunk), input->stored_as);
@@ -320,7 +323,8 @@ void ChunkedRows::add_terms(const std::vector<Term> &terms, const Values &sums) 
   sweep(parts_of(terms), [&](int chunk, const Columns &columns) {
     for (size_t i = 0; i < terms.size(); i++) {
       Expr sum = sums[i];
-      for (int lane = 0; lane < per_access_; lane++) sum = program_.let("sum", at(terms[i].added_to(sum), columns, lane));
+      for (int lane = 0; lane < per_access_; lane++)
+        sum = program_.let("sum", at(terms[i].added_to(sum), columns, lane));
       program_.set(sums[i], select(is_inside(chunk), sum, sums[i]));
     }
   });

@@ -1,5 +1,5 @@
-// What the vector and scalar CUDA kernels share. A thread's columns are a few chunks, of one access each, which it holds
-// in registers as they are stored.
+// What the vector and scalar CUDA kernels share. A thread's columns are a few chunks, of one access each, which it
+// holds in registers as they are stored.
 #pragma once
 
 #include <set>

@@ -60,7 +60,8 @@ class GeneralRows : public CudaRows {
     const Values offsets = tensor.column_offsets(program_, batch.columns);
     const Expr row = input.broadcasts ? rows_of_[&input] : tensor.data();
     const auto read = [&](normkiln_dtype dtype, int i, const Expr &otherwise) {
-      return program_.let(input.buffer, ptx::load(tensor.has_dtype(dtype) && batch.inside[i], row + offsets[i], otherwise));
+      return program_.let(input.buffer,
+                          ptx::load(tensor.has_dtype(dtype) && batch.inside[i], row + offsets[i], otherwise));
     };
     const normkiln_dtype dtype = conditions_.dtype;
     Values values;
@@ -109,16 +110,17 @@ class GeneralRows : public CudaRows {
   }
 
   Values sum_own_columns(const std::vector<Term> &terms) override {
-    return sum_in_segments(terms, program_.let("batches", batches()), batch_, [&](const Expr &index, const Values &sums) {
-      const Batch batch = batch_at(index);
-      const Columns columns = read_batch(batch, parts_of(terms));
-      for (int i = 0; i < batch_; i++) {
-        for (size_t term = 0; term < terms.size(); term++) {
-          program_.set(sums[term],
-                       select(batch.inside[i], at(terms[term].added_to(sums[term]), columns, i), sums[term]));
-        }
-      }
-    });
+    return sum_in_segments(
+        terms, program_.let("batches", batches()), batch_, [&](const Expr &index, const Values &sums) {
+          const Batch batch = batch_at(index);
+          const Columns columns = read_batch(batch, parts_of(terms));
+          for (int i = 0; i < batch_; i++) {
+            for (size_t term = 0; term < terms.size(); term++) {
+              program_.set(sums[term],
+                           select(batch.inside[i], at(terms[term].added_to(sums[term]), columns, i), sums[term]));
+            }
+          }
+        });
   }
 
   // Each row of a block has its own part of the partial sums, and adds to it in place.
@@ -187,8 +189,7 @@ class SlicedRows : public GeneralRows {
   // Variables that change no sum.
   Values emptied(const std::vector<Term> &terms) {
     Values variables = zeroed("sum", terms.size());
-    for (size_t i = 0; i < terms.size(); i++)
-      program_.set(variables[i], terms[i].unfused().empty_sum());
+    for (size_t i = 0; i < terms.size(); i++) program_.set(variables[i], terms[i].unfused().empty_sum());
     return variables;
   }
 
@@ -228,7 +229,8 @@ class SlicedRows : public GeneralRows {
       for (int i = 0; i < batch_; i++)
         old.push_back(program_.let("old", ptx::load(writes(i) && turn_ != 0, address(i), zero)));
       for (int i = 0; i < batch_; i++) {
-        Expr total = program_.let("total", select(row_exists_, at(column_sums_[sum].value.added_to(zero), columns, i), zero));
+        Expr total =
+            program_.let("total", select(row_exists_, at(column_sums_[sum].value.added_to(zero), columns, i), zero));
         for (int mask = kWarp / 2; mask > 0; mask /= 2)
           total = program_.let("total", total + ptx::exchange(total, mask));
         program_.run(ptx::store(writes(i), address(i), old[i] + total));

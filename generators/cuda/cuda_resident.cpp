@@ -11,7 +11,7 @@ namespace {
 constexpr int kColumnsPerRound = 8;
 
 // What a thread needs beside its rows and its sums over them: addresses, statistics, and a chunk in the making.
-constexpr int kWorkingRegisters = 44;
+constexpr int kWorkingRegisters = 44, kWorkingRegistersOfOpFile = 68;
 
 class ResidentRows : public ChunkedRows {
  public:
@@ -20,7 +20,8 @@ class ResidentRows : public ChunkedRows {
         fetches_next_rows_(spec.cuda.prefetch),
         shared_totals_(shared_sums_per_thread(spec)) {
     const int registers = std::min(65536 / (launch_.row_threads * launch_.rows * launch_.blocks_at_once), 255);
-    loads_ahead_ = registers_of_rows(spec) - shared_totals_ + kWorkingRegisters <= registers;
+    const int working = is_norm(conditions_.form.op) ? kWorkingRegisters : kWorkingRegistersOfOpFile;
+    loads_ahead_ = registers_of_rows(spec) - shared_totals_ + working <= registers;
   }
 
  private:
@@ -66,7 +67,7 @@ class ResidentRows : public ChunkedRows {
     const TensorSet read = (signature().inputs - signature().columns) & signature().used_in[dtype() - 1];
     program_.when(next < rows_, [&] {
       fetch(read - signature().extras);
-      for (const int i : read & signature().extras) when_given(tensors()[i], [&] { fetch({uint32_t{1} << i}); });
+      for (const int i : read &signature().extras) when_given(tensors()[i], [&] { fetch({uint32_t{1} << i}); });
     });
   }
 
@@ -169,7 +170,8 @@ class ResidentRows : public ChunkedRows {
     });
   }
 
-  void add_rows_of_block(size_t sum, const Expr &part, int first_chunk, int chunks, const ThreadProgram::Array &shared) {
+  void add_rows_of_block(size_t sum, const Expr &part, int first_chunk, int chunks,
+                         const ThreadProgram::Array &shared) {
     const Expr per_chunk = row_threads_ * per_access_, span = per_chunk * chunks, threads = row_threads_ * block_rows_;
     for (int chunk = 0; chunk < chunks; chunk++) {
       const Values totals = totals_of(sum, first_chunk + chunk);
@@ -182,7 +184,8 @@ class ResidentRows : public ChunkedRows {
       const Expr column = own + per_chunk * first_chunk;
       program_.when(own < span && column < width_, [&] {
         const Expr total = zeroed("total", 1)[0];
-        program_.loop("row", block_rows_, [&](const Expr &row) { program_.set(total, total + shared(own + row * span)); });
+        program_.loop("row", block_rows_,
+                      [&](const Expr &row) { program_.set(total, total + shared(own + row * span)); });
         program_.run(ptx::store(Internal::const_true(), ptx::element_at(part, column, 4), total));
       });
     });

@@ -28,9 +28,8 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
       width_(conditions_.width.min == conditions_.width.max ? Expr(static_cast<uint32_t>(conditions_.width.max))
                                                             : NORMKILN_CUDA_ARGUMENT(UInt(32), width)),
       rows_(NORMKILN_CUDA_ARGUMENT(index_, rows)),
-      group_(signature().broadcasting.empty()
-                 ? cast(index_, 0)
-                 : NORMKILN_CUDA_ARGUMENT(index_, first_group) + ptx::special("ctaid.z")),
+      group_(signature().broadcasting.empty() ? cast(index_, 0)
+                                              : NORMKILN_CUDA_ARGUMENT(index_, first_group) + ptx::special("ctaid.z")),
       group_start_(group_ * rows_),
       shared_half_(program_.variable("half", cast<uint32_t>(0))),
       warp_sums_(program_.shared("warp_sums", compute_type(), 2 * kMostTerms * kMostWarps)) {}
@@ -85,8 +84,11 @@ Expr CudaRows::rounded(const Expr &value) {
   const Tensor *a = sum != nullptr ? element_of(sum->a) : nullptr, *b = a != nullptr ? element_of(sum->b) : nullptr;
   if (b == nullptr) return widened(ptx::narrow(value, dtype()), dtype());
   const bool may_skip = b->optional && b->if_absent == 0 && std::signbit(b->if_absent);
-  rounded_.push_back({"rounded" + std::to_string(rounded_.size()), value,
-                      may_skip ? is_given(*b) : Internal::const_true(), may_skip ? a : nullptr, {a, b}});
+  rounded_.push_back({"rounded" + std::to_string(rounded_.size()),
+                      value,
+                      may_skip ? is_given(*b) : Internal::const_true(),
+                      may_skip ? a : nullptr,
+                      {a, b}});
   open(rounded_.back());
   return Internal::Variable::make(compute_type(), rounded_.back().name);
 }
@@ -189,7 +191,8 @@ void CudaRows::add_across_warps(const std::vector<Term> &terms, const Values &su
   program_.run(ptx::barrier());
   program_.set(shared_half_, shared_half_ ^ 1);
 
-  const int lanes = static_cast<int>(std::bit_ceil(Internal::as_const_uint(warps).value_or(kMostThreadsPerRow / kWarp)));
+  const int lanes =
+      static_cast<int>(std::bit_ceil(Internal::as_const_uint(warps).value_or(kMostThreadsPerRow / kWarp)));
   const Expr warp = thread_ & (lanes - 1);
   for (int i = 0; i < count; i++) program_.set(sums[i], terms[i].unfused().empty_sum());
   program_.when(warp < warps, [&] {
@@ -230,7 +233,8 @@ Expr CudaRows::any_that_runs_along(const Expr &condition) {
   if (conditions_.columns_per_thread != 0 && conditions_.pass == Pass::kForward) return ptx::any_in_warp(condition);
   program_.when(
       is_across ? Internal::const_true() : row_threads_ > kWarp && block_rows_ > 1,
-      [&] { program_.set(any, ptx::any_in_block(condition)); }, [&] { program_.set(any, ptx::any_in_warp(condition)); });
+      [&] { program_.set(any, ptx::any_in_block(condition)); },
+      [&] { program_.set(any, ptx::any_in_warp(condition)); });
   return any;
 }
 
@@ -248,6 +252,7 @@ Values CudaRows::settle(const Values &state, int limit, const std::function<Expr
     mark_as_rare();
     program_.loop("repeat", limit, [&](const Expr &) {
       program_.when(again, [&] {
+        mark_as_rare();
         const Values old = program_.let("old", current), next = program_.let("next", step(old));
         for (size_t i = 0; i < old.size(); i++) program_.set(current[i], select(unsettled(old), next[i], old[i]));
         program_.set(again, any_that_runs_along(unsettled(current)));
@@ -267,7 +272,8 @@ void CudaRows::store_for_row(const Tensor &output, const Expr &value) {
 }
 
 Expr CudaRows::partial_sums(const Expr &part, size_t index) const {
-  const Expr row = (cast<uint64_t>(group_) * NORMKILN_CUDA_ARGUMENT(UInt(64), parts) + cast<uint64_t>(part)) * signature().summed.size() +
+  const Expr row = (cast<uint64_t>(group_) * NORMKILN_CUDA_ARGUMENT(UInt(64), parts) + cast<uint64_t>(part)) *
+                       signature().summed.size() +
                    (column_sums_[index].tensor->index - *signature().summed);
   return NORMKILN_CUDA_ARGUMENT(UInt(64), sums) + row * cast<uint64_t>(width_) * compute_type().bytes();
 }

@@ -1,4 +1,5 @@
-// CUDA kernels for rows that registers cannot hold. Each sweep reads the row again, from L2, a tile of chunks at a time.
+// CUDA kernels for rows that registers cannot hold. Each sweep reads the row again, from L2, a tile of chunks at a
+// time.
 #include "generators/cuda/cuda_chunks.h"
 
 namespace normkiln::compiler {
@@ -40,14 +41,15 @@ class TiledRows : public ChunkedRows {
   void write_own_columns() override {
     const Expr wanted = NORMKILN_CUDA_ARGUMENT(UInt(64), sums) != 0;
     Values parts;
-    for (size_t sum = 0; sum < column_sums_.size(); sum++) parts.push_back(program_.let("part", partial_sums(block_, sum)));
+    for (size_t sum = 0; sum < column_sums_.size(); sum++)
+      parts.push_back(program_.let("part", partial_sums(block_, sum)));
     program_.loop("tile", tiles(), [&](const Expr &tile) {
       enter_tile(tile, parts_of_outputs());
       std::vector<std::vector<Values>> old(parts.size());
       for (size_t sum = 0; sum < parts.size(); sum++) {
         for (int chunk = 0; chunk < chunks_; chunk++) {
-          old[sum].push_back(load_chunk(wanted && turn_ != 0, parts[sum], chunk, NORMKILN_F32, Values(per_access_, 0.0F),
-                                        ptx::Use::kOnce));
+          old[sum].push_back(load_chunk(wanted && turn_ != 0, parts[sum], chunk, NORMKILN_F32,
+                                        Values(per_access_, 0.0F), ptx::Use::kOnce));
         }
       }
       write_chunks([&](int chunk, const Columns &columns) {

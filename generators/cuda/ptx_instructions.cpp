@@ -61,8 +61,8 @@ Expr any_in_block(const Expr &condition) { return effect(Bool(), "bar.red.or.pre
 Expr load(const Expr &when, const Expr &address, const Expr &otherwise, Use use) {
   const Type type = otherwise.type(), held = in_register(otherwise).type();
   const int lanes = type.lanes();
-  const std::string line =
-      std::string("ld.global") + (use == Use::kOnce ? ".L1::no_allocate" : "") + suffix(type) + " " + operands(0, lanes);
+  const std::string line = std::string("ld.global") + (use == Use::kOnce ? ".L1::no_allocate" : "") + suffix(type) +
+                           " " + operands(0, lanes);
   if (is_surely(when)) return cast(type, effect(held, line + ", [" + operand(lanes) + "];", {address}));
   return cast(type, effect(held, "@" + operand(lanes) + " " + line + ", [" + operand(lanes + 1) + "];",
                            {when, address, in_register(otherwise)}));

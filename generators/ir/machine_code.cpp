@@ -14,11 +14,14 @@ namespace normkiln::compiler {
 namespace {
 
 std::unique_ptr<llvm::TargetMachine> machine_for(Target target) {
-  llvm::InitializeAllTargetInfos();
-  llvm::InitializeAllTargets();
-  llvm::InitializeAllTargetMCs();
-  llvm::InitializeAllAsmPrinters();
-  llvm::InitializeAllAsmParsers();
+  // No other, so that a static LLVM brings no other along.
+  for (const auto initialise :
+       {LLVMInitializeX86TargetInfo, LLVMInitializeX86Target, LLVMInitializeX86TargetMC, LLVMInitializeX86AsmPrinter,
+        LLVMInitializeX86AsmParser, LLVMInitializeAArch64TargetInfo, LLVMInitializeAArch64Target,
+        LLVMInitializeAArch64TargetMC, LLVMInitializeAArch64AsmPrinter, LLVMInitializeAArch64AsmParser,
+        LLVMInitializeNVPTXTargetInfo, LLVMInitializeNVPTXTarget, LLVMInitializeNVPTXTargetMC,
+        LLVMInitializeNVPTXAsmPrinter})
+    initialise();
 
   const bool cuda = target == Target::kCuda;
   const TargetRow &row = row_of(target);

@@ -101,9 +101,9 @@ std::string c_declarations(const Op &op, Pass pass) {
   for (const auto &[member, comment] : members)
     text += formatv("  {0}{1} /* {2} */\n", member, std::string(longest - member.size(), ' '), comment);
   return text + formatv(R"(} {0}_args;
-NORMKILN_API normkiln_status {0}(
+normkiln_status {0}(
     const {0}_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status {0}_workspace_size(
+normkiln_status {0}_workspace_size(
     const {0}_args *args, const normkiln_context *context, size_t *size);
 )",
                         function_name(&op, pass))
@@ -180,19 +180,11 @@ namespace normkiln::ops {
   return text + "\n}  // namespace normkiln::ops\n}\n#endif\n#endif\n";
 }
 
-std::string set_visibility(const std::string &visibility) {
-  return "#undef NORMKILN_API\n#define NORMKILN_API __attribute__((visibility(\"" + visibility + "\")))\n";
-}
-
 }  // namespace
 
 std::string header_text(const std::vector<const Op *> &ops, const HeaderOptions &options) {
   std::string text = options.interface.empty() ? "#include <normkiln/normkiln.h>\n" : options.interface;
   if (!ops.empty()) text += c_part(ops);
-  if (options.shared) {
-    text = "/* It is for a shared library, so include it before any other header of normkiln. */\n" +
-           set_visibility("default") + "\n" + text + "\n" + set_visibility("hidden");
-  }
   if (!ops.empty() && options.with_cpp) text += cpp_part(ops);
   if (!options.library_symbol.empty()) {
     text += "\n/* Draws this library into the link, so that a second one with the norms is reported. */\n" +

@@ -14,7 +14,6 @@ constexpr std::string_view kHeaderMark = "/* Written by normkiln-gen. */\n";
 struct HeaderOptions {
   std::string interface;       // the text of normkiln.h, to repeat. Without it, that is included
   std::string library_symbol;  // to draw into the link, if any
-  bool shared = false;
   bool with_cpp = true;
 };
 

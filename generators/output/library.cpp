@@ -97,11 +97,10 @@ std::string header_of(const std::vector<Table> &tables, const LibraryOptions &op
                              " exists, and normkiln-gen did not write it; choose another --header");
   }
   HeaderOptions header;
-  header.shared = is_shared(options);
   header.with_cpp = options.header.filename() != "normkiln.h";  // which the C++ headers themselves include
   if (!options.interface_header.empty()) {
     header.interface = read_file(options.interface_header)->getBuffer();
-    if (!header.shared) header.library_symbol = library_symbol(library_name(options.output));
+    if (!is_shared(options)) header.library_symbol = library_symbol(library_name(options.output));
   }
   std::vector<const Op *> ops;
   for (const Table &table : tables) {
@@ -119,8 +118,8 @@ void compile_library(const std::vector<Table> &tables, const fs::path &folder, c
   const Identity identity = {library_name(options.output),
                              static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(compiled)->getBuffer()))};
   const ObjectPlace place = {folder, options.cpu};
-  std::vector<std::string> objects =
-      linker || options.exports ? write_shared_objects(tables, linker.has_value(), place) : write_static_objects(tables, identity, place);
+  std::vector<std::string> objects = linker || options.exports ? write_shared_objects(tables, linker.has_value(), place)
+                                                               : write_static_objects(tables, identity, place);
   std::ranges::copy_if(compiled, std::back_inserter(objects), [](const auto &file) { return file.ends_with(".o"); });
   if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
   std::unique_ptr<llvm::MemoryBuffer> library = archive_of(objects);

@@ -20,7 +20,7 @@ SharedLinker::SharedLinker() {
   const auto program = llvm::sys::findProgramByName(words[0]);
   if (!program || !llvm::sys::fs::can_execute(*program)) {
     throw std::runtime_error("--output: a shared library is linked by a C compiler, but \"" + command_[0] +
-                             "\" was not found; install one, or set CC");
+                             "\" was not found; install one (Debian: gcc), or set CC");
   }
   command_[0] = *program;
 }

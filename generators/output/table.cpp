@@ -4,6 +4,7 @@
 
 #include "generators/ir/files.h"
 #include "generators/output/object_module.h"
+#include "generators/output/packed_ptx.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -50,8 +51,9 @@ Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const st
                           const CudaLaunch &launch, const std::string &name = "") {
   llvm::GlobalVariable *loaded = out.global(out.bytes(LoadedKernel{}));
   loaded->setConstant(false);
-  Constant *ptx = out.text(read_file(stem.string() + ".ptx")->getBuffer().str());
-  return out.global(out.record({out.text(symbol), ptx, loaded, out.bytes(launch)}), name);
+  const std::string ptx = read_file(stem.string() + ".ptx")->getBuffer().str() + '\0';
+  return out.global(
+      out.record({out.text(symbol), out.text(pack_ptx(ptx)), out.bytes(ptx.size()), loaded, out.bytes(launch)}), name);
 }
 
 // Gives the value of the KernelTable. It holds the PTX from pass `first` on, and finds the rest in another object.
@@ -65,8 +67,9 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
     const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
     const bool cuda = c.target == Target::kCuda;
     const std::string symbol = symbol_of(kernel);
-    Constant *code = cuda && c.pass >= first ? add_cuda_kernel(out, symbol, folder / kernel.name, launch_of(kernel), symbol)
-                                             : out.external(symbol);
+    Constant *code = cuda && c.pass >= first
+                         ? add_cuda_kernel(out, symbol, folder / kernel.name, launch_of(kernel), symbol)
+                         : out.external(symbol);
     records.push_back(out.record(
         {cuda ? out.null() : code, cuda ? code : out.null(), out.text(kernel.name), out.text(origin), out.bytes(c)}));
     for (int later = family_in_table(c) + 1; later <= kFamilies; later++) family_start[later]++;
@@ -215,7 +218,8 @@ std::vector<std::string> write_static_objects(const std::vector<Table> &tables, 
   return files;
 }
 
-std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, bool with_list, const ObjectPlace &place) {
+std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, bool with_list,
+                                              const ObjectPlace &place) {
   std::vector<std::string> files = write_objects(tables, /*shared=*/true, place);
   if (with_list) files.push_back(write_list(tables, /*shared=*/true, place));
   return files;

@@ -40,8 +40,9 @@ std::string streaming_conflict(const KernelSpec &spec) {
 }
 
 int usual_threads(const Conditions &c) {
-  const int64_t threads = c.columns_per_thread != 0 ? threads_for(c.width.max, c.columns_per_thread)
-                                                    : static_cast<int64_t>(std::bit_ceil<uint64_t>((c.width.max + 15) / 16));
+  const int64_t threads = c.columns_per_thread != 0
+                              ? threads_for(c.width.max, c.columns_per_thread)
+                              : static_cast<int64_t>(std::bit_ceil<uint64_t>((c.width.max + 15) / 16));
   return static_cast<int>(std::min<int64_t>(threads, kMostThreadsPerRow));
 }
 
@@ -50,8 +51,9 @@ std::string columns_conflict(const KernelSpec &spec) {
   if (c.columns_per_thread % columns_per_access(c) != 0)
     return std::string("vectors of ") + name_of(c.dtype) + " need a multiple of " + to_string(columns_per_access(c));
   if (holds_a_row(c, spec.cuda.threads_per_row)) return "";
-  return refuse_if(kMostColumnsPerThread % c.columns_per_thread != 0 || spec.cuda.rows_per_block > 1 || spec.cuda.prefetch,
-                   "leaves the widest row to be read in tiles, which needs a power of two, one row a block, and no prefetch");
+  return refuse_if(
+      kMostColumnsPerThread % c.columns_per_thread != 0 || spec.cuda.rows_per_block > 1 || spec.cuda.prefetch,
+      "leaves the widest row to be read in tiles, which needs a power of two, one row a block, and no prefetch");
 }
 
 }  // namespace

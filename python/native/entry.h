@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "runtime/abi/kernel.h"
+#include "python/native/tuned.h"
 
 namespace normkiln::python {
 
@@ -12,17 +12,11 @@ using internal::DtypeRule, internal::KernelTable, internal::Kind, internal::Oper
 
 struct Entry {
   normkiln_status run(const void *args, const normkiln_context *context) const {
-    if (table != nullptr) return normkiln_run(args, context, table, signature.pass);
-    return signature.pass == Pass::kForward
-               ? normkiln_forward(static_cast<const normkiln_forward_args *>(args), context)
-               : normkiln_backward(static_cast<const normkiln_backward_args *>(args), context);
+    return normkiln_run(args, context, table_in_use(table), signature.pass);
   }
 
   normkiln_status workspace_size(const void *args, const normkiln_context *context, size_t *size) const {
-    if (table != nullptr) return normkiln_measure(args, context, size, table, signature.pass);
-    return signature.pass == Pass::kForward
-               ? normkiln_forward_workspace_size(static_cast<const normkiln_forward_args *>(args), context, size)
-               : normkiln_backward_workspace_size(static_cast<const normkiln_backward_args *>(args), context, size);
+    return normkiln_measure(args, context, size, table_in_use(table), signature.pass);
   }
 
   const Signature &signature;

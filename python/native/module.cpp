@@ -40,9 +40,10 @@ PyObject *set_torch_kernel(PyObject * /*module*/, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-std::array<PyMethodDef, 16> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
+std::array<PyMethodDef, 17> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
                                           {"shipped_ops", guarded<shipped_ops>, METH_NOARGS, nullptr},
                                           {"load_ops", guarded<load_ops>, METH_O, nullptr},
+                                          {"use_kernels", guarded<use_kernels>, METH_O, nullptr},
                                           {"run", guarded<run_on_arrays>, METH_VARARGS, nullptr},
                                           {"run_on_tensors", guarded<run_on_tensors>, METH_VARARGS, nullptr},
                                           {"stop_noting", stop_noting, METH_NOARGS, nullptr},

@@ -118,6 +118,22 @@ void *open_copy(std::string_view content) {
   throw std::runtime_error("it cannot be loaded: " + why);
 }
 
+const KernelTable *const *tables_in(PyObject *content) {
+  char *bytes = nullptr;
+  Py_ssize_t size = 0;
+  if (PyBytes_AsStringAndSize(content, &bytes, &size) != 0) throw std::invalid_argument("expected bytes");
+  void *library = open_copy({bytes, static_cast<size_t>(size)});
+  if (const void *tables = dlsym(library, NORMKILN_TABLES_SYMBOL))
+    return static_cast<const KernelTable *const *>(tables);
+  const auto *version = static_cast<const char *>(dlsym(library, "normkiln_library_version"));
+  const bool ours = version != nullptr || dlsym(library, "normkiln_forward") != nullptr;
+  const std::string which = version != nullptr ? std::string(" (") + version + ")" : "";
+  dlclose(library);
+  if (!ours) throw std::runtime_error("it is not a library that normkiln-gen wrote");
+  throw std::runtime_error("it is from another version of normkiln" + which +
+                           "; generate it again with the normkiln-gen of this one");
+}
+
 }  // namespace
 
 KnownEntry &known_entry(int64_t number) {
@@ -134,21 +150,10 @@ PyObject *norm_entries(PyObject * /*module*/, PyObject * /*unused*/) {
 
 PyObject *shipped_ops(PyObject * /*module*/, PyObject * /*unused*/) { return describe_tables(normkiln_kernel_tables); }
 
-PyObject *load_ops(PyObject * /*module*/, PyObject *content) {
-  char *bytes = nullptr;
-  Py_ssize_t size = 0;
-  if (PyBytes_AsStringAndSize(content, &bytes, &size) != 0) return nullptr;
-  void *library = open_copy({bytes, static_cast<size_t>(size)});
-  if (const void *tables = dlsym(library, NORMKILN_TABLES_SYMBOL)) {
-    return describe_tables(static_cast<const KernelTable *const *>(tables));
-  }
-  const auto *version = static_cast<const char *>(dlsym(library, "normkiln_library_version"));
-  const bool ours = version != nullptr || dlsym(library, "normkiln_forward") != nullptr;
-  const std::string which = version != nullptr ? std::string(" (") + version + ")" : "";
-  dlclose(library);
-  if (!ours) throw std::runtime_error("it is not a library that normkiln-gen wrote");
-  throw std::runtime_error("it is from another version of normkiln" + which +
-                           "; generate it again with the normkiln-gen of this one");
+PyObject *load_ops(PyObject * /*module*/, PyObject *content) { return describe_tables(tables_in(content)); }
+
+PyObject *use_kernels(PyObject * /*module*/, PyObject *content) {
+  return list_of(put_in_front(content == Py_None ? nullptr : tables_in(content)), PyUnicode_FromString);
 }
 
 }  // namespace normkiln::python

@@ -30,5 +30,6 @@ KnownEntry &known_entry(int64_t number);
 PyObject *norm_entries(PyObject *module, PyObject *unused);
 PyObject *shipped_ops(PyObject *module, PyObject *unused);
 PyObject *load_ops(PyObject *module, PyObject *content);
+PyObject *use_kernels(PyObject *module, PyObject *content);
 
 }  // namespace normkiln::python

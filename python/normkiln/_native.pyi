@@ -15,6 +15,9 @@ def shipped_ops() -> list[tuple[str, list[_Entry]]]:
 def load_ops(content: bytes, /) -> list[tuple[str, list[_Entry]]]:
     """The same for a shared library. A RuntimeError says why it is refused."""
 
+def use_kernels(content: bytes | None, /) -> list[str]:
+    """Puts a shared library's own kernels, or none, in front of the shipped ones. Gives their names."""
+
 def run(entry: int, operands: list[_Array | float], normalized_rank: int, threads: int, /) -> tuple[int, str] | None:
     """Takes the entry's inputs and then its outputs. A refusal is a normkiln_status and its message."""
 

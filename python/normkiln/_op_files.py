@@ -103,7 +103,7 @@ SHIPPED = tuple(OpFile(*op) for op in _native.shipped_ops())
 _loaded: dict[bytes, tuple[OpFile, ...]] = {}  # by the hash of a library's bytes
 
 
-def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
+def _read_content(path: str | os.PathLike[str]) -> bytes:
     with Path(path).open("rb") as file:
         content = file.read(8)
         if content == b"!<arch>\n":
@@ -117,6 +117,11 @@ def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
     start, size, count = struct.unpack_from("<40xQ10xHH", content)
     if start + size * count > len(content):
         raise ValueError(f"{path}: it is cut short; generate it again")
+    return content
+
+
+def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
+    content = _read_content(path)
     key = hashlib.sha256(content).digest()
     if key not in _loaded:
         try:
@@ -124,3 +129,14 @@ def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
         except RuntimeError as error:
             raise ValueError(f"{path}: {error}") from None
     return _loaded[key]
+
+
+def use_kernels(path: str | os.PathLike[str] | None) -> list[str]:
+    """Puts the tuned kernels of a shared library in front of the shipped ones, and returns their names.
+
+    It holds for NumPy and PyTorch in the whole process, until the next call. `None` brings back the shipped kernels.
+    """
+    try:
+        return _native.use_kernels(None if path is None else _read_content(path))
+    except RuntimeError as error:
+        raise ValueError(f"{path}: {error}") from None

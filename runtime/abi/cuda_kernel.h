@@ -75,7 +75,8 @@ struct CudaTensor {
     struct {
       CudaAxis rows, columns;
     } general;
-    // A row is at row * stride, plus row / length * jump for each run. A column has its group in the place of the first.
+    // A row is at row * stride, plus row / length * jump for each run. A column has its group in the place of the
+    // first.
     struct {
       int64_t stride;
       std::array<int64_t, kMostRuns> jumps;
@@ -89,10 +90,10 @@ constexpr int kCudaDimensions = 240;
 struct CudaArguments {
   void *sums;  // for each group, `parts` times a row of each summed tensor; null if none is wanted
   int64_t parts;
-  int64_t first_group;      // the grid has one in each z
-  int64_t first_row, rows;  // in a group
+  int64_t first_group;                              // the grid has one in each z
+  int64_t first_row, rows;                          // in a group
   std::array<uint64_t, kMostRuns> run_reciprocals;  // 2^64 / length, rounded up; zeros come last
-  uint64_t inverse_width;   // in the compute dtype, at its start, as is each scalar
+  uint64_t inverse_width;                           // in the compute dtype, at its start, as is each scalar
   std::array<uint64_t, kMostScalars> scalar;
   int32_t width;
   int32_t access_shift;  // a general kernel sums as if an access had 2 to this power columns
@@ -139,9 +140,23 @@ struct LoadedKernel {
   std::array<uint64_t, kMostDevices / 64> is_ready_on;
 };
 
+// PTX is kept packed, in a format so small that the runtime needs no library for it. A byte under 128 is itself.
+// Any other repeats earlier text: its low bits count the bytes beyond the least, and the next two give their distance.
+constexpr int kLeastRepeat = 4;
+
+// `size` counts the zero at the end.
+inline void unpack_ptx(const uint8_t *packed, char *text, size_t size) {
+  for (const char *end = text + size; text < end; packed += *packed < 128 ? 1 : 3) {
+    if (*packed < 128) *text++ = static_cast<char>(*packed);
+    for (int i = *packed < 128 ? 0 : *packed - 128 + kLeastRepeat; i > 0; i--, text++)
+      *text = text[-(packed[1] | packed[2] << 8)];
+  }
+}
+
 struct CudaKernel {
   const char *entry;
-  const char *ptx;
+  const uint8_t *packed_ptx;
+  size_t ptx_size;
   LoadedKernel *loaded;
   CudaLaunch launch;
 };

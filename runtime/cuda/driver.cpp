@@ -83,8 +83,9 @@ normkiln_status look_at_device(const KernelTable &table, int index) {
 
 // Gives a CUresult.
 int compile(const CudaDriver &driver, const CudaKernel &kernel, bool overlaps, CUkern_st *&handle) {
-  char *ptx = strdup(kernel.ptx);
+  auto *ptx = static_cast<char *>(std::malloc(kernel.ptx_size));
   if (ptx == nullptr) return kCudaOutOfMemory;
+  unpack_ptx(kernel.packed_ptx, ptx, kernel.ptx_size);
   if (overlaps) {
     std::strstr(ptx, "sm_80")[3] = '9';
     std::memset(std::strstr(ptx, kOverlapLine), ' ', 2);

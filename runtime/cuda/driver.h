@@ -13,32 +13,32 @@ struct CUlaunchConfig_st;
 namespace normkiln::internal {
 
 // Each function's name, and then its parameters, with `int` for an enum. Each returns a CUresult.
-#define NORMKILN_CUDA_FUNCTIONS(X)                                                                                    \
-  X(cuInit, unsigned)                                                                                                 \
-  X(cuDriverGetVersion, int *) \
-  X(cuGetErrorString, int, const char **)                                                                             \
-  X(cuDeviceGetCount, int *)                                                                                          \
-  X(cuDeviceGet, int *, int)                                                                                          \
-  X(cuDeviceGetAttribute, int *, int, int)                                                                            \
-  X(cuDevicePrimaryCtxRetain, CUctx_st **, int)                                                                       \
-  X(cuCtxPushCurrent_v2, CUctx_st *)                                                                                  \
-  X(cuCtxPopCurrent_v2, CUctx_st **)                                                                                  \
-  X(cuCtxGetDevice, int *) \
-  X(cuStreamGetCtx, CUstream_st *, CUctx_st **) \
-  X(cuLibraryLoadData, CUlib_st **, const void *, int *, void **, unsigned, int *, void **, unsigned)                 \
-  X(cuLibraryGetKernel, CUkern_st **, CUlib_st *, const char *)                                                       \
-  X(cuKernelGetFunction, CUfunc_st **, CUkern_st *)                                                                   \
-  X(cuKernelSetAttribute, int, int, CUkern_st *, int) \
+#define NORMKILN_CUDA_FUNCTIONS(X)                                                                    \
+  X(cuInit, unsigned)                                                                                 \
+  X(cuDriverGetVersion, int *)                                                                        \
+  X(cuGetErrorString, int, const char **)                                                             \
+  X(cuDeviceGetCount, int *)                                                                          \
+  X(cuDeviceGet, int *, int)                                                                          \
+  X(cuDeviceGetAttribute, int *, int, int)                                                            \
+  X(cuDevicePrimaryCtxRetain, CUctx_st **, int)                                                       \
+  X(cuCtxPushCurrent_v2, CUctx_st *)                                                                  \
+  X(cuCtxPopCurrent_v2, CUctx_st **)                                                                  \
+  X(cuCtxGetDevice, int *)                                                                            \
+  X(cuStreamGetCtx, CUstream_st *, CUctx_st **)                                                       \
+  X(cuLibraryLoadData, CUlib_st **, const void *, int *, void **, unsigned, int *, void **, unsigned) \
+  X(cuLibraryGetKernel, CUkern_st **, CUlib_st *, const char *)                                       \
+  X(cuKernelGetFunction, CUfunc_st **, CUkern_st *)                                                   \
+  X(cuKernelSetAttribute, int, int, CUkern_st *, int)                                                 \
   X(cuLaunchKernelEx, const CUlaunchConfig_st *, CUfunc_st *, void **, void **)
 
 // Each constant's name here and in cuda.h, and its value.
-#define NORMKILN_CUDA_CONSTANTS(X)                                   \
-  X(kCudaOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                   \
-  X(kMaxGridX, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                \
-  X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)  \
-  X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                 \
-  X(kMajorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75) \
-  X(kMinorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76) \
+#define NORMKILN_CUDA_CONSTANTS(X)                                         \
+  X(kCudaOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                         \
+  X(kMaxGridX, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                      \
+  X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)        \
+  X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                       \
+  X(kMajorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)       \
+  X(kMinorVersion, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)       \
   X(kMayOverlap, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6) \
   X(kMaxDynamicShared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)
 

@@ -52,8 +52,7 @@ class Choice {
     general_ = grid_of(across != nullptr ? *across : family.back(),
                        {slices, rows, kMostThreadsPerRow / (slices * rows), 0}, call.group_rows(), device);
     if (across == nullptr) general_.parts = std::min(general_.blocks * rows, call.group_rows());
-    chosen_ = kernel_->access == Access::kGeneral ? general_
-                                                  : grid_of(kernel, launch, call.group_rows(), device);
+    chosen_ = kernel_->access == Access::kGeneral ? general_ : grid_of(kernel, launch, call.group_rows(), device);
   }
 
   int64_t most_parts() const { return std::max(chosen_.parts, general_.parts); }
@@ -62,7 +61,7 @@ class Choice {
     arguments.access_shift = access_shift_;
     arguments.row_threads = threads_;
     return kernel_->access != Access::kGeneral && fit_to_chunks(signature, *kernel_, rows_, arguments) ? chosen_
-                                                                                                          : general_;
+                                                                                                       : general_;
   }
 
  private:
@@ -169,8 +168,7 @@ class CudaCall {
   }
 
   // Its arguments take the place of the main kernel's, which have been launched.
-  normkiln_status add_up(TensorSet targets, const std::byte *sums, int64_t parts,
-                         int64_t part_stride) {
+  normkiln_status add_up(TensorSet targets, const std::byte *sums, int64_t parts, int64_t part_stride) {
     const int64_t width = call_.tensors[*targets].width;
     if (call_.tensors[*targets].last == 0) return NORMKILN_OK;
     const int64_t rows = fill_totals_arguments(call_, targets, sums, parts, part_stride, arguments_);

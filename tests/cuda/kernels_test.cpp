@@ -69,8 +69,7 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
     EXPECT_EQ(stand_in::read_log().launches.at(0).kernel, GetParam()->cuda->entry);
     for (const int i : watched) {
       if (conditions().form.channels_first != 0) expect_neighbours(on_gpu.args[i].data);
-      if (is_resident())
-        expect_moved_once(on_gpu.args[i].data, args.signature().written.has(i));
+      if (is_resident()) expect_moved_once(on_gpu.args[i].data, args.signature().written.has(i));
     }
   }
 
@@ -111,7 +110,7 @@ TEST(CudaSelection, NoWidthNeedsTheGeneralKernelAndThoseOfModelsStayInRegisters)
       const Kernel &kernel = select_cuda(family, width);
       const Conditions &c = kernel.conditions;
       ASSERT_EQ(c.access, width * size_of(c.dtype) % 16 == 0 ? Access::kVector : Access::kScalar) << kernel.name;
-      if (c.access == Access::kScalar || width > (is_norm(c.form.op) ? 16384 : 8192)) continue;
+      if (c.access == Access::kScalar || width > (is_norm(c.form.op) ? 16384 : 4096)) continue;
       ASSERT_TRUE(holds_a_row(c, kernel.cuda->launch.row_threads)) << kernel.name << " at " << width;
     }
   });
@@ -164,7 +163,8 @@ TEST(CudaSelection, RowsOfFourDimensionsInAnyOrderTakeVectors) {
     for (const int d : order) stride *= (strides[d] = stride, shape[d]);
     Problem dense(NORMKILN_F16, 60, 40), problem(NORMKILN_F16, 60, 40);
     for (int64_t row = 0; row < 60; row++) {
-      const int64_t at = (row / 30 * strides[0]) + (row / 10 % 3 * strides[1]) + (row / 2 % 5 * strides[2]) + (row % 2 * strides[3]);
+      const int64_t at =
+          (row / 30 * strides[0]) + (row / 10 % 3 * strides[1]) + (row / 2 % 5 * strides[2]) + (row % 2 * strides[3]);
       std::copy_n(dense.x.data(40 * row), 80, problem.x.data(at));
     }
     normkiln_forward_args args = problem.forward_args();

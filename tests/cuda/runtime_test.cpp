@@ -60,7 +60,8 @@ TEST(CudaRuntime, AfterTheFirstCallItOnlyLaunchesAndOnlyOnTheCallersStream) {
     clear_log();
     step.launch();
     const Log log = read_log();
-    EXPECT_THAT(log.calls, Each(AnyOf("cuCtxPushCurrent_v2", "cuStreamGetCtx", "cuLaunchKernelEx", "cuCtxPopCurrent_v2")));
+    EXPECT_THAT(log.calls,
+                Each(AnyOf("cuCtxPushCurrent_v2", "cuStreamGetCtx", "cuLaunchKernelEx", "cuCtxPopCurrent_v2")));
     EXPECT_EQ(log.launches.size(), 4);
     EXPECT_THAT(log.launches, Each(Field(&Launch::stream, stream)));
   }

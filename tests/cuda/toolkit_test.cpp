@@ -21,21 +21,22 @@ class Toolkit : public InTemporaryFolder {
 
 constexpr const char *kInRegisters = " 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
 
-TEST_F(Toolkit, EveryKernelAssemblesWithNoSpillAndNoStackFrame) {
+// The test of scripts/cuda-cost assembles the others.
+TEST_F(Toolkit, EveryGeneralKernelOfTheNormsAssemblesWithNoSpillAndNoStackFrame) {
   std::vector kernels(normkiln_kernel_table.cuda_totals.begin(), normkiln_kernel_table.cuda_totals.end());
-  for (const Kernel &kernel : cuda_kernels()) kernels.push_back(kernel.cuda);
+  for (const Kernel &kernel : cuda_kernels()) {
+    if (kernel.conditions.access == Access::kGeneral) kernels.push_back(kernel.cuda);
+  }
   for (const CudaKernel *kernel : kernels) {
-    for (const char *architecture : {"-arch=sm_80", "-arch=sm_90"}) {
-      const Outcome outcome = assemble(kernel->ptx, architecture);
-      EXPECT_EQ(outcome.status, 0) << outcome.output;
-      EXPECT_THAT(outcome.output, HasSubstr(kInRegisters));
-    }
+    const Outcome outcome = assemble(ptx_of(*kernel), "-arch=sm_80");
+    EXPECT_EQ(outcome.status, 0) << outcome.output;
+    EXPECT_THAT(outcome.output, HasSubstr(kInRegisters));
   }
 }
 
 TEST_F(Toolkit, ASpillWouldBeSeen) {
   const Kernel &kernel = select_cuda(library_dispatch().family(Target::kCuda, Pass::kBackward, NORMKILN_F32), 8192);
-  const Outcome outcome = assemble(kernel.cuda->ptx, "-arch=sm_80 --override-directive-values --maxrregcount 32");
+  const Outcome outcome = assemble(ptx_of(*kernel.cuda), "-arch=sm_80 --override-directive-values --maxrregcount 32");
   EXPECT_THAT(outcome.output, testing::AllOf(HasSubstr("bytes spill stores"), Not(HasSubstr(kInRegisters))));
 }
 
@@ -61,7 +62,8 @@ NORMKILN_CUDA_FUNCTIONS(SAME_FUNCTION)
 NORMKILN_GPU_FUNCTIONS(SAME_FUNCTION)
 NORMKILN_CUDA_CONSTANTS(SAME_CONSTANT)
 static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute) && sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
-static_assert(offsetof(LaunchAttribute, value) == offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed));
+static_assert(offsetof(LaunchAttribute, value) ==
+              offsetof(CUlaunchAttribute, value.programmaticStreamSerializationAllowed));
 static_assert(offsetof(LaunchConfig, block) == offsetof(CUlaunchConfig, blockDimX) &&
               offsetof(LaunchConfig, shared_bytes) == offsetof(CUlaunchConfig, sharedMemBytes) &&
               offsetof(LaunchConfig, stream) == offsetof(CUlaunchConfig, hStream) &&

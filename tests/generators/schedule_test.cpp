@@ -257,7 +257,8 @@ TEST_F(Schedules, ImpossibleCudaOnesAreRefused) {
   EXPECT_THAT(error_of_knobs(R"("rows_per_block": 8, "blocks_per_sm": 5)"), HasSubstr("the limit is 2048"));
   EXPECT_THAT(error_of_knobs(R"("shared_sums": 1, "rows_per_block": 2)"), HasSubstr(R"(needs "rows_per_block": 1)"));
   EXPECT_THAT(error_of_knobs(R"("columns_per_thread": 12)"), HasSubstr("vectors of bf16 need a multiple of 8"));
-  EXPECT_THAT(error_of_knobs(R"("columns_per_thread": 24)", 20000), HasSubstr("read in tiles, which needs a power of two"));
+  EXPECT_THAT(error_of_knobs(R"("columns_per_thread": 24)", 20000),
+              HasSubstr("read in tiles, which needs a power of two"));
   EXPECT_THAT(error_of_knobs(R"("max_idle_percent": 10)"), HasSubstr("needs a columns_per_thread"));
 }
 

@@ -19,6 +19,11 @@ endfunction()
 
 normkiln_add_python_test(python_tests -m pytest --quiet --ignore tests/python/test_wheel.py)
 normkiln_add_python_test(python_wheel -m pytest --quiet tests/python/test_wheel.py)
+if(TARGET normkiln::Halide)
+  get_target_property(halide_root normkiln::Halide ROOT)
+  set_property(TEST python_wheel APPEND PROPERTY ENVIRONMENT "NORMKILN_HALIDE_ROOT=${halide_root}" "NORMKILN_BUILT=${PROJECT_BINARY_DIR}"
+               "CMAKE_CXX_COMPILER_LAUNCHER=${PROJECT_SOURCE_DIR}/tests/consumers/reuse_objects")
+endif()
 if(TARGET stand_in_driver AND NORMKILN_CUDA)
   set_property(TEST python_tests APPEND PROPERTY ENVIRONMENT "NORMKILN_STAND_IN=$<TARGET_FILE:stand_in_driver>")
   normkiln_add_python_test(check_gpu_script tests/tools/check_gpu_test.py)

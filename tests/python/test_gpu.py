@@ -23,7 +23,7 @@ def script(monkeypatch):
 def test_the_check_of_the_integration_passes_on_the_cpu(script, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["gpu_torch.py", "cpu"])
     assert script("gpu_torch").main() == 0
-    assert capsys.readouterr().out == "32 passed, 0 failed\n"
+    assert capsys.readouterr().out == "76 passed, 0 failed\n"
 
 
 def test_that_check_notices_a_stock_kernel_and_a_nan(script):
@@ -88,5 +88,5 @@ def test_the_cuda_path_runs_on_the_current_stream_under_the_stand_in_driver(tmp_
         capture_output=True,
         text=True,
     )
-    assert run.stdout == "16 passed, 0 failed\n48 on the stream, 0 elsewhere\ntorch.float32\n", run.stderr
+    assert run.stdout == "38 passed, 0 failed\n114 on the stream, 0 elsewhere\ntorch.float32\n", run.stderr
     assert "RuntimeError: normkiln: layer_norm: launching" in run.stderr

@@ -1,7 +1,12 @@
-"""One real build with pip, narrowed so that it is quick, and used from outside the checkout."""
+"""The two wheels in a new environment, used from outside the checkout.
+
+They are those in NORMKILN_DIST, where scripts/release sets that. Otherwise pip builds them, narrowed so that it is quick.
+"""
 
 import json
 import os
+import shutil
+import site
 import subprocess
 import sys
 import zipfile
@@ -9,56 +14,90 @@ from pathlib import Path
 
 import pytest
 
-import normkiln
-
 SOURCE = Path(__file__).resolve().parents[2]
 KERNEL = {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": 43, "schedule": {}}
+RELEASE = os.environ.get("NORMKILN_DIST")
+NARROW = ["--targets", "x86-baseline", "--dtypes", "f32"]
 
 
-def python(*arguments, folder):
-    environment = {**os.environ, "PYTHONPATH": str(folder / "site")}
-    run = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
-    assert run.returncode == 0, run.stdout + run.stderr
-    return run.stdout
+class Place:
+    """The environment has the wheels alone, and borrows NumPy and torch from this one."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        kept = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "NORMKILN", "CMAKE"))
+        }
+        self.variables = kept | {"PATH": f"{folder}/env/bin:{kept['PATH']}", "NORMKILN_MAX_ISA": "baseline"}
+
+    def run(self, *words, status=0, **variables):
+        run = subprocess.run(words, cwd=self.folder, env=self.variables | variables, capture_output=True, text=True)
+        assert run.returncode == status, run.stdout + run.stderr
+        return run.stdout if status == 0 else run.stderr
+
+    def python(self, script):
+        return self.run("python", "-c", script)
+
+
+def build(project, folder, **options):
+    flags = [f"--config-settings=cmake.define.NORMKILN_{name}={value}" for name, value in options.items()]
+    work = f"--config-settings=build-dir={folder}/{project.name}/wheel"
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--no-deps", work, *flags, project], cwd=folder, check=True)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("a wheel")
-    (folder / "my.json").write_text(json.dumps({"version": 1, "target": "x86-baseline", "kernels": [KERNEL]}))
-    options = {"GEN": os.environ["NORMKILN_GEN"], "SCHEDULES": folder / "my.json"}
-    options |= {"TARGETS": "x86-baseline", "DTYPES": "f32", "PASSES": "forward"}
-    flags = [f"--config-settings=cmake.define.NORMKILN_{name}={value}" for name, value in options.items()]
-    python("-m", "pip", "wheel", "--no-deps", *flags, SOURCE, folder=folder)
-    python("-m", "pip", "install", "--no-deps", "--target", "site", *folder.glob("*.whl"), folder=folder)
-    return folder
+def place(tmp_path_factory):
+    place = Place(folder := tmp_path_factory.mktemp("a wheel"))
+    if RELEASE:
+        for wheel in Path(RELEASE).glob("*.whl"):
+            shutil.copy(wheel, folder)
+    else:
+        (folder / "my.json").write_text(json.dumps({"version": 1, "target": "x86-baseline", "kernels": [KERNEL]}))
+        narrowed = {
+            "TARGETS": "x86-baseline",
+            "DTYPES": "f32",
+            "PASSES": "forward",
+            "OPS": "layer_norm,rms_norm,rms_norm_gemma",
+        }
+        build(SOURCE, folder, GEN=os.environ["NORMKILN_GEN"], SCHEDULES=folder / "my.json", **narrowed)
+        build(SOURCE / "python/compiler", folder, HALIDE_ROOT=os.environ.get("NORMKILN_HALIDE_ROOT", ""))
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+    next(folder.glob("env/lib/*/site-packages")).joinpath("borrowed.pth").write_text(site.getsitepackages()[0])
+    place.run("python", "-m", "pip", "install", "--no-index", "--find-links", ".", "normkiln")
+    assert "normkiln[compiler]" in place.run("normkiln", "tune", "--shape", "1x8", "--out", "none.json", status=1)
+    place.run("python", "-m", "pip", "install", "--no-index", "--find-links", ".", "normkiln[compiler]")
+    return place
 
 
-def test_the_wheel_holds_a_typed_package_for_every_python_and_nothing_else(folder):
-    (wheel,) = folder.glob("*.whl")
-    assert wheel.name.startswith(f"normkiln-{normkiln.__version__}-cp311-abi3-")
+def test_the_wheel_holds_a_typed_package_for_every_python_and_nothing_else(place):
+    (wheel,) = place.folder.glob("normkiln-*.whl")
+    version = place.run("normkiln", "--version").strip()
+    assert wheel.name.startswith(f"normkiln-{version}-cp311-abi3-")
+    assert next(place.folder.glob("normkiln_compiler-*.whl")).name.split("-")[1] == version
     names = zipfile.ZipFile(wheel).namelist()
     assert {"normkiln/py.typed", "normkiln/_native.pyi", "normkiln/torch/__init__.py"} <= set(names)
-    assert {name.partition("/")[0] for name in names} == {"normkiln", f"normkiln-{normkiln.__version__}.dist-info"}
+    assert {name.partition("/")[0] for name in names} == {"normkiln", f"normkiln-{version}.dist-info"}
 
 
-def test_it_has_the_kernel_of_the_given_schedule(folder):
-    assert b"layer_norm_forward_f32_baseline_n43" in (folder / "site/normkiln/_native.abi3.so").read_bytes()
+def test_a_release_needs_no_llvm_and_another_build_has_the_given_schedule(place):
+    prefix = place.run("normkiln", "--prefix").strip()
+    assert ("libLLVM" in place.run("ldd", f"{prefix}/bin/normkiln-gen")) != bool(RELEASE)
+    assert ("layer_norm_forward_f32_baseline_n43" in place.run("normkiln", "list")) != bool(RELEASE)
 
 
-def test_it_runs_without_halide_llvm_or_torch(folder):
+def test_it_runs_without_halide_llvm_or_torch(place):
     script = """
 import numpy, normkiln
 print(normkiln.layer_norm(numpy.float32([1, 3]), 2, eps=0))
 print(open("/proc/self/maps").read())
 """
-    result, _, libraries = python("-c", script, folder=folder).partition("\n")
+    result, _, libraries = place.python(script).partition("\n")
     assert result == "[-1.  1.]"
-    assert str(folder / "site/normkiln/_native.abi3.so") in libraries
+    assert str(place.folder / "env") in libraries
     assert not any(name in libraries for name in ("libHalide", "libLLVM", "libtorch"))
 
 
-def test_torch_does_what_a_narrowed_build_lacks(folder):
+def test_torch_does_what_a_narrowed_build_lacks(place):
     script = """
 import torch, normkiln.torch
 normkiln.torch.enable()
@@ -68,4 +107,70 @@ for dtype in (torch.float32, torch.float64):
     y.sum().backward()
     print(y.tolist(), x.grad.tolist(), sum(normkiln.torch.call_counts().values()))
 """
-    assert python("-c", script, folder=folder) == "[-1.0, 1.0] [0.0, 0.0] 1\n" * 2
+    counts = (2, 4) if RELEASE else (1, 1)
+    assert place.python(script) == "".join(f"[-1.0, 1.0] [0.0, 0.0] {count}\n" for count in counts)
+
+
+def test_cmake_finds_the_headers_and_the_libraries(place):
+    prefix = place.run("normkiln", "--prefix").strip()
+    for library in ("normkiln::normkiln", "normkiln::shared"):
+        flags = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DLIBRARY={library}"
+        place.run("cmake", "-S", SOURCE / "tests/consumers/op_files", "-B", "in_c", *flags)
+        place.run("cmake", "--build", "in_c")
+        place.run("in_c/one_op")
+
+
+def test_an_op_file_is_compiled_and_called_from_numpy_and_torch(place):
+    command = "normkiln-gen", SOURCE / "examples/op_file/my_op.json", *NARROW, "--output", "libmine.so"
+    assert '"cc" was not found' in place.run(*command, status=1, PATH=f"{place.folder}/env/bin")
+    place.run(*command)
+    script = """
+import normkiln, normkiln.torch, torch
+x, residual, gate = torch.randn(3, 5, 40, requires_grad=True)
+weight, total = torch.randn(40), x + residual
+wanted = torch.rms_norm(total, [40], weight, 1e-6) * gate.sigmoid()
+y = normkiln.torch.load("libmine.so").add_norm_gate(x, residual, gate, weight, 1e-6)[1]
+torch.testing.assert_close(y, wanted)
+torch.testing.assert_close(torch.autograd.grad(y.sum(), x), torch.autograd.grad(wanted.sum(), x))
+arrays = [t.detach().numpy() for t in (x, residual, gate, weight)]
+print((normkiln.load("libmine.so").add_norm_gate(*arrays, 1e-6)[1] == y.detach().numpy()).all())
+"""
+    assert place.python(script) == "True\n"
+
+
+MODEL = """
+import normkiln, normkiln.torch, torch
+class Norm(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.rand(40))
+    def forward(self, x):
+        return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * (1 + self.weight)
+torch.set_grad_enabled(False)
+model, x = torch.nn.Sequential(torch.nn.LayerNorm(40), Norm()), torch.randn(9, 40)
+wanted = model(x)
+normkiln.torch.patch(model)
+"""
+
+
+def test_a_model_is_recorded_and_tuned_and_then_runs_on_the_tuned_kernels(place):
+    place.python(MODEL + "with normkiln.torch.record_shapes('shapes.json'): model(x)")
+    place.run("normkiln", "tune", "--shapes-file", "shapes.json", "--budget", "6s", "--out", "tuned.json")
+    place.run("normkiln-gen", "tuned.json", *NARROW, "--passes", "forward", "--output", "libtuned.so")
+    # Every kernel gives the same bits, so only one that is made to return at once shows that it has run.
+    script = """
+import os, subprocess
+names = normkiln.use_kernels("libtuned.so")
+torch.testing.assert_close(model(x), wanted)
+print(sorted({name.partition("_forward")[0] for name in names}))
+content = bytearray(open("libtuned.so", "rb").read())
+for line in subprocess.check_output(["objdump", "-dF", "libtuned.so"], text=True).splitlines():
+    if line.endswith("):") and any(f"<normkiln_{name}>" in line for name in names):
+        content[int(line.split()[-1][:-2], 16)] = 0xC3
+open("libidle.so", "wb").write(content)
+normkiln.use_kernels("libidle.so")
+x.normal_()
+idle = [norm(x) for norm in model]
+print(normkiln.use_kernels(None), [torch.equal(y, norm(x)) for y, norm in zip(idle, model)])
+"""
+    assert place.python(MODEL + script) == "['layer_norm', 'rms_norm_gemma']\n[] [False, False]\n"

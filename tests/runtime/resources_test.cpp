@@ -161,6 +161,53 @@ bool matches_when_repeated(const Problem &expected) {
   return true;
 }
 
+#ifndef __SANITIZE_ADDRESS__
+// The stack is painted, and what a call leaves of the paint is measured.
+size_t stack_taken_by(const std::function<void()> &call) {
+  const Array stack(NORMKILN_F32, 1 << 18, Placement::kStartsAtGuard);
+  const std::span<std::byte> bytes(stack.data(), 1 << 20);
+  std::ranges::fill(bytes, std::byte{0xa5});
+  struct Work {
+    const std::function<void()> &call;
+    const std::byte *top;
+  } work = {call, nullptr};
+  pthread_attr_t attributes;
+  pthread_t thread;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstack(&attributes, bytes.data(), bytes.size());
+  const auto start = [](void *own) -> void * {
+    static_cast<Work *>(own)->top = static_cast<const std::byte *>(__builtin_frame_address(0));
+    static_cast<Work *>(own)->call();
+    return nullptr;
+  };
+  EXPECT_EQ(pthread_create(&thread, &attributes, start, &work), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+  return work.top - &*std::ranges::find_if(bytes, [](std::byte b) { return b != std::byte{0xa5}; });
+}
+
+TEST_P(Resources, ACallTakesUnder96KiBOfStack) {
+  Variant broadcast = {.op = op_named("adaptive_layer_norm"), .leading = {2, 64}};
+  broadcast.leading_of["scale"] = {2, 1};
+  const Variant gated = {op_named("gated_rms_norm_mamba")};
+  size_t most = 0;
+  for (const Variant &variant : {Variant(), Variant{NORMKILN_RMS_NORM, true}, Variant{NORMKILN_LAYER_NORM, true, 64},
+                                 Variant{NORMKILN_LAYER_NORM, false, 64}, broadcast, gated}) {
+    for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_BF16}) {
+      const Problem problem(dtype, 128, 300, {}, Placement::kOneElementIn, variant);
+      Dispatch streams = library_dispatch(variant.op);
+      streams.machine.best_target = GetParam();
+      for (const int64_t cache_bytes : {1, 1 << 30}) {
+        streams.machine.cache_bytes = cache_bytes;
+        for (const Pass pass : kPasses) most = std::max(most, stack_taken_by([&] { run(problem, pass, streams); }));
+      }
+    }
+  }
+  EXPECT_THAT(most, testing::AllOf(testing::Gt(16 << 10), testing::Lt(96 << 10)));
+  RecordProperty("bytes", static_cast<int>(most));
+}
+#endif
+
 TEST(Concurrency, ManyThreadsCallAtOnceAndKeepTheirOwnErrors) {
   const Problem expected(NORMKILN_BF16, 70, 333);
   run_both(expected, library_dispatch());

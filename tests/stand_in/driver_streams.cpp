@@ -49,7 +49,8 @@ uint64_t time_of(CUevent handle) {
 }  // namespace
 
 Stream *find_stream(CUstream handle) {
-  return reinterpret_cast<uintptr_t>(handle) <= CU_STREAM_PER_THREAD ? current_stream(handle) : &state().streams[handle];
+  return reinterpret_cast<uintptr_t>(handle) <= CU_STREAM_PER_THREAD ? current_stream(handle)
+                                                                     : &state().streams[handle];
 }
 
 void forbid_during_capture() {

@@ -40,15 +40,6 @@ template <typename F, typename... Sources>
   }(std::index_sequence_for<Sources...>{});
 }
 
-// Baseline x86 would call the C library for each lane.
-#ifdef __x86_64__
-[[gnu::target_clones("fma", "default")]]
-#endif
-void fma_f32(Lanes &result, const Lanes *registers, const Register *sources) {
-  auto fused = [](float a, float b, float c) { return std::fma(a, b, c); };
-  each_lane<decltype(fused), float, float, float>(result, registers, sources);
-}
-
 float f16_to_f32(uint16_t half) {
   uint32_t magnitude = half & 0x7fffU;
   float value = static_cast<float>(static_cast<int>(magnitude)) * 0x1p-24F;
@@ -263,12 +254,10 @@ class Forms {
     add("abs", t, [](T a) { return std::fabs(a); });
     add("min", t, [](T a, T b) { return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b; });
     add("max", t, [](T a, T b) { return std::isnan(b) || a > b || (a == b && std::signbit(b)) ? a : b; });
+    add("fma.rn", t, [](T a, T b, T c) { return std::fma(a, b, c); });
     if constexpr (sizeof(T) == 4) {
-      add_compute("fma.rn", t, {fma_f32, 3}, "");
       add("min.NaN", t, [](T a, T b) { return std::isnan(a) || a < b || (a == b && std::signbit(a)) ? a : b; });
       add("max.NaN", t, [](T a, T b) { return std::isnan(a) || a > b || (a == b && std::signbit(b)) ? a : b; });
-    } else {
-      add("fma.rn", t, [](T a, T b, T c) { return std::fma(a, b, c); });
     }
     add("copysign", t, [](T sign, T magnitude) { return std::copysign(magnitude, sign); });
     add_float_comparisons<T>(t);
@@ -311,8 +300,10 @@ class Forms {
       const auto byte = [](int32_t value) { return static_cast<uint32_t>(std::clamp(value, -128, 127)) & 0xff; };
       return rest << 16 | byte(high) << 8 | byte(low);
     });
-    add("fma.rn", ".f16x2", [](uint32_t a, uint32_t b, uint32_t c) { return fma_pairs(a, b, c, f16_to_f32, f32_to_f16); });
-    add("fma.rn", ".bf16x2", [](uint32_t a, uint32_t b, uint32_t c) { return fma_pairs(a, b, c, bf16_to_f32, f32_to_bf16); });
+    add("fma.rn", ".f16x2",
+        [](uint32_t a, uint32_t b, uint32_t c) { return fma_pairs(a, b, c, f16_to_f32, f32_to_f16); });
+    add("fma.rn", ".bf16x2",
+        [](uint32_t a, uint32_t b, uint32_t c) { return fma_pairs(a, b, c, bf16_to_f32, f32_to_bf16); });
     add("cvt.rn.bf16x2", ".f32", [](float high, float low) { return f32_to_bf16(high) << 16 | f32_to_bf16(low); });
   }
 

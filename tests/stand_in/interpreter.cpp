@@ -191,9 +191,10 @@ class Interpreter {
       warp.has_waited |= lanes;
     } else if (instruction.kind != Kind::release_later) {
       line_ = instruction.line;
-      if (instruction.space == Space::global && ((lanes & ~warp.has_waited) != 0 ||
-                                                 (launch_.overlaps && instruction.access == Access::read_nc)))
-        fail(CUDA_ERROR_LAUNCH_FAILED, "a launch that overlaps the one in front may reach memory before that has ended");
+      if (instruction.space == Space::global &&
+          ((lanes & ~warp.has_waited) != 0 || (launch_.overlaps && instruction.access == Access::read_nc)))
+        fail(CUDA_ERROR_LAUNCH_FAILED,
+             "a launch that overlaps the one in front may reach memory before that has ended");
       if (instruction.element_bytes == 8)
         access<uint64_t>(warp, instruction, lanes);
       else if (instruction.element_bytes == 4)

@@ -26,7 +26,21 @@ enum SpecialRegister : Register { tid = 0, ntid = 3, ctaid = 6, nctaid = 9, sink
 using Compute = void (*)(Lanes &result, const Lanes *registers, const Register *sources);
 
 // From `shuffle` on, a thread waits at the instruction for others.
-enum class Kind { compute, unpack, load, store, prefetch, wait_for_earlier, release_later, branch, shuffle, vote, barrier, barrier_or, end };
+enum class Kind {
+  compute,
+  unpack,
+  load,
+  store,
+  prefetch,
+  wait_for_earlier,
+  release_later,
+  branch,
+  shuffle,
+  vote,
+  barrier,
+  barrier_or,
+  end
+};
 
 // What an opcode does.
 struct Form {
@@ -57,7 +71,7 @@ constexpr int default_shared_limit = 48 << 10;
 
 struct Kernel {
   std::string name;
-  int major = 8;  // of its target
+  int major = 8;                  // of its target
   std::vector<Instruction> code;  // the last is Kind::end, to which `ret` branches
   Register registers = first_free_register;
   std::vector<std::pair<Register, uint64_t>> constants;

@@ -1,6 +1,6 @@
 """Runs scripts/check-gpu over fake commands and peers, which fail and hang on request.
 
-One test runs the real NORMKILN_COMMAND, and needs the stand-in driver on LD_LIBRARY_PATH.
+The tests of the stages run the real NORMKILN_COMMAND, and need the stand-in driver on LD_LIBRARY_PATH.
 """
 
 import json
@@ -20,7 +20,15 @@ CLEAN = "echo '========= ERROR SUMMARY: 0 errors'"
 
 
 def bench_report():
-    line = {"dtype": "f32", "rows": 8, "width": 64, "microseconds": 10.0, "time_over_copy": 1.25}
+    line = {
+        "op": "layer_norm",
+        "residual": False,
+        "dtype": "f32",
+        "rows": 8,
+        "width": 64,
+        "microseconds": 10.0,
+        "time_over_copy": 1.25,
+    }
     report = {"gpu": "Some GPU", "results": [{"pass": name, **line} for name in ("forward", "backward")]}
     return f"echo '{json.dumps(report)}'"
 
@@ -79,6 +87,38 @@ class CheckGpu(unittest.TestCase):
         self.normkiln(bench='exec "$NORMKILN_COMMAND" "$@"')
         rows = [rf"{name} +f32 +4x64 +[\d.]+ +\d+% " for name in ("forward", "backward")]
         self.expect(0, [*rows, "TIMES ARE MADE UP"], "--shape", "4x64", "--seconds", "0")
+
+    def test_each_stage_runs_on_the_stand_in_driver_from_a_bundle(self):
+        def stage(script, *words, **variables):
+            flags = ["--shape", "3x64", "--dtype", "bf16", "--seconds", "0", "--logs", self.folder / "logs"]
+            command = [sys.executable, script, *words, *flags]
+            run = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+            self.assertEqual(run.returncode, 0, run.stdout + run.stderr)
+            return run.stdout, json.loads((self.folder / "logs/results.json").read_text())
+
+        self.assertRegex(
+            stage(SCRIPTS / "check-gpu", "bundle", os.environ["NORMKILN_COMMAND"], "--limit", "10")[0], r"\d+ MiB"
+        )
+        shutil.unpack_archive(self.folder / "logs/check-gpu.tar.gz", self.folder / "there")
+        script = self.folder / "there/check-gpu/check-gpu"
+        shutil.copy(self.folder / "torch.py", script.parent)
+
+        self.assertRegex(
+            stage(script, "check", "--op", "layer_norm_i8,add_rms_norm_i8")[0],
+            r"check layer_norm_i8: passed \(\d+ passed",
+        )
+        timed = {(result["op"], result["residual"]) for result in stage(script, "time")[1]["results"]}
+        self.assertLessEqual(
+            {("layer_norm", False), ("rms_norm", False), ("rms_norm", True), ("gated_rms_norm", False)}, timed
+        )
+        self.assertEqual(set(stage(script, "peers")[1]["peers"]), {"eager", "cudnn", "compile"})
+        self.command("compute-sanitizer", f'while [ "$2" != check ]; do shift; done; "$1" list "$5" "$6" && {CLEAN}')
+        self.assertIn("rms_norm racecheck: passed", stage(script, "sanitize", PATH=str(self.folder))[0])
+        stage(script, "tune", "--limit", "8")
+        self.assertIn("stand-in", (self.folder / "logs/cuda.json").read_text())
+
+    def test_an_unknown_stage_is_refused(self):
+        self.expect(2, ["unknown stage 'chek'; expected one of check, time"], "chek")
 
     def test_a_failed_check_fails_the_run_and_names_the_kernel(self):
         self.normkiln(check="echo 'some_kernel   7.00 FAILED at y'; echo '8 passed, 1 failed'; exit 1")

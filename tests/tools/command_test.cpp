@@ -34,6 +34,12 @@ TEST(Command, ExplainFollowsTheShapeAndTheCap) {
               ContainsRegex("8.0 MiB, which fits.*12.0 MiB, which exceeds"));
 }
 
+TEST(Command, SizesWithCommasOrSpacesAreRefusedWithBothReadings) {
+  for (const std::string words : {"bench --shape 512,768", "bench --shape 512 768", "explain --shape '(512, 768)'"})
+    EXPECT_THAT(normkiln(words).output, HasSubstr("write 512x768 for one shape, or 1x512,1x768")) << words;
+  EXPECT_THAT(normkiln("bench --shape 16 --shape 8 --seconds 0").output, ContainsRegex("1x16.*1x8"));
+}
+
 TEST(Command, CheckRunsWhatTheCapAllows) {
   const auto baseline =
       std::ranges::count_if(library_kernels({NORMKILN_RMS_NORM, op_named("rms_norm_gemma")}),

@@ -1,6 +1,9 @@
 // `normkiln tune` as a user meets it. Runs are ended by what they have done, never by the clock, and where one kernel
 // has to beat another, the other is made a thousand times slower.
 #include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "tests/support/files.h"
 #include "tools/tune/output.h"
@@ -49,6 +52,7 @@ TEST_F(Tune, BadInputIsRefusedAndTheOutputLeftAlone) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {out, "needs --shape, --shapes-file or --from"},
       {"--shape 4x8", "--out is required"},
+      {"--shape 512,768" + out, "write 512x768 for one shape, or 1x512,1x768 for single rows"},
       {"--shape 4x8 --budget 5d" + out, "expected a time such as"},
       {"--shape 4x8 --budget nan" + out, "expected a time such as"},
       {"--shape 4x8 --width-range 9-3" + out, "expected widths such as 256-511"},
@@ -141,6 +145,28 @@ TEST_F(Tune, ACandidateThatDoesNotCompileIsRecordedAndSkipped) {
   ASSERT_EQ(journal_lines("failure").size(), 1);
   EXPECT_EQ(journal_lines("failure")[0]["failure"], "did not compile: cursed");
   EXPECT_FALSE(journal_lines("log_ratio").empty());
+}
+
+TEST_F(Tune, AShapeThatAFileRepeatsThousandsOfTimesIsPackedOnceAndThePrintedCommandCanBePasted) {
+  write(json{{"version", 1}, {"shapes", std::vector<json>(20000, {{"rows", 1}, {"width", 32}})}}.dump(), "shapes.json");
+  const Outcome outcome =
+      run_until(kTune + std::string("--shapes-file shapes.json --pack 'my pack' --out \"it's mine.json\""),
+                "grep -q compiled log", "INT");
+  EXPECT_EQ(compiler::read_json_file("my pack/candidates/pack.json")["shapes"].size(), 2);
+  EXPECT_THAT(outcome.output, HasSubstr("Copy 'my pack' to"));
+  const std::string printed = outcome.output.substr(outcome.output.find("./normkiln"));
+  EXPECT_EQ(shell("printf '%s|' " + printed).output, "./normkiln|tune|--from|.|--out|it's mine.json|");
+}
+
+TEST(Children, TheTimeForWhichTheTunerWasStoppedIsNoHang) {
+  const auto stops_its_parent = [] {
+    kill(getppid(), SIGSTOP);
+    sleep(3);
+    kill(getppid(), SIGCONT);
+    return std::string("done");
+  };
+  const auto tuner = [&] { return run_in_child(stops_its_parent, 2, INFINITY).text; };
+  EXPECT_EQ(run_in_child(tuner, INFINITY, INFINITY).text, "done");
 }
 
 // The stand-in driver interprets PTX, and makes its times up.
@@ -321,6 +347,13 @@ TEST_F(PackedTune, CandidatesThatCrashHangOrAreWrongAreRecordedAndSkipped) {
   const Outcome again = measure();
   EXPECT_EQ(again.status, 0);
   EXPECT_THAT(again.output, testing::AllOf(HasSubstr("resuming after 4"), testing::Not(HasSubstr("skipped"))));
+
+  // A full disk is not a candidate's fault. Nor, in a journal of a release, is a hang, which may have been Ctrl-Z.
+  shell(
+      R"(sed -i 's/crashed: Segmentation fault/did not compile: No space left on device/; s/"hangs":true,//' my.json.journal)");
+  for (size_t i = 0; i < 2; i++) set_mode(candidates_.plan_of(pool()[i])[0], "slow");
+  EXPECT_THAT(measure().output,
+              testing::AllOf(HasSubstr("resuming after 2"), HasSubstr("among 4"), testing::Not(HasSubstr("skipped"))));
 }
 
 // Here the current schedule is no module, since the shipped library copies such a call for a dense kernel.

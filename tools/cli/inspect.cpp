@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "runtime/cpu/passes.h"
+#include "tools/os/files.h"
 
 namespace normkiln::tools {
 namespace {
@@ -98,13 +99,14 @@ void explain_cuda_pass(const Case &call) {
   const Signature &signature = signature_of(c);
   const TensorSet moved = tensors_in_kernel(signature, c.dtype, {c.form.op, call.residual}) & signature.elements;
   std::array<int, 2> bytes = {};
-  for (const int i : moved) bytes[signature.inputs.has(i) ? 0 : 1] += size_of(signature.tensors[i].dtype_in_kernel(c.dtype));
+  for (const int i : moved)
+    bytes[signature.inputs.has(i) ? 0 : 1] += size_of(signature.tensors[i].dtype_in_kernel(c.dtype));
   std::printf("  block:  %d x %d threads, and room for %d such blocks on a multiprocessor\n", launch.row_threads,
               launch.rows, launch.blocks_at_once);
   std::printf("  thread: %d columns %s\n", columns_per_thread(c, launch.row_threads),
               holds_a_row(c, chosen.cuda->launch.row_threads) ? "in registers" : "of each tile");
-  std::printf("  bytes:  %d read and %d written for each element, and %d of dynamic shared memory\n", bytes[0], bytes[1],
-              launch.shared_bytes);
+  std::printf("  bytes:  %d read and %d written for each element, and %d of dynamic shared memory\n", bytes[0],
+              bytes[1], launch.shared_bytes);
   std::printf("  layout: unless the columns are adjacent%s, %s runs instead\n",
               chosen.conditions.access == Access::kVector ? " and the rows aligned to 16 bytes" : "",
               family.back().name);
@@ -120,6 +122,14 @@ int list(const std::vector<normkiln_op> &ops) {
     const Kernel &kernel = *each;
     std::printf("%-76s %-14s %-9s %s\n", kernel.name, range_text(kernel.conditions.width, kAnyWidth).c_str(),
                 (kernel.cuda != nullptr ? gpu : machine.runs(kernel.conditions.target)) ? "yes" : "no", kernel.origin);
+  }
+  return 0;
+}
+
+int write_ptx(const std::vector<normkiln_op> &ops, const std::filesystem::path &folder) {
+  std::filesystem::create_directories(folder);
+  for (const Kernel *kernel : library_kernels(ops)) {
+    if (kernel->cuda != nullptr) os::replace_file(folder / (kernel->name + std::string(".ptx")), ptx_of(*kernel->cuda));
   }
   return 0;
 }

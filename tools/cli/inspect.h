@@ -6,6 +6,7 @@
 namespace normkiln::tools {
 
 int list(const std::vector<normkiln_op> &ops);
+int write_ptx(const std::vector<normkiln_op> &ops, const std::filesystem::path &folder);
 int explain(Case call, const std::vector<Pass> &passes);
 int check(const std::vector<normkiln_op> &ops, normkiln_device device);
 

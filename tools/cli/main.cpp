@@ -6,6 +6,7 @@
 #include "tools/bench/bench.h"
 #include "tools/cli/inspect.h"
 #include "tools/cli/tune_flags.h"
+#include "tools/os/files.h"
 
 namespace normkiln::tools {
 
@@ -26,6 +27,22 @@ CLI::Option *add_names(CLI::App &command, const std::string &flag, std::vector<T
       ->check(CLI::IsMember(names));
 }
 
+// Commas part shapes, but people also write them, or spaces, between the sizes of one.
+void refuse_lists_of_sizes(const std::vector<std::string> &shapes, std::span<char *> words) {
+  std::vector<std::string> sizes;
+  for (const std::string &shape : shapes) std::ranges::copy(CLI::detail::split(shape, ','), std::back_inserter(sizes));
+  const auto flags = std::ranges::count_if(
+      words, [](std::string_view word) { return word == "--shape" || word.starts_with("--shape="); });
+  std::erase_if(sizes, [](std::string &size) { return CLI::detail::trim(size, " ()[]").empty(); });
+  const auto is_bare = [](const std::string &size) {
+    return size.find_first_not_of("0123456789") == std::string::npos;
+  };
+  if (std::ssize(sizes) <= flags || !std::ranges::all_of(sizes, is_bare)) return;
+  throw std::runtime_error("--shape " + CLI::detail::join(sizes, ",") + " can be read in two ways; write " +
+                           CLI::detail::join(sizes, "x") + " for one shape, or 1x" + CLI::detail::join(sizes, ",1x") +
+                           " for single rows of those widths");
+}
+
 // Fills in what the flags left open, from the library.
 void choose(BenchOptions &options, const std::vector<std::string> &ops, bool every_op, bool one_dtype) {
   std::ranges::transform(ops, std::back_inserter(options.ops), op_named);
@@ -39,7 +56,7 @@ void choose(BenchOptions &options, const std::vector<std::string> &ops, bool eve
 
 int run(int argc, char **argv) {
   BenchOptions options;
-  std::string library;
+  std::string library, ptx_folder;
   std::vector<std::string> ops;
   std::vector<std::string> shapes;
   bool channels_first = false;
@@ -47,7 +64,10 @@ int run(int argc, char **argv) {
   CLI::App app("Inspects, checks, times and tunes normkiln's kernels.", "normkiln");
   app.set_version_flag("--version", NORMKILN_VERSION);
   app.require_subcommand(0, 1);
+  const CLI::Option *prints_prefix =
+      app.add_flag("--prefix", "Print the folder of the headers and libraries, for CMAKE_PREFIX_PATH");
   CLI::App &lister = *app.add_subcommand("list", "List the kernels");
+  lister.add_option("--ptx", ptx_folder, "Write the PTX of the CUDA kernels into this folder instead");
   CLI::App &checker = *app.add_subcommand("check", "Check every kernel that this machine runs against the reference");
 
   CLI::App &explainer = *app.add_subcommand("explain", "Show which kernel runs, and why");
@@ -101,15 +121,17 @@ int run(int argc, char **argv) {
   const CLI::App &tuner = tune::add_subcommand(app, tuning);
   CLI11_PARSE(app, argc, argv);
 
+  if (*prints_prefix) return std::puts(os::own_prefix().c_str()) < 0 ? 1 : 0;
   if (std::isnan(options.mean + options.seconds))
     throw std::runtime_error("--mean and --seconds take numbers, not NaN");
   if (options.device == NORMKILN_CUDA && options.threads != 1)
     throw std::runtime_error("--threads is for the CPU alone");
+  refuse_lists_of_sizes(tuner.parsed() ? tuning.shapes : shapes, {argv, argv + argc});
   for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape, channels_first));
   if (tuner.parsed()) return tune::tune(tuning);
   if (!library.empty()) use_library(library);
   choose(options, ops, lister.parsed() || checker.parsed(), explainer.parsed());
-  if (lister.parsed()) return list(options.ops);
+  if (lister.parsed()) return ptx_folder.empty() ? list(options.ops) : write_ptx(options.ops, ptx_folder);
   if (checker.parsed()) return check(options.ops, options.device);
   if (explainer.parsed()) {
     require_form(options.ops[0], options.residual, options.passes);

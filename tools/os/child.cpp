@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "tools/os/files.h"
 
@@ -21,6 +22,7 @@ namespace {
 
 constexpr size_t kMostOutput = 1 << 20;
 constexpr int kPollMilliseconds = 50;
+constexpr double kLongestTurn = 0.25;
 
 volatile std::sig_atomic_t interrupt_count = 0;
 
@@ -39,9 +41,12 @@ volatile std::sig_atomic_t interrupt_count = 0;
 
 // Reads until the child is gone, or else says why it has to go.
 std::optional<Ending> watch(int input, std::string &text, double limit, double deadline) {
-  const double start = now();
+  double watched = 0, last = now();
   for (const int known = interrupts(); interrupts() == known && now() < deadline;) {
-    if (now() - start > limit) {
+    // A longer turn means that this process was stopped, as by Ctrl-Z, which is not the child's fault.
+    const double before = std::exchange(last, now());
+    watched += std::min(last - before, kLongestTurn);
+    if (watched > limit) {
       return Ending{Ending::Kind::kFailed, "ran for over " + std::to_string(static_cast<int>(limit)) + " s"};
     }
     if (pollfd ready = {input, POLLIN, 0}; poll(&ready, 1, kPollMilliseconds) <= 0) continue;

@@ -34,4 +34,7 @@ class TemporaryFolder {
   fs::path path_;
 };
 
+// Of this program. The parts of a prefix, or of a build folder, find each other by relative paths.
+inline fs::path own_prefix() { return fs::read_symlink("/proc/self/exe").parent_path().parent_path(); }
+
 }  // namespace normkiln::os

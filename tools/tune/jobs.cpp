@@ -59,7 +59,10 @@ std::vector<CallKey> call_keys() {
 }
 
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices) {
+  std::set<json> seen;
+  const auto is_repeat = [&](const json &call) { return !seen.insert(call).second; };
   std::vector<json> calls = shapes;
+  std::erase_if(calls, is_repeat);
   for (const CallKey &key : call_keys()) {
     if (choices.value(key.name, json()).empty()) continue;
     for (json call : std::exchange(calls, {})) {
@@ -77,6 +80,8 @@ std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices)
   if (!calls.empty() && std::ranges::all_of(calls, lacks_pass))
     tools::require_form(op_of(calls[0]), false, {Pass::kBackward});
   std::erase_if(calls, lacks_pass);
+  seen.clear();
+  std::erase_if(calls, is_repeat);
   return calls;
 }
 
@@ -85,7 +90,7 @@ std::vector<json> read_shapes(const compiler::JsonPlace &list) {
   std::vector<std::string> names = {"rows", "width", "residual", "pixels"};
   for (const CallKey &key : keys) names.push_back(key.name);
   std::vector<json> shapes;
-  for (const compiler::JsonPlace &place : list.elements(1, kMostShapes)) {
+  for (const compiler::JsonPlace &place : list.elements(1, compiler::kMaxFileBytes)) {
     place.expect_keys(names);
     json shape = {{"rows", place["rows"].integer(1, kMostRowsOfShape)},
                   {"width", place["width"].integer(1, kAnyWidth.max)}};

@@ -47,6 +47,15 @@ bool is_for_arm(const fs::path &runner, Target target) {
   return arm;
 }
 
+std::string for_shell(const std::string &word) {
+  if (std::ranges::all_of(word,
+                          [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("-+./_", c) != nullptr; }))
+    return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
 // Copies the modules of plans into the pack, and counts their bytes.
 class Packer {
  public:
@@ -173,8 +182,9 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   const fs::path name = fs::path(options.out).filename();
   if (fs::exists(options.out)) fs::copy_file(options.out, pack / name);
   fs::rename(pack, folder);
-  std::cout << "Copy " << options.pack << " to the machine, run this inside it, and bring " << name.string()
-            << " back:\n  ./normkiln tune --from . --out " << name.string() << "\n";
+  std::cout << "Copy " << for_shell(options.pack) << " to the machine, run this inside it, and bring "
+            << for_shell(name) << " back:\n  ./normkiln tune --from . --out"
+            << (name.string().starts_with('-') ? "=" : " ") << for_shell(name) << "\n";
 }
 
 Workload read_pack(const fs::path &folder) {

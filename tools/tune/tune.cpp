@@ -43,7 +43,6 @@ json choices_of(const Options &options) {
   return choices;
 }
 
-// The parts of a prefix, or of a build folder, find each other by relative paths.
 Workload workload_here(const Options &options) {
   if (!options.library.empty()) use_library(options.library);
   const json choices = choices_of(options);
@@ -60,14 +59,17 @@ Workload workload_here(const Options &options) {
   if (shapes.empty()) throw std::runtime_error("tune needs --shape, --shapes-file or --from");
   const std::vector<json> calls = calls_of(shapes, choices);
   if (calls.size() > kMostShapes) {
-    throw std::runtime_error("the shapes, dtypes and passes make over " + std::to_string(kMostShapes) + " calls");
+    throw std::runtime_error("the shapes, dtypes and passes make over " + std::to_string(kMostShapes) +
+                             " different calls");
   }
   const Target target = options.target.empty() ? target_here() : target_named(options.target);
-  const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  const fs::path prefix = own_prefix();
   const fs::path program = prefix / "bin/normkiln-gen";
   const Ending version = run_program({program, "--version"}, INFINITY, INFINITY);
   if (version.kind != Ending::Kind::kDone) {
-    throw std::runtime_error(version.text + "\nWithout normkiln-gen, tune with --from a folder that --pack has made.");
+    throw std::runtime_error(version.text +
+                             "\nInstall normkiln-gen, as pip install 'normkiln[compiler]' does, or tune with "
+                             "--from a folder that --pack has made.");
   }
   const fs::path shipped = prefix / "share/normkiln/schedules" / (std::string(file_name_of(target)) + ".json");
   return {calls,

@@ -33,6 +33,13 @@ using namespace normkiln::internal;
 
 bool has_gpu();
 
+inline std::string ptx_of(const CudaKernel &kernel) {
+  std::string text(kernel.ptx_size, '\0');
+  unpack_ptx(kernel.packed_ptx, text.data(), text.size());
+  text.pop_back();
+  return text;
+}
+
 // Making one makes its primary context current on this thread. All work goes on the null stream.
 struct Gpu {
   explicit Gpu(int index = 0);

@@ -28,7 +28,7 @@ std::set<int64_t> widths_to_check(const Conditions &kernel) {
   const int64_t least = (narrowest + multiple - 1) / multiple * multiple;
   std::set<int64_t> widths;
   const std::vector<int64_t> steps = is_norm(kernel.form.op) ? std::vector<int64_t>{0, 1, 5, 8, 31, 96, 745, 4099}
-                                                            : std::vector<int64_t>{0, 5, 31, 96, 2091};
+                                                             : std::vector<int64_t>{0, 5, 31, 96, 2091};
   for (const int64_t more : steps) {
     widths.insert(std::min(least + more, kernel.width.max) / multiple * multiple);
   }

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.utils._device import DeviceContext
 
-from normkiln.torch import _third_derivative
+from normkiln.torch import _switch, _third_derivative
 from normkiln.torch._checkpoints import innermost_hooks, may_run
 from normkiln.torch._direct import Refused, is_eager, is_plain, is_too_small_to_train, wants_gradient
 from normkiln.torch._layouts import layout_of
@@ -64,10 +64,13 @@ class _State:
             if len(args) != 1 or list(kwargs) != [self._second]:
                 return None
             args = *args, *kwargs.values()
-        if not 0 < len(args) <= (2 if self._second else 1) or not is_plain(x := args[0]) or not x.is_cpu:
+        if not 0 < len(args) <= (2 if self._second else 1) or not is_plain(x := args[0]):
+            return None
+        # Proofs run on the CPU, whose autocast has other rules than a GPU's.
+        if not (x.is_cpu or (x.is_cuda and "CUDA" in _switch.enabled_keys and not torch.is_autocast_enabled("cuda"))):
             return None
         autocast = None
-        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled("cpu"):
+        if torch._C._is_any_autocast_enabled() and x.is_cpu and torch.is_autocast_enabled("cpu"):
             autocast = torch.get_autocast_dtype("cpu")
         sizes = x.shape
         key = [x.dtype, len(sizes), sizes[self._known], layout_of(x), len(args), autocast]
@@ -101,6 +104,7 @@ class _State:
         self.repeat = None
         if (
             not kwargs
+            and x.is_cpu
             and autocast is None
             and args[-1] is not None
             and is_eager()

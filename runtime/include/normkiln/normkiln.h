@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Hidden, so that each shared object that links a normkiln library keeps its own kernels. */
+/* Inline C++ is hidden, as a static library's functions are, so that each shared object keeps its own kernels. */
 #ifndef NORMKILN_API
 #define NORMKILN_API __attribute__((visibility("hidden")))
 #endif
@@ -108,17 +108,17 @@ typedef struct {
 } normkiln_context;
 
 /* These return NORMKILN_OK, or an error that normkiln_last_error() describes. A refused call writes nothing. */
-NORMKILN_API normkiln_status normkiln_forward(const normkiln_forward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_backward(const normkiln_backward_args *args, const normkiln_context *context);
+normkiln_status normkiln_forward(const normkiln_forward_args *args, const normkiln_context *context);
+normkiln_status normkiln_backward(const normkiln_backward_args *args, const normkiln_context *context);
 
 /* The bytes of workspace that the call needs. These look at no data pointer, and not at the context's workspace. */
-NORMKILN_API normkiln_status normkiln_forward_workspace_size(const normkiln_forward_args *args,
-                                                             const normkiln_context *context, size_t *size);
-NORMKILN_API normkiln_status normkiln_backward_workspace_size(const normkiln_backward_args *args,
-                                                              const normkiln_context *context, size_t *size);
+normkiln_status normkiln_forward_workspace_size(const normkiln_forward_args *args, const normkiln_context *context,
+                                                size_t *size);
+normkiln_status normkiln_backward_workspace_size(const normkiln_backward_args *args, const normkiln_context *context,
+                                                 size_t *size);
 
 /* Describes this thread's latest error. The text lasts until the thread's next error. */
-NORMKILN_API const char *normkiln_last_error(void);
+const char *normkiln_last_error(void);
 
 #ifdef __cplusplus
 }

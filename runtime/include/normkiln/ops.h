@@ -7,8 +7,8 @@ extern "C" {
 #endif
 
 /* adaptive_layer_norm: LayerNorm with a scale and a shift for each sample, as in diffusion transformers. */
-#ifndef NORMKILN_DECLARED_C31448EDE1EFEA46
-#define NORMKILN_DECLARED_C31448EDE1EFEA46
+#ifndef NORMKILN_DECLARED_A565D3FF4926206A
+#define NORMKILN_DECLARED_A565D3FF4926206A
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -18,9 +18,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_adaptive_layer_norm_args;
-NORMKILN_API normkiln_status normkiln_adaptive_layer_norm(
+normkiln_status normkiln_adaptive_layer_norm(
     const normkiln_adaptive_layer_norm_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_adaptive_layer_norm_workspace_size(
+normkiln_status normkiln_adaptive_layer_norm_workspace_size(
     const normkiln_adaptive_layer_norm_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -37,15 +37,15 @@ typedef struct {
   normkiln_output dshift;  /* column, the op's dtype or f32; optional, shaped as shift */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_adaptive_layer_norm_backward_args;
-NORMKILN_API normkiln_status normkiln_adaptive_layer_norm_backward(
+normkiln_status normkiln_adaptive_layer_norm_backward(
     const normkiln_adaptive_layer_norm_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_adaptive_layer_norm_backward_workspace_size(
+normkiln_status normkiln_adaptive_layer_norm_backward_workspace_size(
     const normkiln_adaptive_layer_norm_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* add_rms_norm_f32: Adds x to a residual stream that is kept in f32, and normalises the sum. */
-#ifndef NORMKILN_DECLARED_8B1EF82535E9199D
-#define NORMKILN_DECLARED_8B1EF82535E9199D
+#ifndef NORMKILN_DECLARED_BF4FFFEC58D5D198
+#define NORMKILN_DECLARED_BF4FFFEC58D5D198
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -56,9 +56,9 @@ typedef struct {
   normkiln_output sum;     /* element, f32 */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_add_rms_norm_f32_args;
-NORMKILN_API normkiln_status normkiln_add_rms_norm_f32(
+normkiln_status normkiln_add_rms_norm_f32(
     const normkiln_add_rms_norm_f32_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_add_rms_norm_f32_workspace_size(
+normkiln_status normkiln_add_rms_norm_f32_workspace_size(
     const normkiln_add_rms_norm_f32_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -77,16 +77,16 @@ typedef struct {
   normkiln_output dweight;   /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;        /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_add_rms_norm_f32_backward_args;
-NORMKILN_API normkiln_status normkiln_add_rms_norm_f32_backward(
+normkiln_status normkiln_add_rms_norm_f32_backward(
     const normkiln_add_rms_norm_f32_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_add_rms_norm_f32_backward_workspace_size(
+normkiln_status normkiln_add_rms_norm_f32_backward_workspace_size(
     const normkiln_add_rms_norm_f32_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* add_rms_norm_f8: Adds the residual, normalises, and quantises each row for an fp8 matmul. */
 /* No backward: its output q is f8e4m3 */
-#ifndef NORMKILN_DECLARED_3FEEF9B2869D2D20
-#define NORMKILN_DECLARED_3FEEF9B2869D2D20
+#ifndef NORMKILN_DECLARED_BCE4C9BA9A250E72
+#define NORMKILN_DECLARED_BCE4C9BA9A250E72
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -98,16 +98,16 @@ typedef struct {
   normkiln_output q;       /* element, f8e4m3 */
   normkiln_output scale;   /* row, f32 (f64 for f64) */
 } normkiln_add_rms_norm_f8_args;
-NORMKILN_API normkiln_status normkiln_add_rms_norm_f8(
+normkiln_status normkiln_add_rms_norm_f8(
     const normkiln_add_rms_norm_f8_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_add_rms_norm_f8_workspace_size(
+normkiln_status normkiln_add_rms_norm_f8_workspace_size(
     const normkiln_add_rms_norm_f8_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* add_rms_norm_i8: Adds the residual, normalises, and quantises each row for an int8 matmul. */
 /* No backward: its output q is i8 */
-#ifndef NORMKILN_DECLARED_B3D377EF8F8DABC5
-#define NORMKILN_DECLARED_B3D377EF8F8DABC5
+#ifndef NORMKILN_DECLARED_FC583DDD56FDC4D2
+#define NORMKILN_DECLARED_FC583DDD56FDC4D2
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -119,15 +119,15 @@ typedef struct {
   normkiln_output q;       /* element, i8 */
   normkiln_output scale;   /* row, f32 (f64 for f64) */
 } normkiln_add_rms_norm_i8_args;
-NORMKILN_API normkiln_status normkiln_add_rms_norm_i8(
+normkiln_status normkiln_add_rms_norm_i8(
     const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_add_rms_norm_i8_workspace_size(
+normkiln_status normkiln_add_rms_norm_i8_workspace_size(
     const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* gated_rms_norm: RMSNorm times the SiLU of a gate, as in linear attention. */
-#ifndef NORMKILN_DECLARED_B500151A16DE7002
-#define NORMKILN_DECLARED_B500151A16DE7002
+#ifndef NORMKILN_DECLARED_89D34C92B9BF1DD8
+#define NORMKILN_DECLARED_89D34C92B9BF1DD8
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -137,9 +137,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_gated_rms_norm_args;
-NORMKILN_API normkiln_status normkiln_gated_rms_norm(
+normkiln_status normkiln_gated_rms_norm(
     const normkiln_gated_rms_norm_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_workspace_size(
+normkiln_status normkiln_gated_rms_norm_workspace_size(
     const normkiln_gated_rms_norm_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -156,15 +156,15 @@ typedef struct {
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_gated_rms_norm_backward_args;
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_backward(
+normkiln_status normkiln_gated_rms_norm_backward(
     const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_backward_workspace_size(
+normkiln_status normkiln_gated_rms_norm_backward_workspace_size(
     const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* gated_rms_norm_mamba: RMSNorm of x times the SiLU of a gate, rounded before the weight, as in Mamba 2. */
-#ifndef NORMKILN_DECLARED_DF696498D3A8620A
-#define NORMKILN_DECLARED_DF696498D3A8620A
+#ifndef NORMKILN_DECLARED_6657C218BB5450C3
+#define NORMKILN_DECLARED_6657C218BB5450C3
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -174,9 +174,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_gated_rms_norm_mamba_args;
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba(
+normkiln_status normkiln_gated_rms_norm_mamba(
     const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba_workspace_size(
+normkiln_status normkiln_gated_rms_norm_mamba_workspace_size(
     const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -193,16 +193,16 @@ typedef struct {
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_gated_rms_norm_mamba_backward_args;
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba_backward(
+normkiln_status normkiln_gated_rms_norm_mamba_backward(
     const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_mamba_backward_workspace_size(
+normkiln_status normkiln_gated_rms_norm_mamba_backward_workspace_size(
     const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* gated_rms_norm_qwen: RMSNorm that rounds before and after the weight, times the SiLU of a gate, as in
  * Qwen3-Next. */
-#ifndef NORMKILN_DECLARED_DFDED12F61B56BB6
-#define NORMKILN_DECLARED_DFDED12F61B56BB6
+#ifndef NORMKILN_DECLARED_D90E8F6ADF570A41
+#define NORMKILN_DECLARED_D90E8F6ADF570A41
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -212,9 +212,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_gated_rms_norm_qwen_args;
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen(
+normkiln_status normkiln_gated_rms_norm_qwen(
     const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen_workspace_size(
+normkiln_status normkiln_gated_rms_norm_qwen_workspace_size(
     const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -231,15 +231,15 @@ typedef struct {
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_gated_rms_norm_qwen_backward_args;
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen_backward(
+normkiln_status normkiln_gated_rms_norm_qwen_backward(
     const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_gated_rms_norm_qwen_backward_workspace_size(
+normkiln_status normkiln_gated_rms_norm_qwen_backward_workspace_size(
     const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* layer_norm_heads: LayerNorm whose weight and bias may differ from head to head, as in Command R. */
-#ifndef NORMKILN_DECLARED_48A503B6EDB3B039
-#define NORMKILN_DECLARED_48A503B6EDB3B039
+#ifndef NORMKILN_DECLARED_95FD43F32BF6DAE5
+#define NORMKILN_DECLARED_95FD43F32BF6DAE5
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -249,9 +249,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_layer_norm_heads_args;
-NORMKILN_API normkiln_status normkiln_layer_norm_heads(
+normkiln_status normkiln_layer_norm_heads(
     const normkiln_layer_norm_heads_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_layer_norm_heads_workspace_size(
+normkiln_status normkiln_layer_norm_heads_workspace_size(
     const normkiln_layer_norm_heads_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -268,16 +268,16 @@ typedef struct {
   normkiln_output dbias;   /* column, the op's dtype or f32; optional, shaped as bias */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_layer_norm_heads_backward_args;
-NORMKILN_API normkiln_status normkiln_layer_norm_heads_backward(
+normkiln_status normkiln_layer_norm_heads_backward(
     const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_layer_norm_heads_backward_workspace_size(
+normkiln_status normkiln_layer_norm_heads_backward_workspace_size(
     const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* layer_norm_i8: LayerNorm that quantises each row for an int8 matmul. */
 /* No backward: its output q is i8 */
-#ifndef NORMKILN_DECLARED_AEE0F1C551963D21
-#define NORMKILN_DECLARED_AEE0F1C551963D21
+#ifndef NORMKILN_DECLARED_6899ABF02F8E0176
+#define NORMKILN_DECLARED_6899ABF02F8E0176
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -288,15 +288,15 @@ typedef struct {
   normkiln_output q;       /* element, i8 */
   normkiln_output scale;   /* row, f32 (f64 for f64) */
 } normkiln_layer_norm_i8_args;
-NORMKILN_API normkiln_status normkiln_layer_norm_i8(
+normkiln_status normkiln_layer_norm_i8(
     const normkiln_layer_norm_i8_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_layer_norm_i8_workspace_size(
+normkiln_status normkiln_layer_norm_i8_workspace_size(
     const normkiln_layer_norm_i8_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* rms_norm_gemma: RMSNorm that scales by one plus the weight, as Gemma does. */
-#ifndef NORMKILN_DECLARED_A2CD748A8BF4B57
-#define NORMKILN_DECLARED_A2CD748A8BF4B57
+#ifndef NORMKILN_DECLARED_80C306DD0EF5A072
+#define NORMKILN_DECLARED_80C306DD0EF5A072
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -305,9 +305,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_rms_norm_gemma_args;
-NORMKILN_API normkiln_status normkiln_rms_norm_gemma(
+normkiln_status normkiln_rms_norm_gemma(
     const normkiln_rms_norm_gemma_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_rms_norm_gemma_workspace_size(
+normkiln_status normkiln_rms_norm_gemma_workspace_size(
     const normkiln_rms_norm_gemma_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -322,15 +322,15 @@ typedef struct {
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_rms_norm_gemma_backward_args;
-NORMKILN_API normkiln_status normkiln_rms_norm_gemma_backward(
+normkiln_status normkiln_rms_norm_gemma_backward(
     const normkiln_rms_norm_gemma_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_rms_norm_gemma_backward_workspace_size(
+normkiln_status normkiln_rms_norm_gemma_backward_workspace_size(
     const normkiln_rms_norm_gemma_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 
 /* rms_norm_llama: RMSNorm that rounds before it applies the weight, as Llama, Qwen, Mistral and T5 do. */
-#ifndef NORMKILN_DECLARED_88BDE0229E077F0C
-#define NORMKILN_DECLARED_88BDE0229E077F0C
+#ifndef NORMKILN_DECLARED_356C5634FAEE96CD
+#define NORMKILN_DECLARED_356C5634FAEE96CD
 typedef struct {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -339,9 +339,9 @@ typedef struct {
   double eps;              /* scalar */
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_rms_norm_llama_args;
-NORMKILN_API normkiln_status normkiln_rms_norm_llama(
+normkiln_status normkiln_rms_norm_llama(
     const normkiln_rms_norm_llama_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_rms_norm_llama_workspace_size(
+normkiln_status normkiln_rms_norm_llama_workspace_size(
     const normkiln_rms_norm_llama_args *args, const normkiln_context *context, size_t *size);
 
 typedef struct {
@@ -356,9 +356,9 @@ typedef struct {
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_rms_norm_llama_backward_args;
-NORMKILN_API normkiln_status normkiln_rms_norm_llama_backward(
+normkiln_status normkiln_rms_norm_llama_backward(
     const normkiln_rms_norm_llama_backward_args *args, const normkiln_context *context);
-NORMKILN_API normkiln_status normkiln_rms_norm_llama_backward_workspace_size(
+normkiln_status normkiln_rms_norm_llama_backward_workspace_size(
     const normkiln_rms_norm_llama_backward_args *args, const normkiln_context *context, size_t *size);
 #endif
 

@@ -38,7 +38,8 @@ bool Modules::compile(const std::vector<fs::path> &modules, double deadline) {
                                        "noexecstack", "-o", part, "--whole-archive", archive},
                                       kLinkLimit, deadline);
     if (linked.kind == Ending::Kind::kStopped) return false;
-    if (linked.kind == Ending::Kind::kFailed) throw std::runtime_error("cannot link a candidate: " + linked.text);
+    if (linked.kind == Ending::Kind::kFailed)
+      throw std::runtime_error("cannot link a candidate, which takes GNU ld (Debian: binutils): " + linked.text);
     fs::rename(part, module);
   }
   return true;

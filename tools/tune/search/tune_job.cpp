@@ -1,7 +1,9 @@
 #include "tools/tune/search/tune_job.h"
 
 #include <cmath>
+#include <csignal>
 #include <cstdio>
+#include <cstring>
 #include <utility>
 
 #include "tools/tune/output.h"
@@ -36,6 +38,15 @@ std::vector<double> medians(const std::vector<Times> &rounds, size_t index) {
     result.push_back(times[times.size() / 2]);
   }
   return result;
+}
+
+// Whether a failure would come again. A full disk, a lack of memory or a kill says nothing about the candidate. Lines
+// without "hangs" are from a release that also counted the time for which it was stopped.
+bool is_own_failure(const json &record) {
+  const std::string failure = record.value("failure", "");
+  const auto crashed_of = [&](int signal) { return failure == std::string("crashed: ") + strsignal(signal); };
+  return failure.starts_with("wrong") || record.contains("hangs") ||
+         std::ranges::any_of(std::array{SIGSEGV, SIGILL, SIGFPE}, crashed_of);
 }
 
 class JobTuner {
@@ -81,6 +92,7 @@ class JobTuner {
     for (const json &record : setup_.journal.records(context_)) {
       if (!record.value("schedule", json()).is_object()) continue;
       const json cost = record.value("log_ratio", json());
+      if (!cost.is_number() && !is_own_failure(record)) continue;
       search_.record(record["schedule"], cost.is_number() ? cost.get<double>() : INFINITY);
     }
     if (search_.tried() > 0) std::fprintf(stderr, "  resuming after %zu candidates\n", search_.tried());
@@ -107,7 +119,9 @@ class JobTuner {
   double hang_limit() const { return kHangSeconds + (kHangTrials * trial_seconds_); }
 
   void note_failure(const json &schedule, const std::string &failure) {
-    setup_.journal.add(context_, {{"schedule", schedule}, {"failure", failure}});
+    json record = {{"schedule", schedule}, {"failure", failure}};
+    if (failure.starts_with("ran for over")) record["hangs"] = true;
+    setup_.journal.add(context_, record);
     search_.record(schedule, INFINITY);
     std::fprintf(stderr, "  skipped %s: %s\n", inline_text(schedule).c_str(), failure.c_str());
   }

@@ -1,0 +1,11 @@
+# What scripts/demo builds: two examples, with a library that holds just what they call.
+normkiln_add_library(normkiln_demo_kernels WITH_DEFAULTS OPS layer_norm DTYPES f32 TARGETS ${NORMKILN_DEMO_TARGET})
+add_executable(demo_gpt2 examples/gpt2/main.cpp)
+add_executable(demo_speed examples/speed/main.c)
+target_compile_features(demo_gpt2 PRIVATE cxx_std_17)
+target_compile_options(demo_gpt2 PRIVATE -O0)
+target_compile_options(demo_speed PRIVATE -O3 -march=native -ffast-math)
+find_package(nlohmann_json 3.11 REQUIRED)
+target_link_libraries(demo_gpt2 PRIVATE normkiln_demo_kernels nlohmann_json::nlohmann_json)
+target_link_libraries(demo_speed PRIVATE normkiln_demo_kernels)
+set_target_properties(normkiln_demo_kernels demo_gpt2 demo_speed PROPERTIES EXCLUDE_FROM_ALL ON)

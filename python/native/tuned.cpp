@@ -1,0 +1,78 @@
+#include "python/native/tuned.h"
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <stdexcept>
+
+namespace normkiln::python {
+namespace {
+
+using internal::Kernel, internal::KernelTable;
+
+struct Merged {
+  KernelTable table;
+  std::vector<Kernel> kernels;
+};
+
+// By the shipped table. Those that are replaced stay, since a call on another thread may be in them.
+using MergedTables = std::map<const KernelTable *, Merged>;
+std::atomic<const MergedTables *> tuned = nullptr;
+
+std::span<const Kernel> family_in(const KernelTable &table, int family) {
+  return {table.kernels + table.family_start[family], table.kernels + table.family_start[family + 1]};
+}
+
+std::string_view description_in(const KernelTable &table) {
+  return table.description != nullptr ? table.description : "";
+}
+
+// The order is that of a library with the shipped kernels behind the user's. A family that the shipped table lacks
+// stays empty, since its small kernels would be missing too.
+Merged merge(const KernelTable &own, const KernelTable &shipped, std::vector<const char *> &names) {
+  Merged merged = {shipped, {}};
+  for (int family = 0; family < internal::kFamilies; family++) {
+    const std::span behind = family_in(shipped, family);
+    for (const Kernel &kernel : family_in(own, family)) {
+      const auto is_the_same = [&](const Kernel &other) {
+        return std::string_view(kernel.name) == other.name && std::string_view(kernel.origin) == other.origin;
+      };
+      if (behind.empty() || std::ranges::any_of(behind, is_the_same)) continue;
+      merged.kernels.push_back(kernel);
+      names.push_back(kernel.name);
+    }
+    merged.kernels.insert(merged.kernels.end(), behind.begin(), behind.end());
+    merged.table.family_start[family + 1] = static_cast<int32_t>(merged.kernels.size());
+  }
+  merged.table.kernels = merged.kernels.data();
+  return merged;
+}
+
+}  // namespace
+
+const KernelTable *table_in_use(const KernelTable *table) {
+  if (table == nullptr) table = &normkiln_kernel_table;
+  const MergedTables *tables = tuned.load(std::memory_order_acquire);
+  if (tables == nullptr) return table;
+  const auto found = tables->find(table);
+  return found != tables->end() ? &found->second.table : table;
+}
+
+std::vector<const char *> put_in_front(const KernelTable *const *tables) {
+  std::vector<const char *> names;
+  auto merged = std::make_unique<MergedTables>();
+  for (const auto *own = tables; own != nullptr && *own != nullptr; own++) {
+    for (const auto *shipped = normkiln_kernel_tables; *shipped != nullptr; shipped++) {
+      if (description_in(**own) == description_in(**shipped)) merged->emplace(*shipped, merge(**own, **shipped, names));
+    }
+  }
+  if (tables != nullptr && names.empty()) {
+    throw std::runtime_error(
+        "it has no kernel of your own for a norm or a shipped op; give normkiln-gen the file that normkiln tune wrote. "
+        "For an op of your own, use load");
+  }
+  tuned.store(names.empty() ? nullptr : merged.release(), std::memory_order_release);
+  return names;
+}
+
+}  // namespace normkiln::python
