@@ -15,11 +15,6 @@ if(NOT NORMKILN_ALL_TESTS)
   return()
 endif()
 
-add_test(NAME first_op_of_the_docs
-         COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/first_op_of_the_docs" "${PROJECT_SOURCE_DIR}/docs/ops.md")
-set_tests_properties(first_op_of_the_docs PROPERTIES COST 1000 ENVIRONMENT_MODIFICATION
-  "PATH=path_list_prepend:$<TARGET_FILE_DIR:normkiln-gen>;PATH=path_list_prepend:$<TARGET_FILE_DIR:normkiln_command>")
-
 file(GLOB op_reader CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/spec/op/*.cpp")
 add_executable(fuzz_op_files fuzz_op_files.cpp ${op_reader} "${PROJECT_SOURCE_DIR}/generators/spec/json_file.cpp")
 normkiln_internal_target(fuzz_op_files)

@@ -26,11 +26,17 @@ if(TARGET normkiln::Halide)
 endif()
 if(TARGET stand_in_driver AND NORMKILN_CUDA)
   set_property(TEST python_tests APPEND PROPERTY ENVIRONMENT "NORMKILN_STAND_IN=$<TARGET_FILE:stand_in_driver>")
+  normkiln_add_python_test(cuda_cost tests/tools/cuda_cost_test.py)
   normkiln_add_python_test(check_gpu_script tests/tools/check_gpu_test.py)
   set_property(TEST check_gpu_script APPEND PROPERTY ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in")
 endif()
 
 if(NORMKILN_ALL_TESTS)  # `scripts/setup old-torch` installs the oldest torch that the package takes
+  file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/*.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+  normkiln_add_python_test(manual tests/docs/run_page.py "${PROJECT_BINARY_DIR}/tests/consumers/moved prefix" ${pages})
+  set_tests_properties(manual PROPERTIES FIXTURES_REQUIRED prefix FAIL_REGULAR_EXPRESSION "")
+  set_property(TEST manual APPEND PROPERTY ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in")
+
   set(python "${PROJECT_SOURCE_DIR}/.deps/old_torch/bin/python")
   set(files patch invisible modules kernels declarations)
   list(TRANSFORM files REPLACE ".+" "tests/python/test_torch_\\0.py")

@@ -1,6 +1,6 @@
 """The two wheels in a new environment, used from outside the checkout.
 
-They are those in NORMKILN_DIST, where scripts/release sets that. Otherwise pip builds them, narrowed so that it is quick.
+They are those in NORMKILN_DIST, where scripts/release sets that. Otherwise pip builds them, narrowed for speed.
 """
 
 import json
