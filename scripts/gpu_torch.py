@@ -1,7 +1,7 @@
 """Checks normkiln.torch.enable(cuda=True) for check-gpu, against torch's own kernels on the CPU in float64.
 
-Each module, patched or not, and each of five shipped ops runs forward and backward on a side stream, and again in a CUDA
-graph that is replayed on new data. A kernel on any other stream would be missing from the graph. With the argument
+Each module, patched or not, and each of five shipped ops runs forward and backward on a side stream, and again in a
+CUDA graph that is replayed on new data. A kernel on any other stream would be missing from the graph. With the argument
 `cpu`, it checks only the values, on the CPU.
 """
 

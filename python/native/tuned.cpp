@@ -68,8 +68,8 @@ std::vector<const char *> put_in_front(const KernelTable *const *tables) {
   }
   if (tables != nullptr && names.empty()) {
     throw std::runtime_error(
-        "it has no kernel of your own for a norm or a shipped op; give normkiln-gen the file that normkiln tune wrote. "
-        "For an op of your own, use load");
+        "it has no kernel of your own for a norm or a shipped op; give normkiln-gen the file that normkiln tune wrote, "
+        "under another name than a shipped one. For an op of your own, use load");
   }
   tuned.store(names.empty() ? nullptr : merged.release(), std::memory_order_release);
   return names;

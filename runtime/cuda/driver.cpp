@@ -44,6 +44,8 @@ normkiln_status load_driver(const KernelTable &table) {
 #define NORMKILN_FIND(name, ...) NORMKILN_TRY(find_function(driver.library, #name, driver.name));
   NORMKILN_CUDA_FUNCTIONS(NORMKILN_FIND)
 #undef NORMKILN_FIND
+  driver.cuStreamGetCtx_v2 =
+      reinterpret_cast<decltype(driver.cuStreamGetCtx_v2)>(dlsym(driver.library, "cuStreamGetCtx_v2"));
   if (driver.check(driver.cuInit(0), "starting the CUDA driver") != NORMKILN_OK) return NORMKILN_UNSUPPORTED;
   the_driver = driver;
   return NORMKILN_OK;
@@ -107,11 +109,15 @@ normkiln_status CudaDriver::check(int result, const char *action, const char *ob
                        reason != nullptr ? reason : "unknown");
 }
 
-// A launch goes to its stream's context, which may be a green one. That may be current in one thread only.
+// A launch goes to its stream's context, which may be a green one. That may be current in one thread only, so it is
+// entered only if the driver is too old to tell its primary context.
 normkiln_status CudaDevice::check_stream(CUstream_st *stream) const {
   const auto check = [&](int result) { return driver->check(result, "finding the device of context.stream"); };
   CUctx_st *its = context;
-  if (stream != nullptr) NORMKILN_TRY(check(driver->cuStreamGetCtx(stream, &its)));
+  CUgreenCtx_st *green = nullptr;
+  if (stream == nullptr) return NORMKILN_OK;
+  NORMKILN_TRY(check(driver->cuStreamGetCtx_v2 != nullptr ? driver->cuStreamGetCtx_v2(stream, &its, &green)
+                                                          : driver->cuStreamGetCtx(stream, &its)));
   if (its == context) return NORMKILN_OK;
   int device = -1;
   NORMKILN_TRY(locked([&] {

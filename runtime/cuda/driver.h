@@ -8,6 +8,7 @@ struct CUctx_st;
 struct CUlib_st;
 struct CUfunc_st;
 struct CUstream_st;
+struct CUgreenCtx_st;
 struct CUlaunchConfig_st;
 
 namespace normkiln::internal {
@@ -64,6 +65,7 @@ struct LaunchConfig {
 
 struct CudaDriver {
   void *library;
+  int (*cuStreamGetCtx_v2)(CUstream_st *, CUctx_st **, CUgreenCtx_st **);  // null before CUDA 12.5
   NORMKILN_CUDA_FUNCTIONS(NORMKILN_CUDA_MEMBER)
 
   // Turns a CUresult into a status. The message says that `action` failed, and why.

@@ -61,7 +61,7 @@ TEST(CudaRuntime, AfterTheFirstCallItOnlyLaunchesAndOnlyOnTheCallersStream) {
     step.launch();
     const Log log = read_log();
     EXPECT_THAT(log.calls,
-                Each(AnyOf("cuCtxPushCurrent_v2", "cuStreamGetCtx", "cuLaunchKernelEx", "cuCtxPopCurrent_v2")));
+                Each(AnyOf("cuCtxPushCurrent_v2", "cuStreamGetCtx_v2", "cuLaunchKernelEx", "cuCtxPopCurrent_v2")));
     EXPECT_EQ(log.launches.size(), 4);
     EXPECT_THAT(log.launches, Each(Field(&Launch::stream, stream)));
   }
@@ -119,6 +119,9 @@ TEST(CudaRuntime, ThreadsInGreenContextsOfTwoNewDevicesLoadEachKernelOnce) {
   });
   const std::array devices = {add_device({}), add_device({})};
   const std::array streams = {add_green_stream(devices[0]), add_green_stream(devices[1])};
+  CUcontext green = nullptr;  // which the program itself is in meanwhile
+  ASSERT_EQ(cuInit(0) | cuStreamGetCtx(streams[0], &green), 0);
+  ASSERT_EQ(cuCtxPushCurrent_v2(green), 0);
   clear_log();
   std::vector<std::jthread> threads(6);
   for (size_t i = 0; i < threads.size(); i++) {
@@ -134,6 +137,7 @@ TEST(CudaRuntime, ThreadsInGreenContextsOfTwoNewDevicesLoadEachKernelOnce) {
     });
   }
   threads.clear();
+  EXPECT_EQ(cuCtxPopCurrent_v2(&green), 0);
   EXPECT_THAT(std::ranges::count(read_log().calls, "cuLibraryLoadData"), AnyOf(1, 2));  // the second adds up the sums
   EXPECT_EQ(std::ranges::count(read_log().calls, "cuKernelSetAttribute"), 2);
   EXPECT_EQ(std::ranges::count(read_log().calls, "cuDevicePrimaryCtxRetain"), 2);

@@ -60,6 +60,7 @@ struct Plain<Result(Parameters...)> {
 #define SAME_CONSTANT(name, original, value) static_assert((original) == (value));
 NORMKILN_CUDA_FUNCTIONS(SAME_FUNCTION)
 NORMKILN_GPU_FUNCTIONS(SAME_FUNCTION)
+SAME_FUNCTION(cuStreamGetCtx_v2, CUstream_st *, CUctx_st **, CUgreenCtx_st **)
 NORMKILN_CUDA_CONSTANTS(SAME_CONSTANT)
 static_assert(sizeof(LaunchAttribute) == sizeof(CUlaunchAttribute) && sizeof(LaunchConfig) == sizeof(CUlaunchConfig));
 static_assert(offsetof(LaunchAttribute, value) ==

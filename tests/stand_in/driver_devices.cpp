@@ -99,9 +99,7 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 }
 
 CUresult cuCtxGetDevice(CUdevice *device) {
-  const CUresult result = call(__func__, [&] { required(device) = current_context().ordinal; });
-  std::this_thread::yield();  // so that a thread which could enter the same context now, does
-  return result;
+  return call(__func__, [&] { required(device) = current_context().ordinal; });
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {

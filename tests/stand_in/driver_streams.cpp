@@ -97,6 +97,14 @@ CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   });
 }
 
+CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *primary, void **green) {
+  return call(__func__, [&] {
+    const Stream *found = find_stream(stream);
+    required(primary) = found ? found->context : &current_context();
+    required(green) = found ? found->green : nullptr;
+  });
+}
+
 CUresult cuStreamDestroy_v2(CUstream stream) {
   return call(__func__, [&] { state().streams.remove(stream); });
 }

@@ -86,6 +86,9 @@ const Form *find_form(const std::string &spelling);
 
 std::vector<Kernel> parse_ptx(std::string_view text);
 
+// Lets values with short lives take turns in few registers. One that may be read unwritten keeps its own.
+void share_registers(Kernel &kernel);
+
 using Arguments = std::vector<std::vector<uint8_t>>;
 
 // Returns the number of instructions that its warps ran. One launch at a time, in the whole process.

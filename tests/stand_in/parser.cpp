@@ -169,6 +169,7 @@ class KernelParser {
       tokens_.refuse(kernel_.name, " has ", kernel_.static_shared_bytes, " bytes of static shared memory, over 48 KB");
     }
     link();
+    share_registers(kernel_);
     return std::move(kernel_);
   }
 

@@ -64,8 +64,8 @@ int run(int argc, char **argv) {
   CLI::App app("Inspects, checks, times and tunes normkiln's kernels.", "normkiln");
   app.set_version_flag("--version", NORMKILN_VERSION);
   app.require_subcommand(0, 1);
-  const CLI::Option *prints_prefix =
-      app.add_flag("--prefix", "Print the folder of the headers and libraries, for CMAKE_PREFIX_PATH");
+  bool prints_prefix = false;
+  app.add_flag("--prefix", prints_prefix, "Print the folder of the headers and libraries, for CMAKE_PREFIX_PATH");
   CLI::App &lister = *app.add_subcommand("list", "List the kernels");
   lister.add_option("--ptx", ptx_folder, "Write the PTX of the CUDA kernels into this folder instead");
   CLI::App &checker = *app.add_subcommand("check", "Check every kernel that this machine runs against the reference");
@@ -121,7 +121,7 @@ int run(int argc, char **argv) {
   const CLI::App &tuner = tune::add_subcommand(app, tuning);
   CLI11_PARSE(app, argc, argv);
 
-  if (*prints_prefix) return std::puts(os::own_prefix().c_str()) < 0 ? 1 : 0;
+  if (prints_prefix) return std::puts(os::own_prefix().c_str()) < 0 ? 1 : 0;
   if (std::isnan(options.mean + options.seconds))
     throw std::runtime_error("--mean and --seconds take numbers, not NaN");
   if (options.device == NORMKILN_CUDA && options.threads != 1)
