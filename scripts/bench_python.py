@@ -1,4 +1,4 @@
-"""Verifies and times normkiln from Python beside its peers, on the cpu suite. It prints the tables of docs/python.md.
+"""Verifies and times normkiln from Python beside its peers, on the cpu suite. It prints docs/python-speed.md's tables.
 
 It needs normkiln, torch, onnx and onnxruntime. torch.compile takes minutes on the first run, and is cached after that.
 """

@@ -121,8 +121,8 @@ TEST(CudaSelection, AtMostATenthOfTheLanesIsIdleAtTheWidthsOfModels) {
     for (const int width : {96, 128, 384, 576, 768, 1152, 1280, 2560, 3584, 4096, 5120, 7168, 8192}) {
       const Kernel &kernel = select_cuda(family, width);
       const int threads = launch_for(kernel.conditions, kernel.cuda->launch, width).row_threads;
-      const int held = threads * columns_per_thread(kernel.conditions, threads);
-      EXPECT_TRUE(width <= held && 10 * (held - width) <= held) << kernel.name << " holds " << held << " for " << width;
+      const int tile = threads * columns_per_thread(kernel.conditions, threads), held = (width + tile - 1) / tile * tile;
+      EXPECT_LE(10 * (held - width), held) << kernel.name << " holds " << held << " for " << width;
     }
   });
 }
@@ -245,21 +245,23 @@ TEST(CudaShapes, WideRowsRunWithTheLeastSharedMemory) {
 TEST(CudaShapes, RowsMayBeFartherApartThan32BitsCanCount) {
   const Gpu gpu;
   const int64_t stride = int64_t{1} << 32;
-  const DeviceMemory far(gpu, (2 * stride) + 256);
+  unsigned long long far = 0;  // filling it would take long
+  ASSERT_EQ(gpu.cuMemAlloc_v2(&far, (2 * stride) + 256), 0);
   const Problem dense(NORMKILN_BF16, 2, 64);
   run_on(gpu, dense.forward_args());
   for (const size_t lead : {0, 2}) {
     const Problem problem(NORMKILN_BF16, 2, 64);
     OnGpu on_gpu(gpu, problem.forward_args(), library_dispatch());
     for (const int64_t row : {0, 1}) {
-      ASSERT_EQ(gpu.cuMemcpyHtoD_v2(far.address() + lead + (2 * row * stride), dense.x.data(64 * row), 128), 0);
+      ASSERT_EQ(gpu.cuMemcpyHtoD_v2(far + lead + (2 * row * stride), dense.x.data(64 * row), 128), 0);
     }
     const Sizes strides = {stride, 1};
-    on_gpu.args.set(0, {far.pointer(lead), NORMKILN_BF16, 2, problem.shape.data(), strides.data()});
+    on_gpu.args.set(0, {std::bit_cast<void *>(far + lead), NORMKILN_BF16, 2, problem.shape.data(), strides.data()});
     expect_ok(on_gpu.args.call(&on_gpu.context));
     on_gpu.download();
     EXPECT_TRUE(problem.same_outputs(dense));
   }
+  gpu.cuMemFree_v2(far);
 }
 
 TEST(CudaShapes, ARowsBitsDoNotDependOnTheNumberOfRowsOrTheDevice) {

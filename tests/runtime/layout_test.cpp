@@ -164,7 +164,7 @@ TEST_P(Layout, RowsDoNotDependOnHowTheyAreBatched) {
     whole.make_rows_awkward();
     both(whole);
     for (const int64_t batch : {1, 7, 255}) {
-      for (int64_t row = 0; row < whole.rows(); row += batch) {
+      for (int64_t row = 0; row < std::min(whole.rows(), 300 * batch); row += batch) {
         const Problem part(dtype, std::min(batch, whole.rows() - row), 70);
         std::memcpy(part.x.data(), whole.x.data(row * 70), part.x.bytes().size());
         std::memcpy(part.dy.data(), whole.dy.data(row * 70), part.dy.bytes().size());

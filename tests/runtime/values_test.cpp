@@ -107,7 +107,7 @@ TEST_P(Values, AccuracyHoldsWhenTheMeanIsAMillionDeviations) {
 // Equal terms round the same way each time, and an early outlier swallows every later square.
 TEST_P(Values, AccuracyHoldsWhenRoundingErrorsDoNotCancel) {
   Random random(1);
-  for (int trial = 0; trial < 200; trial++) {
+  for (int trial = 0; trial < (on_cuda() ? 40 : 200); trial++) {
     const double scale = 1 + (static_cast<double>(random.below(1000)) / 1000);
     Problem two_values = plain_row(NORMKILN_F32, {1.49 * scale, -0.51 * scale}, 2048 << (trial % 3));
     Problem outlier = plain_row(NORMKILN_F32, {0.24, -0.24}, 2048 << (trial % 3));

@@ -35,9 +35,9 @@ TEST(Command, ExplainFollowsTheShapeAndTheCap) {
 }
 
 TEST(Command, SizesWithCommasOrSpacesAreRefusedWithBothReadings) {
-  for (const std::string words : {"bench --shape 512,768", "bench --shape 512 768", "explain --shape '(512, 768)'"})
+  for (const std::string words : {"bench --shape 512,768", "explain --shape 512 768", "explain --shape '(512, 768)'"})
     EXPECT_THAT(normkiln(words).output, HasSubstr("write 512x768 for one shape, or 1x512,1x768")) << words;
-  EXPECT_THAT(normkiln("bench --shape 16 --shape 8 --seconds 0").output, ContainsRegex("1x16.*1x8"));
+  EXPECT_THAT(normkiln("bench --shape 16 --shape 8 --seconds 0 --dtype f32 --pass forward").output, ContainsRegex("1x16.*1x8"));
 }
 
 TEST(Command, CheckRunsWhatTheCapAllows) {
@@ -162,7 +162,7 @@ TEST(Library, NeedsOnlyPlainFunctionsOfTheCLibrary) {
   std::erase_if(needed,
                 [defined = std::set(own.begin(), own.end())](const auto &name) { return defined.contains(name); });
   EXPECT_THAT(needed, testing::Each(testing::MatchesRegex(
-                          "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy)|(__"
+                          "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy|str)|(__"
                           "isoc23_)?strtoll|"
                           "dl(open|sym|error)|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
                           "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));

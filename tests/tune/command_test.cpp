@@ -176,7 +176,7 @@ TEST_F(Tune, APackForCudaIsCheckedAndTimedOnTheDriver) {
   const std::string driver = "LD_LIBRARY_PATH='" STAND_IN_DIR "' ", shapes = "--device cuda --shape 5x40,70x40 ";
   EXPECT_THAT(shell(driver + kTune + shapes + "--threads 2 --out my.json").output, HasSubstr("for the CPU alone"));
   EXPECT_THAT(shell(driver + kTune + shapes + "--dtype f64 --out my.json").output,
-              HasSubstr("width 40 cannot be tuned"));
+              HasSubstr("f64 has only the general kernel, which cannot be tuned"));
   EXPECT_THAT(shell("CUDA_VISIBLE_DEVICES= " + driver + kTune + shapes + "--out my.json").output,
               HasSubstr("cannot use the GPU"));
   run_until(kTune + shapes + "--budget 1h --pack made --out my.json", "grep -q compiled log", "INT");
@@ -394,7 +394,7 @@ TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
   EXPECT_THAT(entries()[0]["measured_on"].get<std::string>(), HasSubstr("; 1 thread; 67x1000"));
 
   for (const std::string flag : {"", "--with-defaults"}) {
-    const Outcome probe = shell("'" NORMKILN_GEN "' my.json --dtypes f32 --passes forward -o libmy.a --targets " +
+    const Outcome probe = shell("'" NORMKILN_GEN "' my.json --ops layer_norm --dtypes f32 --passes forward -o libmy.a --targets " +
                                 target_name() + " " + flag +
                                 " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY "' '" OPEN_RUNTIME
                                 "' libmy.a -o probe && NORMKILN_CACHE_BYTES=1 ./probe");

@@ -297,7 +297,7 @@ TEST(Merging, OneRowAndManyEachKeepTheirOwnWinnerInEitherOrder) {
   }
 }
 
-TEST(Merging, OnCudaTheWidthAloneChoosesAndTheGeneralKernelGetsNoWidth) {
+TEST(Merging, OnCudaTheWidthAloneChoosesAndAWideRowGetsTheTiledKernel) {
   const Document cuda(compiler::read_json_file(SCHEDULES_DIR "/cuda.json"), "cuda.json");
   const Document empty(document_of({}, Target::kCuda), "");
   const json shapes =
@@ -310,7 +310,7 @@ TEST(Merging, OnCudaTheWidthAloneChoosesAndTheGeneralKernelGetsNoWidth) {
   const Plan ragged = empty.completed(all[0], cuda, "").plan(all[0], cuda);
   ASSERT_EQ(ragged.size(), 1);
   EXPECT_EQ(ragged[0].recipe["schedule"], empty.schedules(all[0], cuda).at(0));
-  EXPECT_EQ(empty.completed(all[1], cuda, "").plan(all[1], cuda).at(0).conditions.access, Access::kGeneral);
+  EXPECT_EQ(empty.completed(all[1], cuda, "").plan(all[1], cuda).at(0).conditions.columns_per_thread, 8);
 }
 
 // As on a full disk, a write past `bytes` is cut short and fails.

@@ -71,7 +71,7 @@ int run(int argc, char **argv) {
   CLI::App &checker = *app.add_subcommand("check", "Check every kernel that this machine runs against the reference");
 
   CLI::App &explainer = *app.add_subcommand("explain", "Show which kernel runs, and why");
-  explainer.add_option("--shape", shapes, "Rows and width, such as 8192x768")->required()->expected(1);
+  explainer.add_option("--shape", shapes, "Rows and width, such as 8192x768")->required();
   add_names(explainer, "--dtype", options.dtypes, kDtypes, "By default f32")->expected(1);
   add_names(explainer, "--pass", options.passes, kPasses, "By default both");
   explainer.add_option("--op", ops, "By default layer_norm, or the first op of --library")->expected(1);
@@ -134,6 +134,7 @@ int run(int argc, char **argv) {
   if (lister.parsed()) return ptx_folder.empty() ? list(options.ops) : write_ptx(options.ops, ptx_folder);
   if (checker.parsed()) return check(options.ops, options.device);
   if (explainer.parsed()) {
+    if (shapes.size() > 1) throw std::runtime_error("explain takes one --shape");
     require_form(options.ops[0], options.residual, options.passes);
     options.shapes[0].habits = options.habits;
     return explain(

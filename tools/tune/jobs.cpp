@@ -34,6 +34,12 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
   if (!call.value("residual", false) || machine.best_target == Target::kCuda) call.erase("residual");
   for (const char *key : {"dtype", "rows", "pixels"}) call.erase(key);
   for (const tools::Habit &habit : tools::all_habits()) call.erase(habit.name);
+  if (machine.best_target == Target::kCuda && call["dtypes"][0] == name_of(NORMKILN_F64))
+    throw std::runtime_error("on CUDA, f64 has only the general kernel, which cannot be tuned");
+  if (machine.best_target == Target::kCuda && width > compiler::kMostResidentWidth) {
+    throw std::runtime_error("width " + std::to_string(width) + " cannot be tuned; the limit on CUDA is " +
+                             std::to_string(compiler::kMostResidentWidth));
+  }
   for (Range range : ranges) {
     if (machine.best_target == Target::kCuda) range.max = std::min<int64_t>(range.max, compiler::kMostResidentWidth);
     if (range.contains(width)) call["width"] = width_key(range);

@@ -82,13 +82,17 @@ Workload workload_here(const Options &options) {
 }
 
 void print_table(const std::vector<Job> &jobs, const std::vector<JobResult> &results) {
-  std::printf("%-19s %-8s %-5s %14s %10s %10s %8s %10s\n", "op", "pass", "dtype", "shape", "before us", "after us",
+  int room = 14;
+  for (const Job &job : jobs) {
+    for (const Shape &shape : job.shapes) room = std::max(room, static_cast<int>(shape.text().size()));
+  }
+  std::printf("%-19s %-8s %-5s %*s %10s %10s %8s %10s\n", "op", "pass", "dtype", room, "shape", "before us", "after us",
               "speed-up", "after/copy");
   for (size_t j = 0; j < jobs.size(); j++) {
     const JobResult &result = results[j];
     for (size_t i = 0; i < jobs[j].shapes.size(); i++) {
-      std::printf("%-19s %-8s %-5s %14s ", jobs[j].op_text().c_str(), name_of(jobs[j].conditions.pass),
-                  name_of(jobs[j].conditions.dtype), jobs[j].shapes[i].text().c_str());
+      std::printf("%-19s %-8s %-5s %*s ", jobs[j].op_text().c_str(), name_of(jobs[j].conditions.pass),
+                  name_of(jobs[j].conditions.dtype), room, jobs[j].shapes[i].text().c_str());
       if (result.before.empty()) {
         std::printf("%10s %10s %8s %10s", "-", "-", "-", "-");
       } else {

@@ -51,6 +51,8 @@ void require_ours(const fs::path &path, const std::string &bytes, bool is_static
       refuse(path, "this library is cut short; generate it again");
   }
   if (is_library && bytes.find(NORMKILN_TABLES_SYMBOL) != std::string::npos) return;
+  if (is_library && bytes.find(NORMKILN_RUN_SYMBOL) != std::string::npos)
+    refuse(path, "holds normkiln's kernels, but no list of them; give a library that normkiln-gen made");
   if (is_library && bytes.find("normkiln_kernel_table") != std::string::npos)
     refuse(path, "another version of normkiln made this library; generate it again with this one's normkiln-gen");
   refuse(path, "not a normkiln library; expected a .so or a .a that normkiln-gen made");

@@ -40,7 +40,7 @@ def _require_module(model: object) -> None:
 
 
 def patch(model: nn.Module) -> Report:
-    """Makes the norms of a model run on normkiln's CPU kernels, in place, and returns what was replaced and left.
+    """Makes the norms of a model run on normkiln's kernels, in place, and returns what was replaced and left.
 
     A module is replaced only if it proves, on probe inputs, to compute what a kernel does.
     """

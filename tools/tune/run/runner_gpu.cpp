@@ -17,10 +17,17 @@ constexpr int64_t kMostCheckedElements = 4 << 20;
 void check_rows(const Problem &whole, Pass pass, const Dispatch &dispatch) {
   const auto output = [&](const Problem &problem) { return problem.outputs(pass).back()->bytes(); };
   const std::string shape = tools::Shape{whole.rows(), whole.width()}.text();
+  normkiln_dtype parameters{};
+  for (const int i : whole.signature(Pass::kForward).columns) {
+    if (whole.tensor(Pass::kForward, i).size() != 0) parameters = whole.tensor(Pass::kForward, i).dtype();
+  }
   whole.erase_outputs(pass);
   run(whole, pass, dispatch);
   for (const int64_t rows : {std::clamp<int64_t>(kMostCheckedElements / whole.width(), 1, whole.rows()), int64_t{1}}) {
-    Problem first(whole.dtype(), rows, whole.width(), {}, Placement::kStartsAtGuard, whole.variant);
+    Problem first(whole.dtype(), rows, whole.width(), parameters, Placement::kStartsAtGuard, whole.variant);
+    for (const auto &[name, array] : whole.tensors) {
+      if (array.size() == 0) first[name] = Array();
+    }
     if (pass == Pass::kBackward) set_statistics(first);
     run(first, pass, dispatch);
     if (const Worst worst = compare(first, pass); !worst.within_promise()) {
