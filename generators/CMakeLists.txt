@@ -28,6 +28,9 @@ target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERS
 target_compile_options(normkiln_schedules PRIVATE -O0)
 target_compile_options(normkiln-gen PRIVATE -O0)
 set_source_files_properties(output/packed_ptx.cpp PROPERTIES COMPILE_OPTIONS -O2)  # but for this, which sees 30 MB
+# Halide and LLVM would call these unoptimised copies of their templates in place of their own, and run a tenth slower.
+file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: _ZNSt*; _ZNKSt*; _ZSt*; _ZN9__gnu_cxx*; _ZN6Halide*; _ZNK6Halide*; };")
+target_link_options(normkiln-gen PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_BINARY_DIR}/hidden.map")
 
 # Halide's assertions name its header, which may lie in the build folder.
 target_compile_options(normkiln-gen PRIVATE "-fmacro-prefix-map=${halide_root}=halide")
