@@ -42,4 +42,7 @@ if(NORMKILN_INSTALL)
   install(IMPORTED_RUNTIME_ARTIFACTS normkiln::Halide DESTINATION lib/normkiln COMPONENT compiler)
   install(FILES "${halide_root}/share/doc/Halide/LICENSE.txt" DESTINATION share/doc/normkiln RENAME Halide-LICENSE.txt
           COMPONENT compiler OPTIONAL)
+  if(NORMKILN_LICENSES)  # from scripts/release
+    install(DIRECTORY "${NORMKILN_LICENSES}" DESTINATION share/doc/normkiln COMPONENT compiler)
+  endif()
 endif()
