@@ -121,7 +121,8 @@ TEST(CudaSelection, AtMostATenthOfTheLanesIsIdleAtTheWidthsOfModels) {
     for (const int width : {96, 128, 384, 576, 768, 1152, 1280, 2560, 3584, 4096, 5120, 7168, 8192}) {
       const Kernel &kernel = select_cuda(family, width);
       const int threads = launch_for(kernel.conditions, kernel.cuda->launch, width).row_threads;
-      const int tile = threads * columns_per_thread(kernel.conditions, threads), held = (width + tile - 1) / tile * tile;
+      const int tile = threads * columns_per_thread(kernel.conditions, threads),
+                held = (width + tile - 1) / tile * tile;
       EXPECT_LE(10 * (held - width), held) << kernel.name << " holds " << held << " for " << width;
     }
   });

@@ -394,10 +394,11 @@ TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
   EXPECT_THAT(entries()[0]["measured_on"].get<std::string>(), HasSubstr("; 1 thread; 67x1000"));
 
   for (const std::string flag : {"", "--with-defaults"}) {
-    const Outcome probe = shell("'" NORMKILN_GEN "' my.json --ops layer_norm --dtypes f32 --passes forward -o libmy.a --targets " +
-                                target_name() + " " + flag +
-                                " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY "' '" OPEN_RUNTIME
-                                "' libmy.a -o probe && NORMKILN_CACHE_BYTES=1 ./probe");
+    const Outcome probe =
+        shell("'" NORMKILN_GEN "' my.json --ops layer_norm --dtypes f32 --passes forward -o libmy.a --targets " +
+              target_name() + " " + flag +
+              " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY "' '" OPEN_RUNTIME
+              "' libmy.a -o probe && NORMKILN_CACHE_BYTES=1 ./probe");
     ASSERT_EQ(probe.status, 0) << probe.output;
     std::istringstream lines(probe.output);
     std::vector<int> shares;

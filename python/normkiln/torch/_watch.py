@@ -25,7 +25,7 @@ _ADDITIONS = "add native_layer_norm _fused_rms_norm"  # where eps is found
 _REDUCTIONS = "mean sum var var_mean std linalg_vector_norm native_layer_norm _fused_rms_norm"
 _ROOTS = "sqrt rsqrt pow std linalg_vector_norm native_layer_norm _fused_rms_norm"
 _SMOOTH = """add sub rsub mul div neg addcmul pow square sqrt rsqrt reciprocal silu sigmoid scalar_tensor lift_fresh
-    _to_copy clone detach alias view _unsafe_view permute transpose t ones_like unsqueeze expand"""
+    _to_copy clone detach alias view _unsafe_view permute transpose t ones_like unsqueeze expand promote_types"""
 _VALUES = (
     type(None),
     numbers.Number,
