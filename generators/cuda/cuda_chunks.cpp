@@ -213,6 +213,17 @@ void ChunkedRows::hold(const Tensor &input) {
   for (int chunk = 0; chunk < chunks_; chunk++) held.chunks.push_back(read(chunk));
 }
 
+Values ChunkedRows::rounded_sum(const Rounded &element, const std::array<Values, 2> &words) {
+  if (per_access_ == 8 && element.operands[0]->stored_as == dtype() && element.operands[1]->stored_as == dtype()) {
+    Values pairs(kWordsPerVector);
+    for (int i = 0; i < kWordsPerVector; i++) pairs[i] = ptx::add_pairs(words[0][i], words[1][i], dtype());
+    return pairs;
+  }
+  Columns columns;
+  for (const int i : {0, 1}) columns[element.operands[i]->buffer] = unpacked(words[i], element.operands[i]->stored_as);
+  return packed(element.value, dtype(), columns);
+}
+
 // A rounded sum is held in the place of its operands, which pass through a few chunks at a time.
 void ChunkedRows::hold(const Rounded &element) {
   if (element.otherwise != nullptr) hold(*element.otherwise);
@@ -235,22 +246,11 @@ void ChunkedRows::hold(const Rounded &element) {
       read[i] = reader_of(input, element.otherwise != nullptr);
       prefetch(row_exists_ && is_given(input), input, row_address(input), at_once);
     }
-    const bool adds_pairs =
-        per_access_ == 8 && element.operands[0]->stored_as == dtype() && element.operands[1]->stored_as == dtype();
     std::vector<std::array<Values, 2>> operands;
     for (int chunk = 0; chunk < chunks_; chunk++) {
       for (int ahead = chunk; chunk % at_once == 0 && ahead < std::min(chunk + at_once, chunks_); ahead++)
         operands.push_back({read[0](ahead), read[1](ahead)});
-      Values sums;
-      if (adds_pairs) {
-        for (int i = 0; i < kWordsPerVector; i++)
-          sums.push_back(ptx::add_pairs(operands[chunk][0][i], operands[chunk][1][i], dtype()));
-      } else {
-        Columns columns;
-        for (const int i : {0, 1})
-          columns[element.operands[i]->buffer] = unpacked(operands[chunk][i], element.operands[i]->stored_as);
-        sums = packed(element.value, dtype(), columns);
-      }
+      const Values sums = rounded_sum(element, operands[chunk]);
       for (size_t i = 0; i < sums.size(); i++) program_.set(words[chunk][i], sums[i]);
     }
   });

@@ -57,6 +57,7 @@ class ChunkedRows : public CudaRows {
   Values unpacked(const Values &words, normkiln_dtype dtype) const;
   Values unpacked(const Held &held, int chunk);
   Values packed(const Expr &value, normkiln_dtype dtype, const Columns &columns);
+  Values rounded_sum(const Rounded &element, const std::array<Values, 2> &words);
 
   // Gives the words of each chunk of an element input.
   std::function<Values(int chunk)> reader_of(const Tensor &input, bool is_known_given);

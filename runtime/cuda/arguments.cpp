@@ -73,6 +73,12 @@ bool place_rows(CudaTensor &tensor, const CudaArguments &arguments, int64_t rows
   return true;
 }
 
+bool has_aligned_rows(const CudaTensor &t, const Conditions &kernel) {
+  int64_t low_bits = reinterpret_cast<intptr_t>(t.data) | t.in_runs.stride;
+  for (const int64_t jump : t.in_runs.jumps) low_bits |= jump;
+  return low_bits % std::min(columns_per_access(kernel) * size_of(t.dtype), kVectorBytes) == 0;
+}
+
 }  // namespace
 
 normkiln_status fill_cuda_arguments(const Call &call, CudaArguments &arguments) {
@@ -146,9 +152,7 @@ bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t
     t.repeats = may_repeat_along_columns(signature, i) && columns.count == 0 && columns.stride == 0 ? 1 : 0;
     if (t.repeats != 0) continue;
     if (arguments.width != 1 && (columns.count != 0 || columns.stride != size_of(t.dtype))) return false;
-    int64_t low_bits = reinterpret_cast<intptr_t>(t.data) | t.in_runs.stride;
-    for (const int64_t jump : t.in_runs.jumps) low_bits |= jump;
-    if (low_bits % std::min(columns_per_access(kernel) * size_of(t.dtype), kVectorBytes) != 0) return false;
+    if (!has_aligned_rows(t, kernel)) return false;
   }
   for (const int i : reached) arguments.tensors[i] = fitted[i];
   for (int i = 0; i < kMostRuns; i++) arguments.run_reciprocals[i] = runs[i] == 0 ? 0 : (UINT64_MAX / runs[i]) + 1;
