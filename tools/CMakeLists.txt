@@ -47,6 +47,7 @@ set_source_files_properties(bench/plain_loop.cpp PROPERTIES COMPILE_OPTIONS "-O3
 
 add_library(normkiln_no_peer OBJECT bench/onednn_absent.cpp)
 normkiln_internal_target(normkiln_no_peer)
+target_link_libraries(normkiln_no_peer PRIVATE nlohmann_json::nlohmann_json)
 
 # The command, with the kernels of a library. A third argument is the source of a peer.
 function(normkiln_add_command target library)
