@@ -127,8 +127,10 @@ const KernelTable *const *tables_in(PyObject *content) {
     return static_cast<const KernelTable *const *>(tables);
   const auto *version = static_cast<const char *>(dlsym(library, "normkiln_library_version"));
   const bool ours = version != nullptr || dlsym(library, "normkiln_forward") != nullptr;
+  const bool is_installed = version == nullptr && dlsym(library, "normkiln_rms_norm_llama") != nullptr;
   const std::string which = version != nullptr ? std::string(" (") + version + ")" : "";
   dlclose(library);
+  if (is_installed) throw std::runtime_error("it is libnormkiln_shared.so; expected a library that normkiln-gen wrote");
   if (!ours) throw std::runtime_error("it is not a library that normkiln-gen wrote");
   throw std::runtime_error("it is from another version of normkiln" + which +
                            "; generate it again with the normkiln-gen of this one");

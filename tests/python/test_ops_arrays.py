@@ -147,6 +147,7 @@ def test_any_other_file_is_refused_with_a_message(libraries, tmp_path, load):
     for source, message in [
         ("int other;", "not a library"),
         ("int normkiln_user;", "not a library"),
+        ("void normkiln_rms_norm_llama(void) {}", "it is libnormkiln_shared.so"),
         ('const char normkiln_library_version[] = "9.9.9";', r"another version of normkiln \(9.9.9\)"),
     ]:
         subprocess.run([shutil.which("cc"), "-shared", "-xc", "-", "-o", file], input=source.encode(), check=True)

@@ -67,9 +67,10 @@ Workload workload_here(const Options &options) {
   const fs::path program = prefix / "bin/normkiln-gen";
   const Ending version = run_program({program, "--version"}, INFINITY, INFINITY);
   if (version.kind != Ending::Kind::kDone) {
-    throw std::runtime_error(version.text +
-                             "\nInstall normkiln-gen, as pip install 'normkiln[compiler]' does, or tune with "
-                             "--from a folder that --pack has made.");
+    throw std::runtime_error(
+        version.text +
+        "\nInstall normkiln-gen, which the wheel for normkiln[compiler] holds (see docs/python.md), or tune with "
+        "--from a folder that --pack has made.");
   }
   const fs::path shipped = prefix / "share/normkiln/schedules" / (std::string(file_name_of(target)) + ".json");
   return {calls,
