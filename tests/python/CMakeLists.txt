@@ -19,6 +19,7 @@ endfunction()
 
 normkiln_add_python_test(python_tests -m pytest --quiet --ignore tests/python/test_wheel.py)
 normkiln_add_python_test(python_wheel -m pytest --quiet tests/python/test_wheel.py)
+set_tests_properties(python_tests PROPERTIES COST 800)  # the longest start first
 if(TARGET normkiln::Halide)
   get_target_property(halide_root normkiln::Halide ROOT)
   set_property(TEST python_wheel APPEND PROPERTY ENVIRONMENT "NORMKILN_HALIDE_ROOT=${halide_root}" "NORMKILN_BUILT=${PROJECT_BINARY_DIR}"
