@@ -1,31 +1,21 @@
 include(${PROJECT_SOURCE_DIR}/cmake/compiler_dependencies.cmake)
 
-# Each folder is compiled as one unit, since the headers of Halide, LLVM and nlohmann_json take most of the time.
-function(normkiln_add_folders target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  foreach(folder IN LISTS ARGN)
-    file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-    target_sources(${target} PRIVATE ${sources})
-    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
-  endforeach()
-endfunction()
+add_subdirectory(spec)
 
-# Apart from the compiler, so that the tests of the format need no Halide.
-add_library(normkiln_schedules STATIC)
-normkiln_add_folders(normkiln_schedules spec)
-normkiln_internal_target(normkiln_schedules)
-target_link_libraries(normkiln_schedules PUBLIC nlohmann_json::nlohmann_json)
-
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-set_source_files_properties(${sources} PROPERTIES UNITY_GROUP main)
-add_executable(normkiln-gen ${sources})
-normkiln_add_folders(normkiln-gen algorithm ir cpu cuda output)
+# Each folder is compiled as one unit, since the headers of Halide and LLVM take most of the time.
+add_executable(normkiln-gen)
+set_target_properties(normkiln-gen PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(folder . algorithm ir cpu cuda output)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  target_sources(normkiln-gen PRIVATE ${sources})
+  string(REPLACE . main group ${folder})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endforeach()
 normkiln_internal_target(normkiln-gen)
-target_link_libraries(normkiln-gen PRIVATE normkiln_schedules normkiln::Halide normkiln::LLVM CLI11::CLI11)
+target_link_libraries(normkiln-gen PRIVATE normkiln_parser normkiln::Halide normkiln::LLVM CLI11::CLI11)
 target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")
 
 # The compiler's time is spent inside Halide and LLVM, so optimising its own code would only slow the build.
-target_compile_options(normkiln_schedules PRIVATE -O0)
 target_compile_options(normkiln-gen PRIVATE -O0)
 set_source_files_properties(output/packed_ptx.cpp PROPERTIES COMPILE_OPTIONS -O2)  # but for this, which sees 30 MB
 # Halide and LLVM would call these unoptimised copies of their templates in place of their own, and run a tenth slower.

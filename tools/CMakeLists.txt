@@ -3,16 +3,12 @@ find_package(nlohmann_json 3.11 REQUIRED)
 # The reference and the checks, which the command, the tests and the demo share. Fusing would change the seeded inputs
 # from one architecture to the next.
 file(GLOB sources CONFIGURE_DEPENDS verify/*.cpp os/*.cpp)
-# Op files and schedules are read by the compiler's own parser, which needs neither Halide nor LLVM. It is compiled again
-# here, since the compiler may be built elsewhere and for another machine.
-file(GLOB_RECURSE parser CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/generators/spec/*.cpp")
-add_library(normkiln_parser OBJECT ${parser})
-normkiln_internal_target(normkiln_parser)
-target_compile_options(normkiln_parser PRIVATE -O0)
-target_link_libraries(normkiln_parser PRIVATE nlohmann_json::nlohmann_json)
-set_target_properties(normkiln_parser PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(NOT TARGET normkiln_parser)
+  add_subdirectory(../generators/spec ../generators/spec)
+endif()
 add_library(normkiln_verify STATIC ${sources} $<TARGET_OBJECTS:normkiln_parser>)
 normkiln_internal_target(normkiln_verify)
+set_target_properties(normkiln_verify PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(normkiln_verify PRIVATE -ffp-contract=off)
 target_link_libraries(normkiln_verify PUBLIC nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

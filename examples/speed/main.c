@@ -1,5 +1,5 @@
 /* Times the f32 forward beside the loop that one would write, and a copy. `normkiln bench` does this thoroughly. */
-#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
+#define _POSIX_C_SOURCE 200809L /* NOLINT(clang-diagnostic-reserved-*) */
 #include <math.h>
 #include <normkiln/normkiln.h>
 #include <stdio.h>

@@ -227,10 +227,10 @@ Values CudaRows::per_row(const std::string &name, const Values &values) { return
 // Rows that share a warp, or a barrier, have to take a branch together.
 Expr CudaRows::any_that_runs_along(const Expr &condition) {
   if (is_surely(row_threads_ == kWarp || block_rows_ == 1)) return condition;
-  Expr any = program_.variable("any", Internal::const_false());
-  const bool is_across = conditions_.form.channels_first != 0;
   // See launch_for(): there a row of several warps has its block to itself.
   if (conditions_.columns_per_thread != 0 && conditions_.pass == Pass::kForward) return ptx::any_in_warp(condition);
+  Expr any = program_.variable("any", Internal::const_false());
+  const bool is_across = conditions_.form.channels_first != 0;
   program_.when(
       is_across ? Internal::const_true() : row_threads_ > kWarp && block_rows_ > 1,
       [&] { program_.set(any, ptx::any_in_block(condition)); },

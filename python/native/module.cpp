@@ -63,7 +63,7 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "normkiln._native", nullptr, -1
 }  // namespace
 }  // namespace normkiln::python
 
-// NOLINTNEXTLINE(readability-identifier-naming, bugprone-reserved-identifier, misc-use-internal-linkage)
+// NOLINTNEXTLINE(readability-identifier-naming, clang-diagnostic-reserved-*, misc-use-internal-linkage)
 PyMODINIT_FUNC PyInit__native() {
   PyObject *module = PyModule_Create(&normkiln::python::definition);
   if (module == nullptr) return nullptr;

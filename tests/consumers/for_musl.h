@@ -2,8 +2,8 @@
 // function that the runtime does not call.
 #pragma once
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTBEGIN(clang-diagnostic-reserved-*, readability-identifier-naming)
 #define __GLIBC_PREREQ(major, minor) 0
 #define __locale_t locale_t
 #define pthread_cond_clockwait(...) 0
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(clang-diagnostic-reserved-*, readability-identifier-naming)

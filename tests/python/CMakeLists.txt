@@ -8,7 +8,7 @@ set(python "${Python3_EXECUTABLE}")
 function(normkiln_add_python_test name)
   add_test(NAME ${name} COMMAND "${python}" ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set(environment "PYTHONPATH=${PROJECT_BINARY_DIR}/python" "NORMKILN_GEN=${normkiln_gen}"
-                  "NORMKILN_COMMAND=$<TARGET_FILE:normkiln_command>"
+                  "NORMKILN_COMMAND=$<TARGET_FILE:normkiln_command>" OMP_WAIT_POLICY=passive
                   "TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor")
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}"
                        ENVIRONMENT_MODIFICATION PYTHONDONTWRITEBYTECODE=unset:)  # or each process compiles torch anew

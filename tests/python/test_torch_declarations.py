@@ -4,6 +4,7 @@ import ctypes
 import functools
 import re
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import normkiln.torch
 from normkiln import _native
 
 ROOT, TORCH = Path(__file__).resolve().parents[2], Path(torch.__file__).parent
+HEADERS = (TORCH if (TORCH / "include/torch").exists() else Path(sys.prefix)) / "include"  # conda moves them
 OURS = ROOT / "python/native/torch"
 OPERATORS = pytest.mark.parametrize(
     "name, arguments, results", _native.torch_operators(), ids=[name for name, *_ in _native.torch_operators()]
@@ -22,7 +24,7 @@ OPERATORS = pytest.mark.parametrize(
 
 
 def assert_compiles(source):
-    folders = ROOT, TORCH / "include", sysconfig.get_path("include")
+    folders = ROOT, HEADERS, sysconfig.get_path("include")
     command = ["c++", "-std=c++20", "-fsyntax-only", "-w", *(f"-I{folder}" for folder in folders), "-xc++", "-"]
     run = subprocess.run(command, input=source, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
@@ -30,7 +32,7 @@ def assert_compiles(source):
 
 def test_the_error_class_has_the_layout_of_torchs():
     # The whole header takes many times as long to compile as the class with its members' declarations.
-    header = (TORCH / "include/torch/csrc/Exceptions.h").read_text()
+    header = (HEADERS / "torch/csrc/Exceptions.h").read_text()
     theirs = re.search(r"^struct python_error\b.*?^};", header, re.M | re.S)[0]
     theirs = re.sub(r"(?<= \{\n).*?(?=^  \}$)", "", theirs.split("\n", 1)[1], flags=re.M | re.S)
     assert_compiles(f"""

@@ -30,8 +30,9 @@ if(NOT NORMKILN_ALL_TESTS)
 endif()
 
 # The runtime is compiled again, so only the kernels come from the library. Guard pages watch over those.
+# Tests of values alone are left out.
 _normkiln_add_runtime(sanitized_runtime)
-normkiln_add_runtime_tests(sanitized_tests -Every*Kernel.Keeps*
+normkiln_add_runtime_tests(sanitized_tests -Every*Kernel.Keeps*:Values.*:Rounding.*
                            sanitized_runtime "$<TARGET_PROPERTY:normkiln,NORMKILN_KERNELS>")
 add_dependencies(sanitized_tests normkiln)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -43,10 +44,11 @@ add_test(NAME arm_build COMMAND "${PROJECT_SOURCE_DIR}/scripts/cross-arm" "${arm
                                 "-DNORMKILN_HALIDE_ROOT=${halide_root}" "-DNORMKILN_LLVM_CONFIG=${NORMKILN_LLVM_CONFIG}")
 set_tests_properties(arm_build PROPERTIES FIXTURES_SETUP arm DEPENDS neon_loops COST 1000 ENVIRONMENT "${reuse_compiler}")
 # Both cores run the same code, so they share the tests. The older one, which lacks more instructions, runs every kernel.
+# They leave out large inputs and logic that is the same on any CPU; same_bits ties their results to those of x86.
 set(runtime_only Layout.*:Resources.*:OpLayout.*:OpCalls.*)
-set(same_on_any_cpu *.IsChosenInside*:*.AnyStrides*:*.TheNumberOfThreads*)  # and slow under emulation
-set(filter_cortex-a53 ${not_huge}:${runtime_only}:${same_on_any_cpu})
-set(filter_neoverse-n1 ${runtime_only}:Rounding.*-${same_on_any_cpu})
+set(left_out *.IsChosenInside*:*.AnyStrides*:*.TheNumberOfThreads*:Overlap.*:*VeryWide*:*MillionsWide*:*OfManyRows*:*CountsEveryRow*)
+set(filter_cortex-a53 ${not_huge}:${runtime_only}:${left_out})
+set(filter_neoverse-n1 ${runtime_only}:Rounding.*-${left_out})
 foreach(cpu cortex-a53 neoverse-n1)
   add_test(NAME runtime_tests_on_${cpu} COMMAND qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu ${cpu}
            "${arm_build}/bin/runtime_tests" --gtest_brief=1 --gtest_filter=${filter_${cpu}})

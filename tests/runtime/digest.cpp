@@ -1,4 +1,5 @@
-// Prints the target that runs, and then digests of every output for many shapes:  digest [cuda]
+// Prints the target that runs, and then digests of every output for many shapes:  digest [cuda|few]
+// `few` takes fewer widths, for a run under emulation.
 // same_bits compares them between targets, and the norms' with those of the release, in tests/released.
 #include <bit>
 #include <cinttypes>
@@ -29,11 +30,14 @@ uint64_t digest_of(const Problem &problem, uint64_t digest) {
   return digest;
 }
 
+int64_t widest = INT64_MAX;
+
 // One line, for several widths.
 void print_digest(normkiln_device device, normkiln_dtype dtype, int64_t rows, const std::vector<int64_t> &widths,
                   const Variant &variant = {}) {
   uint64_t digest = 0;
   for (const int64_t width : widths) {
+    if (width > widest) continue;
     Problem problem(dtype, rows, width, width % 16 == 0 || width % 4 == 2 ? dtype : compute_dtype(dtype),
                     Placement::kStartsAtGuard, variant);
     problem.make_rows_awkward();
@@ -51,11 +55,13 @@ void print_digest(normkiln_device device, normkiln_dtype dtype, int64_t rows, co
 
 // NOLINTNEXTLINE(bugprone-exception-escape): an error should end it
 int main(int argc, char **argv) {
-  const bool cuda = argc > 1 && argv[1] == std::string_view("cuda");
+  const std::string_view mode = argc > 1 ? argv[1] : "";
+  const bool cuda = mode == "cuda";
+  if (mode == "few") widest = 512;
   const normkiln_device device = cuda ? NORMKILN_CUDA : NORMKILN_CPU;
   std::printf("%s\n", name_of(machine_for(device).best_target));
   std::vector<int64_t> narrow;
-  for (int64_t width = 1; width <= 130; width += cuda ? 7 : 1) narrow.push_back(width);
+  for (int64_t width = 1; width <= 130; width += mode.empty() ? 1 : 7) narrow.push_back(width);
   for (const normkiln_dtype dtype : kDtypes) {
     print_digest(device, dtype, 37, narrow);
     print_digest(device, dtype, 13, {255, 256, 511, 768, 1001, 1024, 2048, 2049, 2079, 2080, 4096, 9001});

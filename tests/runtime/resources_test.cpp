@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "tests/support/fixtures.h"
@@ -15,13 +16,13 @@ std::atomic<bool> allocations_fail;
 }  // namespace
 
 // The linker sends the library's calls of malloc here.
-// NOLINTBEGIN(bugprone-reserved-identifier)
+// NOLINTBEGIN(clang-diagnostic-reserved-*)
 extern "C" void *__real_malloc(size_t bytes);
 extern "C" void *__wrap_malloc(size_t bytes) {
   allocations++;
   return allocations_fail ? nullptr : __real_malloc(bytes);
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(clang-diagnostic-reserved-*)
 
 namespace normkiln::tests {
 namespace {
@@ -164,9 +165,8 @@ bool matches_when_repeated(const Problem &expected) {
 #ifndef __SANITIZE_ADDRESS__
 // The stack is painted, and what a call leaves of the paint is measured.
 size_t stack_taken_by(const std::function<void()> &call) {
-  const Array stack(NORMKILN_F32, 1 << 18, Placement::kStartsAtGuard);
-  const std::span<std::byte> bytes(stack.data(), 1 << 20);
-  std::ranges::fill(bytes, std::byte{0xa5});
+  const Array stack(NORMKILN_F32, 1 << 16, Placement::kStartsAtGuard);  // every bit starts as 1
+  const std::span<std::byte> bytes = stack.bytes();
   struct Work {
     const std::function<void()> &call;
     const std::byte *top;
@@ -183,7 +183,7 @@ size_t stack_taken_by(const std::function<void()> &call) {
   EXPECT_EQ(pthread_create(&thread, &attributes, start, &work), 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&attributes);
-  return work.top - &*std::ranges::find_if(bytes, [](std::byte b) { return b != std::byte{0xa5}; });
+  return work.top - &bytes[std::strspn(reinterpret_cast<const char *>(bytes.data()), "\xff")];
 }
 
 TEST_P(Resources, ACallTakesUnder96KiBOfStack) {

@@ -57,7 +57,8 @@ TEST_P(Rounding, EveryTieAndItsNeighboursRoundToNearestEven) {
       }
     }
     values.insert(values.end(), {3.4e38F, INFINITY, -INFINITY, NAN});
-    for (const int64_t width : {7, 31, 4096}) {
+    // Each path of the kernels. On CUDA, narrow rows share theirs with other odd widths, and launches are slow.
+    for (const int64_t width : on_cuda() ? std::vector{255, 4096} : std::vector{7, 31, 4096}) {
       Problem problem(dtype, 1, width);
       problem.x.fill(0);
       for (size_t start = 0; start < values.size(); start += width) {

@@ -23,23 +23,35 @@ class Strided {
       origin_ -= std::min<int64_t>(strides_[d], 0) * (shape_[d] - 1);
     }
     buffer_ = Array(dense.dtype(), span);
-    std::ranges::fill(buffer_.bytes(), kGap);
-    for (int64_t i = 0; i < dense.size(); i++) std::memcpy(at(i), dense.data(i), size_of(dense.dtype()));
+    std::memset(buffer_.data(), kGap, buffer_.bytes().size());
+    each_element([](std::byte *here, const std::byte *in_dense, size_t bytes) { std::memcpy(here, in_dense, bytes); });
     tensor = {buffer_.data(origin_), dense.dtype(), static_cast<int32_t>(shape_.size()), shape_.data(),
               strides_.data()};
   }
 
   // Moves the elements back to the dense tensor, and tells whether the gaps are as they were.
   bool move_back() const {
-    for (int64_t i = 0; i < dense_->size(); i++) {
-      std::memcpy(dense_->data(i), at(i), size_of(dense_->dtype()));
-      std::fill_n(at(i), size_of(dense_->dtype()), kGap);
-    }
-    return std::ranges::all_of(buffer_.bytes(), [](std::byte b) { return b == kGap; });
+    each_element([](std::byte *here, std::byte *in_dense, size_t bytes) {
+      std::memcpy(in_dense, here, bytes);
+      std::memset(here, kGap, bytes);
+    });
+    const std::string gaps(buffer_.bytes().size(), kGap);
+    return std::memcmp(buffer_.data(), gaps.data(), gaps.size()) == 0;
   }
 
  private:
-  static constexpr std::byte kGap{0x7f};
+  static constexpr char kGap = 0x7f;
+
+  // Tests are not optimised, so the loop over the last dimension calls nothing else.
+  template <typename Visit>
+  void each_element(Visit visit) const {
+    const int64_t bytes = size_of(dense_->dtype()), run = shape_.empty() ? 1 : shape_.back(),
+                  step = shape_.empty() ? 0 : strides_.back() * bytes;
+    for (int64_t first = 0; first < dense_->size(); first += run) {
+      std::byte *const here = at(first), *const in_dense = dense_->data(first);
+      for (int64_t i = 0; i < run; i++) visit(here + (i * step), in_dense + (i * bytes), bytes);
+    }
+  }
 
   std::byte *at(int64_t index) const {
     int64_t offset = origin_;

@@ -136,6 +136,7 @@ void Array::fill(double value) {
 
 bool Array::same_bits(const Array &other) const {
   if (dtype_ != other.dtype_ || size_ != other.size_) return false;
+  if (size_ == 0 || std::memcmp(data_, other.data_, bytes().size()) == 0) return true;
   for (int64_t i = 0; i < size_; i++) {
     const double a = (*this)[i], b = other[i];
     if (std::bit_cast<uint64_t>(a) != std::bit_cast<uint64_t>(b) && !(std::isnan(a) && std::isnan(b))) return false;
