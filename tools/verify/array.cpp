@@ -19,7 +19,8 @@ struct Format {
 
 Format format_of(normkiln_dtype dtype) {
   if (dtype == NORMKILN_F8E4M3) return {3, 7};
-  return std::array<Format, 4>{{{23, 127}, {10, 15}, {7, 127}, {52, 1023}}}.at(dtype - 1);
+  static constexpr std::array<Format, 4> kFormats{{{23, 127}, {10, 15}, {7, 127}, {52, 1023}}};
+  return kFormats.at(dtype - 1);
 }
 
 double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52); }
@@ -34,7 +35,9 @@ int infinity_of(const Format &format) { return ((2 * format.bias) + 1) << format
 // The bits of a finite value, without its sign.
 int magnitude_bits(const Format &format, double value) {
   const int exponent = exponent_in(format, value);
-  const auto units = static_cast<int>(std::rint(std::abs(value) * power_of_two(format.fraction_bits - exponent)));
+  // Adding 2^52 rounds to a whole number, which the low bits then hold.
+  const double rounded = (std::abs(value) * power_of_two(format.fraction_bits - exponent)) + 0x1p52;
+  const auto units = static_cast<int>(std::bit_cast<uint64_t>(rounded));
   return ((exponent + format.bias - 1) << format.fraction_bits) + units;
 }
 
@@ -60,7 +63,7 @@ double decode_8(uint8_t bits, normkiln_dtype dtype) {
 uint16_t encode_16(double value, normkiln_dtype dtype) {
   const Format format = format_of(dtype);
   if (std::isnan(value)) return 0x7fff;
-  const int sign = std::signbit(value) ? 0x8000 : 0, exponent = exponent_in(format, value);
+  const int sign = int{std::signbit(value)} << 15, exponent = exponent_in(format, value);
   if (exponent > format.bias) return sign | infinity_of(format);
   return sign | magnitude_bits(format, value);
 }
