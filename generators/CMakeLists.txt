@@ -24,15 +24,16 @@ target_link_options(normkiln-gen PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_B
 # They also run an eighth faster with mimalloc. A compiler that must stand alone goes without.
 find_library(NORMKILN_MIMALLOC mimalloc)
 if(NORMKILN_MIMALLOC AND NOT NORMKILN_STATIC_LLVM)
+  cmake_path(GET NORMKILN_MIMALLOC PARENT_PATH mimalloc_folder)
   target_link_libraries(normkiln-gen PRIVATE "${NORMKILN_MIMALLOC}")
 endif()
 
 # Halide's assertions name its header, which may lie in the build folder.
 target_compile_options(normkiln-gen PRIVATE "-fmacro-prefix-map=${halide_root}=halide")
 
-# Halide comes along, since it was fetched into the build folder. A shared LLVM is the system's.
+# Halide comes along, since it was fetched into the build folder. A shared LLVM and mimalloc stay where they are.
 if(NORMKILN_INSTALL)
-  set_property(TARGET normkiln-gen PROPERTY INSTALL_RPATH "$ORIGIN/../lib/normkiln" ${llvm_run_path})
+  set_property(TARGET normkiln-gen PROPERTY INSTALL_RPATH "$ORIGIN/../lib/normkiln" ${llvm_run_path} ${mimalloc_folder})
   install(TARGETS normkiln-gen DESTINATION bin COMPONENT compiler)
   install(IMPORTED_RUNTIME_ARTIFACTS normkiln::Halide DESTINATION lib/normkiln COMPONENT compiler)
   install(FILES "${halide_root}/share/doc/Halide/LICENSE.txt" DESTINATION share/doc/normkiln RENAME Halide-LICENSE.txt

@@ -35,7 +35,8 @@ TEST(Command, ExplainFollowsTheShapeAndTheCap) {
 }
 
 TEST(Command, SizesWithCommasOrSpacesAreRefusedWithBothReadings) {
-  for (const std::string words : {"bench --shape 512,768", "explain --shape 512 768", "explain --shape '(512, 768)'"})
+  for (const std::string words : {"bench --shape 512,768", "explain --shape 512 768", "explain --shape '(512, 768)'",
+                                  "bench --shape=512,768 --shape 4x4"})
     EXPECT_THAT(normkiln(words).output, HasSubstr("write 512x768 for one shape, or 1x512,1x768")) << words;
   EXPECT_THAT(normkiln("bench --shape 16 --shape 8 --seconds 0 --dtype f32 --pass forward").output,
               ContainsRegex("1x16.*1x8"));

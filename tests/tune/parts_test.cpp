@@ -253,7 +253,7 @@ TEST(Merging, AWinnerLeavesLeftoverRowsAndOtherCallsAsShipped) {
 }
 
 TEST(Merging, OtherEntriesStayAndTheOrderOfTuningDoesNotShow) {
-  const json mine = entry(R"({"dtypes": ["f32", "f16"], "width": 40, "exceeds_cache": false})");
+  const json mine = entry(R"({"dtypes": ["f32", "f16"], "width": 40, "rows": {"min": 8}, "exceeds_cache": false})");
   const json other = entry(R"({"pass": "backward", "width": 40})"), winner = {{"unroll", 2}};
   const std::vector<Job> all = jobs({{8, 40}, {8, 24}, {8, 72}, {999999, 72}});
   Document up = file_of({mine, other}), down = up;
@@ -265,18 +265,21 @@ TEST(Merging, OtherEntriesStayAndTheOrderOfTuningDoesNotShow) {
   EXPECT_EQ(up.contents(), down.contents());
   const json &entries = up.contents()["kernels"];
   EXPECT_THAT(entries,
-              testing::IsSupersetOf({other, entry(R"({"dtypes": ["f16"], "width": 40, "exceeds_cache": false})")}));
+              testing::IsSupersetOf(
+                  {other, entry(R"({"dtypes": ["f16"], "width": 40, "rows": {"min": 8}, "exceeds_cache": false})")}));
   for (const json &added : entries) EXPECT_NE(added.value("schedule", json()), (json{{"rows_per_step", 2}}));
   for (const Job &job : all) EXPECT_THAT(Library(up, false).runs(job.shapes[0]), ElementsAre(winner));
 }
 
 TEST(Merging, AnEntryOfBothOpsLosesOnlyWhatTheWinnerHides) {
-  const Document mine = file_of(
-      {entry(R"({"op": ["layer_norm", "rms_norm"], "dtypes": ["f32", "f16"], "width": 40, "exceeds_cache": false})")});
-  EXPECT_THAT(mine.with({{"unroll", 2}}, jobs({{8, 40}})[0], shipped(), "").contents()["kernels"],
-              testing::IsSupersetOf(
-                  {entry(R"({"op": ["rms_norm"], "dtypes": ["f32", "f16"], "width": 40, "exceeds_cache": false})"),
-                   entry(R"({"dtypes": ["f16"], "width": 40, "exceeds_cache": false})")}));
+  const Document mine = file_of({entry(
+      R"({"op": ["layer_norm", "rms_norm"], "dtypes": ["f32", "f16"], "width": 40, "rows": {"min": 8}, "exceeds_cache": false})")});
+  EXPECT_THAT(
+      mine.with({{"unroll", 2}}, jobs({{8, 40}})[0], shipped(), "").contents()["kernels"],
+      testing::IsSupersetOf(
+          {entry(
+               R"({"op": ["rms_norm"], "dtypes": ["f32", "f16"], "width": 40, "rows": {"min": 8}, "exceeds_cache": false})"),
+           entry(R"({"dtypes": ["f16"], "width": 40, "rows": {"min": 8}, "exceeds_cache": false})")}));
 }
 
 TEST(Merging, ARangeGoesIntoTheShippedFileBehindTheEntriesForOtherCalls) {
@@ -294,6 +297,17 @@ TEST(Merging, OneRowAndManyEachKeepTheirOwnWinnerInEitherOrder) {
     Document document = file_of();
     for (const size_t i : {first, 1 - first}) document = document.with(winners[i], all.at(i), shipped(), "");
     for (const size_t i : {0, 1}) EXPECT_THAT(Library(document, true).runs(all[i].shapes[0]), ElementsAre(winners[i]));
+  }
+}
+
+TEST(Merging, AWinnerOnManyRowsLeavesFewRowsAsShipped) {
+  const json winner = {{"unroll", 3}};
+  const std::vector<Job> all = jobs({{1, 4096}, {5, 4096}, {64, 4096}});
+  const Library as_shipped(file_of(), true);
+  for (const Document &before : {file_of(), file_of().completed(all.at(0), shipped(), "")}) {
+    const Library tuned(before.with(winner, all.at(1), shipped(), ""), true);
+    EXPECT_THAT(tuned.runs({8, 4096}), ElementsAre(winner));
+    for (int64_t rows = 1; rows <= kFewRows; rows++) EXPECT_EQ(tuned.runs({rows, 4096}), as_shipped.runs({rows, 4096}));
   }
 }
 

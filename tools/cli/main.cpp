@@ -1,7 +1,9 @@
 // The `normkiln` command.
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <cstring>
 #include <iostream>
+#include <utility>
 
 #include "tools/bench/bench.h"
 #include "tools/cli/inspect.h"
@@ -28,19 +30,30 @@ CLI::Option *add_names(CLI::App &command, const std::string &flag, std::vector<T
 }
 
 // Commas part shapes, but people also write them, or spaces, between the sizes of one.
-void refuse_lists_of_sizes(const std::vector<std::string> &shapes, std::span<char *> words) {
-  std::vector<std::string> sizes;
-  for (const std::string &shape : shapes) std::ranges::copy(CLI::detail::split(shape, ','), std::back_inserter(sizes));
-  const auto flags = std::ranges::count_if(
-      words, [](std::string_view word) { return word == "--shape" || word.starts_with("--shape="); });
+void refuse_list_of_sizes(std::vector<std::string> sizes) {
   std::erase_if(sizes, [](std::string &size) { return CLI::detail::trim(size, " ()[]").empty(); });
   const auto is_bare = [](const std::string &size) {
     return size.find_first_not_of("0123456789") == std::string::npos;
   };
-  if (std::ssize(sizes) <= flags || !std::ranges::all_of(sizes, is_bare)) return;
+  if (sizes.size() < 2 || !std::ranges::all_of(sizes, is_bare)) return;
   throw std::runtime_error("--shape " + CLI::detail::join(sizes, ",") + " can be read in two ways; write " +
                            CLI::detail::join(sizes, "x") + " for one shape, or 1x" + CLI::detail::join(sizes, ",1x") +
                            " for single rows of those widths");
+}
+
+// CLI11 does not say which --shape a value came from.
+void refuse_lists_of_sizes(std::span<char *> words) {
+  std::vector<std::string> items;
+  bool is_shape = false;
+  for (std::string word : words) {
+    if (word.starts_with('-')) {
+      refuse_list_of_sizes(std::exchange(items, {}));
+      is_shape = word == "--shape" || word.starts_with("--shape=");
+      word.erase(0, std::strlen("--shape="));
+    }
+    if (is_shape) std::ranges::copy(CLI::detail::split(word, ','), std::back_inserter(items));
+  }
+  refuse_list_of_sizes(items);
 }
 
 // Fills in what the flags left open, from the library.
@@ -121,12 +134,16 @@ int run(int argc, char **argv) {
   const CLI::App &tuner = tune::add_subcommand(app, tuning);
   CLI11_PARSE(app, argc, argv);
 
-  if (prints_prefix) return std::puts(os::own_prefix().c_str()) < 0 ? 1 : 0;
+  if (prints_prefix) {
+    if (!exists(os::own_prefix() / "include/normkiln"))
+      throw std::runtime_error("this copy of the command has no headers and libraries beside it");
+    return std::puts(os::own_prefix().c_str()) < 0 ? 1 : 0;
+  }
   if (std::isnan(options.mean + options.seconds))
     throw std::runtime_error("--mean and --seconds take numbers, not NaN");
   if (options.device == NORMKILN_CUDA && options.threads != 1)
     throw std::runtime_error("--threads is for the CPU alone");
-  refuse_lists_of_sizes(tuner.parsed() ? tuning.shapes : shapes, {argv, argv + argc});
+  refuse_lists_of_sizes({argv, argv + argc});
   for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape, channels_first));
   if (tuner.parsed()) return tune::tune(tuning);
   if (!library.empty()) use_library(library);

@@ -136,7 +136,9 @@ void Document::insert(const json &entry, size_t latest) {
   for (size_t i = 0; i < latest; i++) {
     const Entry &other = file_.entries[i];
     if (other.reach == Entry::Reach::kGeneral) continue;
-    const auto shares = [&](const KernelSpec &kernel) { return share_calls(kernel.conditions, added); };
+    const auto shares = [&](const KernelSpec &kernel) {
+      return share_calls(kernel.conditions, added) && overlap(kernel.conditions.rows, added.rows);
+    };
     const bool sorts_later = !other.is_for_every_op_file && contents_["kernels"][i].contains("measured_on") &&
                              sort_key(span_of(other)) > sort_key(added);
     if (!sorts_later || std::ranges::any_of(other.kernels, shares)) place = i + 1;
@@ -211,6 +213,8 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
   json entry = job.entry;
   entry["schedule"] = schedule;
   entry["measured_on"] = measured_on;
+  // A winner on many rows was not timed on few, so it leaves those their kernel.
+  if (target() != Target::kCuda && !entry.contains("rows")) entry["rows"] = {{"min", kFewRows + 1}};
 
   size_t latest = file_.entries.size();
   std::vector<json> replaced;
@@ -219,7 +223,7 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
     latest = std::min(latest, choice.index);
     const Conditions its = span_of(file_.entries[choice.index]);
     if (choice.leads && its.width == job.conditions.width && its.footprint == job.conditions.footprint &&
-        its.rows == job.conditions.rows && contents_["kernels"][choice.index].contains("measured_on")) {
+        its.rows.max == job.conditions.rows.max && contents_["kernels"][choice.index].contains("measured_on")) {
       replaced.push_back(contents_["kernels"][choice.index]);
     }
   }

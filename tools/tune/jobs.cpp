@@ -13,9 +13,6 @@ namespace {
 constexpr int kShapesVersion = 1;
 constexpr int64_t kMostRowsOfShape = int64_t{1} << 30;
 
-// A call of so few rows waits for each row's sums, and does not repay converting its parameters.
-constexpr int64_t kFewRows = 7;
-
 std::vector<std::string> names_of(const auto &values) {
   std::vector<std::string> names(values.size());
   std::ranges::transform(values, names.begin(), [](auto value) { return name_of(value); });

@@ -23,6 +23,8 @@ std::vector<CallKey> call_keys();
 
 constexpr size_t kMostShapes = 4096;
 constexpr size_t kMostShapesOfJob = 16;
+// A call of so few rows waits for each row's sums, and does not repay converting its parameters.
+constexpr int64_t kFewRows = 7;
 
 // A call is an object with "rows", "width" and every call key, and it may have "residual" and "pixels". A shape may
 // lack call keys, and then stands for a call with each of the values that `choices` lists for them. A backward that
