@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kBufferBytes = 8192;
 
-struct View {
+struct Placed {
   normkiln_dtype dtype;
   std::vector<int64_t> shape, strides;
   int64_t start;  // in bytes
@@ -34,8 +34,8 @@ struct View {
 };
 
 // Two views with equal strides are what slices of one array are.
-View random_view(Random &random, const normkiln_input &like, const std::vector<int64_t> &strides_to_share) {
-  View view = {like.dtype, {like.shape, like.shape + like.rank}, strides_to_share, 0};
+Placed random_view(Random &random, const normkiln_input &like, const std::vector<int64_t> &strides_to_share) {
+  Placed view = {like.dtype, {like.shape, like.shape + like.rank}, strides_to_share, 0};
   if (view.strides.size() != view.shape.size() || random.below(2) == 0) {
     view.strides.resize(like.rank);
     for (int64_t &stride : view.strides) stride = random.below(2) == 0 ? random.below(7) - 3 : random.below(81) - 40;
@@ -44,9 +44,9 @@ View random_view(Random &random, const normkiln_input &like, const std::vector<i
   return view;
 }
 
-bool may_run(const Signature &signature, int output, const View &written, int other, const View &read) {
+bool may_run(const Signature &signature, int output, const Placed &written, int other, const Placed &read) {
   const std::set<int64_t> own = written.bytes(), others = read.bytes();
-  const auto repeats = [](const View &v) { return v.bytes().size() < v.offsets().size() * size_of(v.dtype); };
+  const auto repeats = [](const Placed &v) { return v.bytes().size() < v.offsets().size() * size_of(v.dtype); };
   if (repeats(written) || (signature.tensors[other].is_output() && repeats(read))) return false;
   if (signature.elements.has(output) && signature.tensors[other].overwritable && written.offsets() == read.offsets())
     return true;
@@ -65,8 +65,8 @@ TEST(Overlap, AViewRunsAsACopyWouldOrIsRefusedWithNothingWritten) {
     const Signature &signature = args.signature();
     const int output = signature.main_output() - static_cast<int>(random.below(signature.outputs().size()));
     const auto other = static_cast<int>(random.below(output));
-    const View read = random_view(random, args[other], {});
-    View written = random_view(random, args[output], read.strides);
+    const Placed read = random_view(random, args[other], {});
+    Placed written = random_view(random, args[output], read.strides);
     if (trial % 8 < 2 && read.start % size_of(written.dtype) == 0) written.start = read.start;
 
     Array buffer(NORMKILN_F16, kBufferBytes / 2), copy(NORMKILN_F16, kBufferBytes / 2),
