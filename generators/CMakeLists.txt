@@ -21,7 +21,7 @@ set_source_files_properties(output/packed_ptx.cpp PROPERTIES COMPILE_OPTIONS -O2
 # Halide and LLVM would call these unoptimised copies of their templates in place of their own, and run a tenth slower.
 file(CONFIGURE OUTPUT hidden.map CONTENT "{ local: _ZNSt*; _ZNKSt*; _ZSt*; _ZN9__gnu_cxx*; _ZN6Halide*; _ZNK6Halide*; };")
 target_link_options(normkiln-gen PRIVATE "-Wl,--version-script=${CMAKE_CURRENT_BINARY_DIR}/hidden.map")
-# They also run an eighth faster with mimalloc. A compiler that must stand alone goes without.
+# They also run faster with mimalloc. A compiler that must stand alone goes without.
 find_library(NORMKILN_MIMALLOC mimalloc)
 if(NORMKILN_MIMALLOC AND NOT NORMKILN_STATIC_LLVM)
   cmake_path(GET NORMKILN_MIMALLOC PARENT_PATH mimalloc_folder)
