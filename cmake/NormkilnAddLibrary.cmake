@@ -37,6 +37,17 @@ function(_normkiln_add_runtime target)
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
+# The kernel cache, which all libraries of a build share.
+function(_normkiln_cache_folder result)
+  set(NORMKILN_CACHE_DIR "$ENV{NORMKILN_CACHE_DIR}" CACHE PATH "Keeps compiled kernels; if empty, the build folder does")
+  set(folder normkiln-cache)
+  if(NORMKILN_CACHE_DIR)
+    set(folder "${NORMKILN_CACHE_DIR}")
+  endif()
+  cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY "${CMAKE_BINARY_DIR}")
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
 # Of the given targets, those of the architecture that is being built for; of none, all of those. One is for the CPU, and
 # comes first.
 function(_normkiln_choose_targets result)
@@ -148,7 +159,8 @@ function(_normkiln_add_library name)
     list(APPEND flags --header "${header}")
     file(MAKE_DIRECTORY "${folder}/include")
   endif()
-  set(command "${GEN}" ${flags} --kernels-only --cache "${folder}/cache" ${files})
+  _normkiln_cache_folder(cache)
+  set(command "${GEN}" ${flags} --kernels-only --cache "${cache}" ${files})
   add_custom_command(OUTPUT "${kernels}" ${header}
     COMMAND ${command} --output "${kernels}"
     DEPENDS "${GEN}" ${files} ${shipped} ${shipped_ops}

@@ -124,7 +124,11 @@ int run(int argc, char **argv) {
       ->allow_extra_args(false);
   add_subset(app, "--passes", contents.passes, kPasses, [](Pass p) { return name_of(p); }, "Only these passes");
   app.add_option("--listings", options.listings, "Write each kernel's Halide statement and assembly into this folder");
-  app.add_option("--cache", options.cache, "Keep this library's kernels in this folder, and compile only changed ones");
+  app.add_option("--cache", options.cache, "Keep kernels in this folder, and compile only those that it lacks")
+      ->envname("NORMKILN_CACHE_DIR");
+  app.add_option("--cache-mib", options.cache_mib, "The most MiB that the cache holds; by default 1024")
+      ->envname("NORMKILN_CACHE_DIR_MIB")
+      ->check(CLI::Range(1, 1 << 30));
   CLI::Option *runtime =
       app.add_option("--runtime", options.runtime, "The runtime.o of another build, such as one for ARM");
   app.add_flag("--kernels-only", kernels_only, "Write no runtime, and a header only with --header")

@@ -55,6 +55,7 @@ if(NOT TARGET normkiln::Halide)  # the compiler is built elsewhere
 endif()
 
 get_target_property(halide_root normkiln::Halide ROOT)
+_normkiln_cache_folder(kernel_cache)
 set(arm_build "${CMAKE_CURRENT_BINARY_DIR}/arm")
 # The environment of a test that goes through cmake/host_compiler.cmake.
 set(reuse_compiler "CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CURRENT_SOURCE_DIR}/consumers/reuse_objects"
@@ -78,7 +79,7 @@ endif()
 
 # What scripts/lint needs to parse every file.
 get_property(definitions GLOBAL PROPERTY NORMKILN_LINTED_TARGETS)
-list(APPEND definitions normkiln-gen)
+list(APPEND definitions normkiln_gen_main)
 list(TRANSFORM definitions REPLACE ".+" "$<TARGET_PROPERTY:\\0,COMPILE_DEFINITIONS>")
 file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/lint_flags.txt" CONTENT
   "-isystem$<TARGET_PROPERTY:normkiln::Halide,INTERFACE_INCLUDE_DIRECTORIES>

@@ -17,8 +17,13 @@ class Translation {
       if (nodes_[i].fn == Fn::kInput) values_[i] = row_.load(nodes_[i].name);
     }
     for (size_t i = 0; i < nodes_.size(); i++) {
-      if (nodes_[i].fn != Fn::kInput) values_[i] = translate(static_cast<int>(i));
+      if (nodes_[i].fn == Fn::kInput || is_left_to_routines(nodes_[i])) continue;
+      call_routines_for(nodes_[i].args);
+      values_[i] = translate(static_cast<int>(i));
     }
+    std::vector<int> outputs;
+    for (const Result &result : formula.results) std::ranges::copy(result.nodes(), std::back_inserter(outputs));
+    call_routines_for(outputs);
     for (const Result &result : formula.results) store(result);
     // The back ends need a main output. If the op has no element to write, it is one that no call has.
     const Tensor &main = row_.tensors().back();
@@ -30,7 +35,8 @@ class Translation {
 
   // For the elements of a row, what they share is computed once.
   Expr in_element(int node) {
-    if (nodes_[node].kind == Kind::kElement || nodes_[node].fn == Fn::kNumber) return values_[node];
+    const Fn fn = nodes_[node].fn;
+    if (nodes_[node].kind == Kind::kElement || fn == Fn::kNumber || fn == Fn::kGiven) return values_[node];
     if (!kept_[node].defined()) kept_[node] = row_.per_row("value", {compact(values_[node])})[0];
     return kept_[node];
   }
@@ -38,11 +44,33 @@ class Translation {
     return nodes_[node].kind == Kind::kElement ? values_[node] : row_.spread(in_element(node));
   }
 
+  bool is_left_to_routines(const Node &node) const {
+    return row_.has_long_formula() && is_pointwise(node.fn) && node.fn != Fn::kNumber;
+  }
+
+  // One for those of the nodes that have no value yet and are the same along a row, and one for the others.
+  void call_routines_for(const std::vector<int> &wanted) {
+    for (const bool of_elements : {false, true}) {
+      std::vector<int> roots = wanted;
+      std::erase_if(roots,
+                    [&](int i) { return values_[i].defined() || (nodes_[i].kind == Kind::kElement) != of_elements; });
+      if (roots.empty()) continue;
+      const Routine &routine = row_.routines.emplace_back(
+          nodes_, roots, [&](int node) { return values_[node].defined(); }, row_.dtype(), row_.target());
+      Values arguments;
+      for (const int node : routine.sources) arguments.push_back(of_elements ? in_element(node) : values_[node]);
+      for (size_t i = 0; i < roots.size(); i++)
+        values_[roots[i]] = call_of_routine(row_.routines.size() - 1, i, row_.compute_type(), arguments);
+    }
+  }
+
   Expr translate(int index) {
     const Node &node = nodes_[index];
     switch (node.fn) {
       case Fn::kNumber:
         return number(node.number);
+      case Fn::kGiven:
+        return select(row_.has(node.name), number(-1), number(0));
       case Fn::kStored:
         if (size_of(row_.dtype()) > 2) return values_[node.args[0]];
         return row_.stored(node.kind == Kind::kElement ? values_[node.args[0]] : plain_nan(values_[node.args[0]]));
@@ -66,15 +94,16 @@ class Translation {
       default:
         Values args;
         for (const int arg : node.args) args.push_back(node.kind == Kind::kElement ? in_element(arg) : values_[arg]);
-        return compiler::apply(node.fn, args, row_.divides_slowly());
+        return compiler::apply(node.fn, args, divides_slowly(row_.target()));
     }
   }
 
   void store(const Result &result) {
     const Operand &output = row_.signature().tensors[row_.signature().index_of(result.name)];
     if (output.role == Role::kSummed) {
-      row_.sum_over_rows(result.name, {compact(as_element(result.node)),
-                                       result.factor < 0 ? Expr() : compact(in_element(result.factor))});
+      const auto part = [&](int node) { return node < 0 ? Expr() : compact(in_element(node)); };
+      row_.sum_over_rows(result.name,
+                         {compact(as_element(result.node)), part(result.factor), false, part(result.addend)});
     } else {
       row_.store(result.name, output.kind == Kind::kRow ? compact(values_[result.node]) : as_element(result.node));
     }

@@ -146,6 +146,8 @@ Expr apply(Fn function, const Values &args, bool divides_slowly) {
     case Fn::kSilu: return x * sigmoid(x).value;
     case Fn::kGelu: return x * Normal(x).below;
     case Fn::kGeluTanh: return x * sigmoid(gelu_argument(x)).value;
+    case Fn::kIfGiven: return with_bits(y, bits_of(y) & bits_of(reinterpret(Halide::Int(x.type().bits()), x) >> (x.type().bits() - 1)));
+    case Fn::kIsEqual: return select(x == y, like(x, 1), like(x, 0));
     case Fn::kIfLess: return select(x < args[1], args[2], y);
     case Fn::kSiluSlope: return fused(x, sigmoid(x).slope, sigmoid(x).value);
     case Fn::kGeluSlope: return fused(x, Normal(x).density, Normal(x).below);

@@ -7,6 +7,8 @@
 
 namespace normkiln::compiler {
 
+constexpr bool divides_slowly(Target target) { return target == Target::kCuda; }  // with a branch and a call for each
+
 // Of a function that takes its arguments element by element. Where division is slow, a sigmoid goes without.
 Expr apply(Fn function, const Values &args, bool divides_slowly);
 

@@ -29,7 +29,8 @@ Compensated Term::joined(const Compensated &sum, const Expr &more) const {
   return {next, select(error * zero == zero, error, zero)};
 }
 
-Rows::Rows(const Conditions &kernel) : conditions_(kernel), signature_(signature_of(kernel)) {
+Rows::Rows(const Conditions &kernel)
+    : conditions_(kernel), signature_(signature_of(kernel)), has_long_formula_(is_long(kernel.form.op)) {
   for (const int i : signature().all()) {
     const Operand &operand = signature().tensors[i];
     const std::string prefix = !operand.is_output() ? "in" : operand.kind == Kind::kElement ? kOutputBuffer : "per";
@@ -75,8 +76,16 @@ Values Rows::averages(const std::string &name, const std::vector<Term> &terms) {
 void Rows::store(const std::string &name, const Expr &value) {
   const Tensor &output = *tensor(name);
   if (is_left_out(output)) return;
-  if (output.kind == Kind::kRow) return store_for_row(output, value);
-  outputs_.insert(output.index == signature().main_output() ? outputs_.begin() : outputs_.end(), {&output, value});
+  if (output.kind == Kind::kRow) return store_for_row(output, as_output(value));
+  outputs_.insert(output.index == signature().main_output() ? outputs_.begin() : outputs_.end(),
+                  {&output, as_output(value)});
+}
+
+void Rows::sum_over_rows(const std::string &name, Term term) {
+  for (Expr *part : {&term.value, &term.factor, &term.addend}) {
+    if (part->defined()) *part = as_output(*part);
+  }
+  column_sums_.push_back({tensor(name), term});
 }
 
 }  // namespace normkiln::compiler

@@ -8,12 +8,10 @@
 #include <vector>
 
 #include "Halide.h"
+#include "generators/algorithm/routine.h"
 #include "generators/spec/kernel_spec.h"
 
 namespace normkiln::compiler {
-
-using Halide::Expr;
-using Values = std::vector<Expr>;
 
 // a * b + c, rounded once. Nothing else is ever fused. Halide has no such operation, so it is a call of this name.
 Expr fused(const Expr &a, const Expr &b, const Expr &c);
@@ -35,13 +33,16 @@ struct Term {
   Expr value;
   Expr factor = Expr();
   bool takes_largest = false;  // then "adding" two values keeps the one whose bits are the larger unsigned number
+  Expr addend = Expr();        // of a product, in a sum over the rows
 
   // LLVM drops an addition of -0, which saves an instruction, but a fused product needs its addition.
   Expr empty_sum() const {
     return Halide::Internal::make_const(value.type(), factor.defined() || takes_largest ? 0.0 : -0.0);
   }
   Term unfused() const { return {value, {}, takes_largest}; }
-  Expr added_to(const Expr &sum) const { return factor.defined() ? fused(value, factor, sum) : joined(sum, value); }
+  Expr added_to(const Expr &sum) const {
+    return factor.defined() ? fused(value, factor, addend.defined() ? sum + addend : sum) : joined(sum, value);
+  }
 
   // Of two partial sums. The excess stays finite, so that an infinite total stays so.
   Expr joined(const Expr &a, const Expr &b) const { return takes_largest ? larger_bits(a, b) : a + b; }
@@ -71,11 +72,15 @@ class Rows {
   const std::vector<Tensor> &tensors() const { return tensors_; }
   normkiln_dtype dtype() const { return conditions_.dtype; }
   Halide::Type compute_type() const;
-  bool divides_slowly() const { return conditions_.target == Target::kCuda; }  // with a branch and a call for each
+  Target target() const { return conditions_.target; }
+  bool has_long_formula() const { return has_long_formula_; }
   virtual Expr width() const = 0;
 
   // An input of any kind, in the compute type. An absent one reads as its signature says.
   Expr load(const std::string &name);
+
+  // Whether the call has this gradient.
+  Expr has(const std::string &gradient) const { return is_in_call(*tensor(gradient)); }
 
   // The value, rounded to the op's dtype as if it had been written and read again.
   Expr stored(const Expr &value);
@@ -96,7 +101,9 @@ class Rows {
 
   // Outputs: an element, a row's value, or for each column a sum over the rows. An absent one is not written.
   void store(const std::string &name, const Expr &value);
-  void sum_over_rows(const std::string &name, const Term &term) { column_sums_.push_back({tensor(name), term}); }
+  void sum_over_rows(const std::string &name, Term term);
+
+  std::vector<Routine> routines;  // that the values call
 
   // Comes last. One loop writes all element outputs, each of which may lie on an input.
   virtual Halide::Func finish() = 0;
@@ -109,6 +116,8 @@ class Rows {
   };
 
   virtual Expr read(const Tensor &input) = 0;
+  virtual Expr is_in_call(const Tensor &input) const = 0;
+  virtual Expr as_output(const Expr &value) const { return value; }
   virtual Expr inverse_width() const = 0;
   virtual Expr read_scalar(int index) = 0;
   virtual Expr rounded(const Expr &value) = 0;
@@ -127,6 +136,7 @@ class Rows {
   bool is_left_out(const Tensor &tensor) const;
 
   const Signature &signature_;
+  bool has_long_formula_;
   std::vector<Tensor> tensors_;
   std::map<std::string, Expr> loaded_;
   Values stored_;

@@ -55,6 +55,7 @@ Stmt bind_arguments(const Stmt &pipeline, const std::vector<std::string> &buffer
   bind(kKeptBuffer, Handle(), offsetof(KernelArguments, kept));
   bind(stride_name(kKeptBuffer), Int(32), offsetof(KernelArguments, kept_stride));
   bind("phase", Int(32), offsetof(KernelArguments, phase));
+  bind("given", Halide::UInt(32), offsetof(KernelArguments, given));
   bind("rows", Int(32), offsetof(KernelArguments, rows));
   bind("width", Int(32), offsetof(KernelArguments, width));
   return body;
@@ -83,12 +84,14 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
   with_standard_errors([&] {
     const Conditions &conditions = spec.conditions;
     std::vector<std::string> buffers;
+    Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch};
     const auto formulas = [&](Rows &rows) {
       buffers.clear();
       std::ranges::transform(rows.tensors(), std::back_inserter(buffers), &Tensor::buffer);
-      return run_formulas(rows, halide_target(conditions.target));
+      Halide::Pipeline pipeline = run_formulas(rows, halide_target(conditions.target));
+      finishing.routines = rows.routines;
+      return pipeline;
     };
-    Finishing finishing = {symbol, conditions.target, conditions.streams, spec.schedule.prefetch};
     if (conditions.form.channels_first != 0)
       return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
     finishing.rows_together = spec.schedule.write_rows;

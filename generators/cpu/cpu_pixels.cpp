@@ -138,7 +138,7 @@ class PixelRows : public CpuBase {
     Values operands;
     std::vector<ThreadProgram::Array> kept;
     for (const auto &[output, term] : column_sums_) {
-      for (const Expr &operand : {term.value, term.factor}) {
+      for (const Expr &operand : {term.value, term.factor, term.addend}) {
         if (!operand.defined() || find(operands, operand) < operands.size()) continue;
         operands.push_back(operand);
         kept.push_back(program_.local("kept", compute_type(), slots * step_));
@@ -293,7 +293,7 @@ class PixelRows : public CpuBase {
           const auto of = [&](const Expr &operand) {
             return operand.defined() ? rows[find(operands, operand)][row] : Expr();
           };
-          sum = bind(Term{of(term.value), of(term.factor)}.added_to(sum));
+          sum = bind(Term{of(term.value), of(term.factor), false, of(term.addend)}.added_to(sum));
         }
         program_.set(place, sum);
       }

@@ -46,7 +46,8 @@ Function *fused_in_f64(llvm::Module &module, llvm::Type *type) {
 class CpuTranslator : public Translator {
  public:
   CpuTranslator(Function &function, const Finishing &finishing)
-      : Translator(function, kArgumentsName), finishing_(finishing) {}
+      : Translator(function, kArgumentsName, finishing.routines, row_of(finishing.target).vector_bytes),
+        finishing_(finishing) {}
 
  private:
   Value *memory(const Halide::Internal::Allocate &allocate) override {

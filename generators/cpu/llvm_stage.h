@@ -16,6 +16,7 @@ struct Finishing {
   int rows_together = 1;
   bool may_round_natively = false;  // its arguments say whether the CPU can
   int result = 0;
+  std::vector<Routine> routines = {};
 };
 
 // Writes an object file and, unless its path is empty, the assembly.

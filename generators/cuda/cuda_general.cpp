@@ -14,7 +14,9 @@ class GeneralRows : public CudaRows {
   GeneralRows(const KernelSpec &spec, const Expr &row_threads, const Expr &block_rows)
       : CudaRows(spec, row_threads, block_rows),
         turn_of_{row_threads, thread_},
-        batch_(conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4 : 8),
+        batch_(has_long_formula()                                                         ? 1
+               : conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4
+                                                                                          : 8),
         shift_(NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
 
  protected:
@@ -22,6 +24,14 @@ class GeneralRows : public CudaRows {
     Values columns;
     Values inside;  // whether there is such a column, in a row that exists
   };
+
+  // Where no gradient arrives, all are zero.
+  Expr as_output(const Expr &value) const override {
+    if (is_norm(signature().op) || signature().gradients.empty()) return value;
+    Expr any = Internal::const_false();
+    for (const int i : signature().gradients) any = any || is_given(tensors()[i]);
+    return select(any, value, make_zero(value.type()));
+  }
 
   Expr batches() const {
     const Expr per_chunk = turn_of_.threads << shift_;
@@ -146,8 +156,10 @@ class GeneralRows : public CudaRows {
       const Columns columns = read_batch(batch, parts_of_outputs());
       for (size_t sum = 0; sum < column_sums_.size(); sum++) add_to_partial_sums(sum, batch, columns);
       for (const auto &output : outputs_) {
+        // Outside their branches, the outputs share one call of a routine.
+        const Expr value = has_long_formula() ? program_.let("value", at(output.value, columns, 0)) : output.value;
         program_.when(TensorArgument(*output.tensor).is_present(),
-                      [&] { write_element(*output.tensor, output.value, batch, columns); });
+                      [&] { write_element(*output.tensor, value, batch, columns); });
       }
     });
   }

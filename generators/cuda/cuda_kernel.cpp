@@ -77,12 +77,13 @@ void compile_cuda_kernel(const KernelSpec &spec, const std::string &symbol, cons
     const bool general = spec.conditions.access == Access::kGeneral;
     const bool resident = holds_a_row(spec.conditions, spec.cuda.threads_per_row);
     const std::unique_ptr<CudaRows> rows = (general ? general_rows : resident ? resident_rows : tiled_rows)(spec);
-    const Internal::Stmt thread = rows->thread([&] { run_formulas(*rows, get_host_target()); });
+    const Internal::Stmt thread = rows->thread([&] { run_formulas(*rows, Halide::Target("x86-64-linux")); });
     const CudaLaunch launch = launch_of(spec);
     const size_t up_to_dimensions = offsetof(CudaArguments, tensors) + (rows->tensors().size() * sizeof(CudaTensor));
-    const PtxEntry entry =
-        general ? PtxEntry{symbol, sizeof(CudaArguments), kMostThreadsPerRow, 1}
-                : PtxEntry{symbol, up_to_dimensions, launch.row_threads * launch.rows, launch.blocks_at_once};
+    PtxEntry entry = general
+                         ? PtxEntry{symbol, sizeof(CudaArguments), kMostThreadsPerRow, 1}
+                         : PtxEntry{symbol, up_to_dimensions, launch.row_threads * launch.rows, launch.blocks_at_once};
+    entry.routines = rows->routines;
     write_outputs(thread, entry, stem, listings);
   });
 }

@@ -47,7 +47,7 @@ class ResidentRows : public ChunkedRows {
   }
 
   void when_given(const Tensor &tensor, const std::function<void()> &body) {
-    program_.when(tensor.optional ? TensorArgument(tensor).is_present() : Internal::const_true(), [&] {
+    program_.when(is_given(tensor), [&] {
       if (tensor.is_extra) mark_as_extra();
       body();
     });

@@ -65,7 +65,8 @@ Internal::Stmt CudaRows::thread(const std::function<void()> &formulas) {
 Expr CudaRows::read(const Tensor &input) {
   if (input.kind == Kind::kRow) {
     const Expr address = row_address(input);
-    return program_.let(input.buffer, ptx::load(row_exists_, address, make_zero(compute_type())));
+    const Expr when = is_norm(signature().op) ? row_exists_ : row_exists_ && is_given(input);
+    return program_.let(input.buffer, ptx::load(when, address, make_zero(compute_type())));
   }
   if (input.kind == Kind::kElement || input.broadcasts) open(input);
   return Internal::Variable::make(compute_type(), input.buffer);
@@ -94,7 +95,7 @@ Expr CudaRows::rounded(const Expr &value) {
 }
 
 Expr CudaRows::is_given(const Tensor &input) {
-  return input.optional ? TensorArgument(input).is_present() : Internal::const_true();
+  return input.optional || input.spared_in != 0 ? TensorArgument(input).is_present() : Internal::const_true();
 }
 
 std::vector<const Tensor *> CudaRows::used(const Values &exprs, Kind kind) const {
@@ -132,7 +133,7 @@ Expr CudaRows::widened(const Expr &bits, normkiln_dtype dtype) const {
 
 Expr CudaRows::bits_if_absent(const Tensor &input, normkiln_dtype dtype) {
   const auto value = static_cast<float>(input.if_absent);
-  if (size_of(dtype) == 1) return cast<uint8_t>(0);  // only a gradient may be absent
+  if (size_of(dtype) == 1) return cast<uint8_t>(0);  // it has no default
   if (size_of(dtype) == 2)
     return Expr(dtype == NORMKILN_F16 ? float16_t(value).to_bits() : bfloat16_t(value).to_bits());
   return dtype == NORMKILN_F32 ? Expr(std::bit_cast<uint32_t>(value)) : Expr(std::bit_cast<uint64_t>(input.if_absent));

@@ -88,6 +88,7 @@ class CudaRows : public Rows {
 
  private:
   Expr read(const Tensor &input) override;
+  Expr is_in_call(const Tensor &input) const override { return is_given(input); }
   Expr inverse_width() const override { return NORMKILN_CUDA_ARGUMENT(compute_type(), inverse_width); }
   Expr read_scalar(int index) override;
   Expr rounded(const Expr &value) override;

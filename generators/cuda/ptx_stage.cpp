@@ -21,7 +21,8 @@ constexpr const char *kTidying = "sroa,early-cse,simplifycfg,instcombine<no-veri
 
 class PtxTranslator : public Translator {
  public:
-  explicit PtxTranslator(llvm::Function &function) : Translator(function, ptx::kArguments) {}
+  PtxTranslator(llvm::Function &function, std::span<const Routine> routines)
+      : Translator(function, ptx::kArguments, routines, /*vector_bytes=*/0) {}
 
  private:
   Value *memory(const Allocate &allocate) override {
@@ -107,8 +108,9 @@ void write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &pat
   llvm::Type *arguments = llvm::ArrayType::get(llvm::Type::getInt64Ty(context), entry.argument_bytes / 8);
   function->addParamAttr(0, llvm::Attribute::getWithByValType(context, arguments));
   function->addParamAttr(0, llvm::Attribute::getWithAlignment(context, llvm::Align(8)));
-  PtxTranslator(*function).translate(thread).CreateRetVoid();
+  PtxTranslator(*function, entry.routines).translate(thread).CreateRetVoid();
   optimise(module, Target::kCuda, kTidying);
+  if (!entry.routines.empty()) optimise(module, Target::kCuda, "always-inline,globaldce");  // equal calls are now one
   write_machine_code(module, Target::kCuda, llvm::CodeGenFileType::AssemblyFile, path);
   write_file(path, without_padding(read_file(path)->getBuffer()));
 }

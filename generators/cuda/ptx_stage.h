@@ -10,6 +10,7 @@ struct PtxEntry {
   size_t argument_bytes;
   int most_threads;  // of a block; these two bound the registers of a thread
   int blocks_at_once;
+  std::vector<Routine> routines = {};
 };
 
 void write_ptx(const Halide::Internal::Stmt &thread, const PtxEntry &entry, const std::string &path);

@@ -20,17 +20,21 @@ template <typename Node>
 
 }  // namespace
 
-Translator::Translator(llvm::Function &function, const std::string &argument) : function_(function), builder_(block()) {
+Translator::Translator(llvm::Function &function, const std::string &argument, std::span<const Routine> routines,
+                       int vector_bytes)
+    : function_(function), builder_(block()), routines_(routines), vector_bytes_(vector_bytes) {
   names_[argument] = function.getArg(0);
 }
 
 llvm::BasicBlock *Translator::block() { return llvm::BasicBlock::Create(function_.getContext(), "", &function_); }
 
 llvm::Type *Translator::type_of(Halide::Type type) {
-  if (type.is_vector()) return llvm::FixedVectorType::get(type_of(type.element_of()), type.lanes());
-  if (type.is_handle()) return builder_.getPtrTy();
-  if (!type.is_float()) return builder_.getIntNTy(type.bits());
-  return type.bits() == 16 ? builder_.getHalfTy() : type.bits() == 32 ? builder_.getFloatTy() : builder_.getDoubleTy();
+  llvm::Type *one = type.is_handle()    ? builder_.getPtrTy()
+                    : !type.is_float()  ? builder_.getIntNTy(type.bits())
+                    : type.bits() == 16 ? builder_.getHalfTy()
+                    : type.bits() == 32 ? builder_.getFloatTy()
+                                        : builder_.getDoubleTy();
+  return type.lanes() * lanes_ == 1 ? one : llvm::FixedVectorType::get(one, type.lanes() * lanes_);
 }
 
 // ---- Statements ----
@@ -264,6 +268,7 @@ Value *Translator::operation(const Expr &e) {
 
 Value *Translator::call(const Call &op) {
   if (Value *own = own_call(op)) return own;
+  if (op.name.starts_with(kRoutineCall)) return call_routine(op);
   if (op.is_strict_float_intrinsic()) return value(unstrictify_float(&op));
   const bool is_signed = op.type.is_int();
   if (op.is_intrinsic({Call::shift_left, Call::shift_right}) && op.args[1].type().is_int() &&

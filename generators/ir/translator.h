@@ -24,8 +24,10 @@ class Translator {
  protected:
   using Arguments = std::vector<llvm::Value *>;
 
-  // `argument` is the name that the statement has for the function's one argument.
-  Translator(llvm::Function &function, const std::string &argument);
+  // `argument` is the name that the statement has for the function's one argument. With `vector_bytes`, routines are
+  // functions on such vectors. Without, they take single values, and are marked for inlining.
+  Translator(llvm::Function &function, const std::string &argument, std::span<const Routine> routines,
+             int vector_bytes);
 
   // What differs between targets.
   virtual llvm::Value *memory(const Halide::Internal::Allocate &allocate) = 0;
@@ -57,7 +59,18 @@ class Translator {
   template <typename Node, typename Kind>
   llvm::Value *binary(const Expr &e, Kind on_floats, Kind on_signed, Kind on_unsigned);
 
+  // These are in routines.cpp.
+  llvm::Value *call_routine(const Halide::Internal::Call &op);
+  llvm::Function *function_of(const Routine &routine, llvm::Type *scalar);
+  llvm::Function *define(llvm::FunctionType *type, llvm::function_ref<void(llvm::Function &)> body);
+  llvm::Value *step(const Routine::Step &step, const Arguments &arguments);
+
   std::map<std::string, llvm::Value *> names_;
+  std::span<const Routine> routines_;
+  int vector_bytes_;
+  int lanes_ = 1;  // within a routine, of the vectors that its single values stand for
+  std::map<const Routine *, llvm::Function *> defined_;
+  std::map<std::pair<Fn, int>, llvm::Function *> exponentials_;  // by their lanes
 };
 
 }  // namespace normkiln::compiler

@@ -53,13 +53,18 @@ std::string describe_dtype(const Operand &operand) {
 }
 
 std::string describe_reading(const Operand &operand) {
+  const auto where = [](uint8_t bits) {
+    std::vector<std::string> dtypes;
+    for (const normkiln_dtype dtype : kDtypes) {
+      if ((bits & bit_of(dtype)) != 0) dtypes.emplace_back(name_of(dtype));
+    }
+    return bits == kEveryDtype ? "" : " in " + llvm::join(dtypes, ", ");
+  };
+  const uint8_t always = operand.used_in & ~operand.spared_in;
   if (operand.used_in == 0) return "not read, and may be absent";
-  if (operand.used_in == kEveryDtype) return "read";
-  std::vector<std::string> dtypes;
-  for (const normkiln_dtype dtype : kDtypes) {
-    if ((operand.used_in & bit_of(dtype)) != 0) dtypes.emplace_back(name_of(dtype));
-  }
-  return "read only in " + llvm::join(dtypes, ", ");
+  if (operand.spared_in == 0) return always == kEveryDtype ? "read" : "read only" + where(always);
+  return (always == 0 ? "read only" : "read" + where(always) + ", and") + where(operand.spared_in) +
+         " with a row output's gradient";
 }
 
 bool is_of_forward(const Op &op, const Field &field) {
@@ -80,6 +85,7 @@ std::string describe_field(const Op &op, Pass pass, const Field &field) {
   const bool is_saved = pass == Pass::kBackward && is_of_forward(op, field);
   if (is_saved) text += "; " + describe_reading(operand);
   if (!operand.optional || (is_saved && operand.used_in == 0)) return text;
+  if (pass == Pass::kBackward && !is_saved && !operand.is_output()) return text + "; adds nothing if absent";
   if (!operand.is_output()) return text + "; " + shortest_text(operand.if_absent) + " if absent";
   return text + "; optional" + (operand.shape_like >= 0 ? std::string(", shaped as ") + input_of(op, operand) : "");
 }
@@ -112,8 +118,9 @@ normkiln_status {0}_workspace_size(
 
 // See normkiln/op.hpp. No operand's name starts with an underscore.
 std::string cpp_function(const Op &op, Pass pass) {
-  std::string parameters, body;
+  std::string parameters, last_parameters, body;
   std::vector<std::string> results;
+  const size_t accumulate = pass == Pass::kBackward ? op.signature(pass).layout.accumulate : SIZE_MAX;
   for (const Field &field : op.fields(pass)) {
     if (field.operand == nullptr) continue;
     const Operand &operand = *field.operand;
@@ -124,6 +131,9 @@ std::string cpp_function(const Op &op, Pass pass) {
     if (operand.kind == Kind::kScalar) {
       parameters += "    double " + field.name + ",\n";
       body += formatv("  {0} = {1};\n", member, field.name);
+    } else if (!operand.is_output() && operand.offset > accumulate) {
+      last_parameters += ",\n    const normkiln::View &" + field.name + " = {}";
+      body += formatv("  _call.read({0}, {1});\n", member, field.name);
     } else if (!operand.is_output()) {
       parameters += "    const normkiln::View &" + field.name + ",\n";
       body += operand.kind == Kind::kElement
@@ -139,7 +149,7 @@ std::string cpp_function(const Op &op, Pass pass) {
   }
   const std::string function = function_name(&op, pass), name = function.substr(function.find('_') + 1);
   return "// Gives " + llvm::join(results, ", ") + ".\nNORMKILN_API inline auto " + name + "(\n" + parameters +
-         "    int normalized_rank = 1, const normkiln_context *_context = nullptr) {\n" +
+         "    int normalized_rank = 1, const normkiln_context *_context = nullptr" + last_parameters + ") {\n" +
          formatv("  normkiln::detail::OpCall<::{0}_args, {1}> _call(\"{2}\", normalized_rank, _context);\n", function,
                  results.size(), op.name())
              .str() +

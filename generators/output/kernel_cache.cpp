@@ -3,8 +3,10 @@
 #include <link.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/xxhash.h>
-#include <llvm/TargetParser/Host.h>
 #include <unistd.h>
+
+#include <map>
+#include <set>
 
 #include "generators/ir/files.h"
 #include "generators/spec/knobs.h"
@@ -21,17 +23,19 @@ constexpr size_t kHashDigits = 16;
 
 std::string hash_of(llvm::StringRef bytes) { return llvm::utohexstr(llvm::xxh3_64bits(bytes), false, kHashDigits); }
 
-// This program, the libraries that it has loaded, Halide's environment variables, and the CPU that it calls "host".
-std::string describe_compiler() {
-  std::vector<std::string> files = {"/proc/self/exe"};
+// Halide and LLVM as they are loaded, and Halide's environment variables.
+std::string describe_libraries() {
+  std::vector<fs::path> files;
   const auto add_library = [](dl_phdr_info *library, size_t, void *list) {
-    static_cast<std::vector<std::string> *>(list)->emplace_back(library->dlpi_name);
+    static_cast<std::vector<fs::path> *>(list)->emplace_back(library->dlpi_name);
     return 0;
   };
   dl_iterate_phdr(add_library, &files);
-  std::set<std::string> parts = {llvm::sys::getHostCPUName().str()};
-  for (const std::string &file : files) {
-    if (fs::is_regular_file(file)) parts.insert(hash_of(read_file(file)->getBuffer()));
+  std::set<std::string> parts;
+  for (const fs::path &file : files) {
+    const std::string name = file.filename();
+    if (name.starts_with("libHalide") || name.starts_with("libLLVM"))
+      parts.insert(hash_of(read_file(file)->getBuffer()));
   }
   for (char **variable = environ; *variable != nullptr; variable++) {
     if (std::string_view(*variable).starts_with("HL_")) parts.insert(*variable);
@@ -44,45 +48,93 @@ std::string checksum_of(const fs::path &entry, llvm::StringRef kernel) {
   return hash_of(entry.filename().string() + hash_of(kernel));
 }
 
+// None of these values has padding.
+template <typename... Values>
+void append_bytes(std::string &text, const Values &...values) {
+  (text.append(reinterpret_cast<const char *>(&values), sizeof(values)), ...);
+}
+
+void append_operands(std::string &text, List<Operand> operands) {
+  for (Operand operand : operands) {
+    text += std::exchange(operand.name, nullptr);
+    append_bytes(text, operand);
+  }
+}
+
+void append_formula(std::string &text, const Formula &formula) {
+  for (const Node &node : formula.nodes) {
+    append_bytes(text, node.fn, node.kind, node.number, node.args.size());
+    for (const int arg : node.args) append_bytes(text, arg);
+    text += node.name + '\n';
+  }
+  for (const Result &result : formula.results) {
+    append_bytes(text, result.node, result.factor, result.addend);
+    text += result.name + '\n';
+  }
+}
+
 }  // namespace
+
+Recipe recipe_of(const KernelSpec &kernel, const std::string &symbol) {
+  const Conditions &c = kernel.conditions;
+  const Signature &signature = signature_of(c);
+  std::string details = knob_text(kernel);
+  append_bytes(details, c, signature.in_forward, is_long(c.form.op));
+  append_operands(details, signature.tensors);
+  append_operands(details, signature.scalars);
+  if (const Op *op = find_op(c.form.op)) append_formula(details, op->formula(c.pass, c.dtype));
+  return {symbol, c.target == Target::kCuda, details};
+}
 
 KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
   if (folder_.empty()) return;
-  fs::create_directories(folder_);
-  compiler_ = describe_compiler();
+  if (std::error_code error; !fs::create_directories(folder_, error) && error)
+    throw std::system_error(error, folder_.string() + ": cannot be made, for the kernel cache");
+  libraries_ = describe_libraries();
 }
 
-fs::path KernelCache::path_of(const KernelSpec &kernel) const {
-  static_assert(std::has_unique_object_representations_v<Conditions>);
-  const std::string conditions(reinterpret_cast<const char *>(&kernel.conditions), sizeof(Conditions));
-  const Op *op = find_op(kernel.conditions.form.op);
-  const std::string key = compiler_ + conditions + knob_text(kernel) + (op != nullptr ? op->description() : "");
-  return folder_ / (kernel.name + "-" + hash_of(key) + kExtension);
+fs::path KernelCache::path_of(const Recipe &recipe) const {
+  const std::string key = libraries_ + (recipe.is_for_cuda ? kCudaBackEnd : kCpuBackEnd) + recipe.details;
+  return folder_ / (recipe.symbol + "-" + hash_of(key) + kExtension);
 }
 
-bool KernelCache::fetch(const KernelSpec &kernel, const fs::path &file) {
+bool KernelCache::fetch(const Recipe &recipe, const fs::path &file) const {
   if (folder_.empty()) return false;
-  const fs::path &entry = *wanted_.insert(path_of(kernel)).first;
+  const fs::path entry = path_of(recipe);
   const auto kept = llvm::MemoryBuffer::getFile(entry.string());
   if (!kept) return false;
   const llvm::StringRef checksum = (*kept)->getBuffer().take_front(kHashDigits);
   const llvm::StringRef bytes = (*kept)->getBuffer().substr(kHashDigits);
   if (checksum != checksum_of(entry, bytes)) return false;
   write_file(file, bytes);
+  std::error_code read_only;
+  fs::last_write_time(entry, fs::file_time_type::clock::now(), read_only);
   return true;
 }
 
-void KernelCache::keep(const KernelSpec &kernel, const fs::path &file) const {
+void KernelCache::keep(const Recipe &recipe, const fs::path &file) const {
   if (folder_.empty()) return;
-  const fs::path entry = path_of(kernel);
+  const fs::path entry = path_of(recipe);
   const std::string bytes = read_file(file)->getBuffer().str();
-  write_file(entry, checksum_of(entry, bytes) + bytes);
+  try {
+    write_file(entry, checksum_of(entry, bytes) + bytes);
+  } catch (const std::runtime_error &) {  // NOLINT(bugprone-empty-catch): the build has its kernel
+  }
 }
 
-void KernelCache::prune() const {
-  if (folder_.empty()) return;
-  for (const fs::path &file : std::vector<fs::path>(fs::directory_iterator(folder_), {})) {
-    if (file.extension() == kExtension && !wanted_.contains(file)) fs::remove(file);
+// Another process may remove a file at any time. What a killed one left half written counts too.
+void KernelCache::prune(uint64_t most_bytes) const {
+  std::error_code gone;
+  std::multimap<llvm::sys::TimePoint<>, std::pair<fs::path, uint64_t>, std::greater<>> latest_first;
+  for (const fs::path &file : fs::directory_iterator(folder_, gone)) {
+    llvm::sys::fs::file_status status;
+    if (file.filename().string().find(kExtension) != std::string::npos && !llvm::sys::fs::status(file.native(), status))
+      latest_first.insert({status.getLastModificationTime(), {file, status.getSize()}});
+  }
+  uint64_t bytes = 0;
+  for (const auto &[time, entry] : latest_first) {
+    bytes += entry.second;
+    if (bytes > most_bytes) fs::remove(entry.first, gone);
   }
 }
 

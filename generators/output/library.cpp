@@ -49,32 +49,33 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
                                      const LibraryOptions &options) {
   const SupportList support = support_for(kernels);
   const bool listings = !options.listings.empty();
-  KernelCache cache(options.cache);
+  const KernelCache cache(options.cache);
   std::vector<Job> jobs;
   std::vector<std::string> files;
-  for (const KernelSpec &kernel : kernels) {
-    const bool cuda = kernel.conditions.target == Target::kCuda;
-    const auto compile = cuda ? compile_cuda_kernel : compile_kernel;
-    files.push_back(folder / (kernel.name + (cuda ? ".ptx" : ".o")));
-    if (cache.fetch(kernel, files.back()) && !listings) continue;
-    jobs.push_back({kernel.file + ": " + kernel.entry + ": " + kernel.name, [&, compile, file = files.back()] {
-                      compile(kernel, symbol_of(kernel), folder / kernel.name, listings);
-                      cache.keep(kernel, file);
+  const auto add = [&](const std::string &title, const std::string &name, const Recipe &recipe, auto compile) {
+    const fs::path stem = folder / name,
+                   file = files.emplace_back(stem.string() + (recipe.is_for_cuda ? ".ptx" : ".o"));
+    if (cache.fetch(recipe, file) && !listings) return;
+    jobs.push_back({title, [=, &cache] {
+                      compile(recipe.symbol, stem, listings);
+                      cache.keep(recipe, file);
                     }});
+  };
+  for (const KernelSpec &kernel : kernels) {
+    const auto compile = kernel.conditions.target == Target::kCuda ? compile_cuda_kernel : compile_kernel;
+    add(kernel.file + ": " + kernel.entry + ": " + kernel.name, kernel.name, recipe_of(kernel, symbol_of(kernel)),
+        std::bind_front(compile, std::cref(kernel)));
   }
   for (const SupportSpec &spec : support.cpu) {
     const std::string symbol = symbol_of(spec);
-    files.push_back(folder / (symbol + ".o"));
-    jobs.push_back(
-        {symbol, [&, symbol] { compile_support(spec.kind, spec.target, symbol, folder / symbol, listings); }});
+    add(symbol, symbol, {symbol, false}, std::bind_front(compile_support, spec.kind, spec.target));
   }
   for (const normkiln_dtype sums : support.cuda_totals) {
     const std::string symbol = cuda_totals_symbol(sums);
-    files.push_back(folder / (symbol + ".ptx"));
-    jobs.push_back({symbol, [&, sums, symbol] { compile_cuda_totals(sums, symbol, folder / symbol, listings); }});
+    add(symbol, symbol, {symbol, true}, std::bind_front(compile_cuda_totals, sums));
   }
   run_in_processes(jobs, options.jobs);
-  cache.prune();
+  if (!jobs.empty()) cache.prune(options.cache_mib << 20);
   return files;
 }
 

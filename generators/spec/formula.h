@@ -39,12 +39,32 @@ enum class Fn {
   kRowMax,
 
   // Only a backward has these.
-  kIfLess,  // a < b ? c : d, so d if either is NaN
+  kGiven,    // -1 if the call has the gradient `name`, and otherwise 0
+  kIfGiven,  // b if a is -1, and +0 if a is 0
+  kIfLess,   // a < b ? c : d, so d if either is NaN
+  kIsEqual,  // 1 or 0
   kSiluSlope,
   kGeluSlope,
   kGeluTanhSlope,  // the derivative at a
   kNormGradient,   // that of the first argument of the norm a, whose result has the gradient b
 };
+
+constexpr bool is_norm_function(Fn fn) { return fn == Fn::kLayerNorm || fn == Fn::kRmsNorm; }
+constexpr bool is_row_function(Fn fn) { return fn == Fn::kRowSum || fn == Fn::kRowMean || fn == Fn::kRowMax; }
+
+// Whether it takes its arguments element by element. A number has none.
+constexpr bool is_pointwise(Fn fn) {
+  return fn != Fn::kInput && fn != Fn::kGiven && fn != Fn::kNormGradient && !is_norm_function(fn) &&
+         !is_row_function(fn);
+}
+
+// The functions that are made from an exponential take about as many instructions as 24 of the others.
+constexpr bool has_exponential(Fn fn) {
+  using enum Fn;
+  return std::ranges::count(
+             std::array{kExp, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh, kSiluSlope, kGeluSlope, kGeluTanhSlope}, fn) >
+         0;
+}
 
 struct Node {
   Fn fn;
@@ -55,11 +75,17 @@ struct Node {
 };
 
 // An output of a pass. An element may have a node of any kind, and a row any but an element. A summed output is the sum
-// of the node over the rows, or of its product with `factor`, which is then not rounded.
+// of the node over the rows, or of `node * factor + addend`, in which the product is not rounded.
 struct Result {
   std::string name;
   int node;
-  int factor = -1;
+  int factor = -1, addend = -1;
+
+  std::vector<int> nodes() const {
+    std::vector<int> all = {node, factor, addend};
+    std::erase(all, -1);
+    return all;
+  }
 };
 
 // Every node is needed by some result.
@@ -67,5 +93,12 @@ struct Formula {
   std::vector<Node> nodes;
   std::vector<Result> results;
 };
+
+// Of a forward. An op with a long one is compiled in another way; see generators/algorithm/routine.h.
+inline bool is_long(const Formula &formula) {
+  int instructions = 0;
+  for (const Node &node : formula.nodes) instructions += node.args.empty() ? 0 : has_exponential(node.fn) ? 24 : 1;
+  return instructions > 128;
+}
 
 }  // namespace normkiln::compiler

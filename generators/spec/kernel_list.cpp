@@ -90,7 +90,12 @@ const KernelSpec *find_cover(const Entry &entry, int64_t family, const std::vect
 std::vector<KernelSpec> order_kernels(const LibraryContents &contents) {
   std::vector<KernelSpec> kernels;
   KernelsByFamily earlier;
-  for (const auto &source : {in_order(contents.own, false), in_order(contents.shipped, !contents.all_shipped)}) {
+  std::vector<KernelSpec> shipped = in_order(contents.shipped, !contents.all_shipped);
+  // A thread has its own code for each column that it holds, and a long formula has no use for the saved traffic.
+  std::erase_if(shipped, [](const KernelSpec &kernel) {
+    return kernel.conditions.access != Access::kGeneral && is_long(kernel.conditions.form.op);
+  });
+  for (const auto &source : {in_order(contents.own, false), shipped}) {
     for (const KernelSpec &kernel : source) {
       const Conditions &c = kernel.conditions;
       const bool wanted = count(contents.targets, c.target) > 0 && count(contents.passes, c.pass) > 0 &&

@@ -11,7 +11,7 @@ namespace normkiln::compiler {
 // A member of a pass's struct in the generated header, after struct_size and normalized_rank.
 struct Field {
   std::string name;
-  const Operand *operand;  // null for `accumulate`, an int32_t at the end of a backward's
+  const Operand *operand;  // null for `accumulate`, an int32_t in a backward's
 };
 
 // It never moves, and lasts as long as the process.
@@ -28,9 +28,10 @@ class Op {
   virtual const std::string &lacks_backward() const = 0;
 
   // A forward has the inputs and then the outputs, in the file's order. A backward has those, then a gradient for each
-  // element output, and then one for each floating-point tensor input.
+  // element output, one for each floating-point tensor input, `accumulate`, and a gradient for each row output.
   virtual const std::vector<Field> &fields(Pass pass) const = 0;
   virtual const Signature &signature(Pass pass) const = 0;
+  virtual const std::string &gradient_of(const std::string &output) const = 0;
 
   // A backward depends on the dtype, since an output can stand in for its inputs only where storing it rounds nothing.
   virtual const Formula &formula(Pass pass, normkiln_dtype dtype) const = 0;
@@ -51,6 +52,10 @@ const Op &read_op_description(const std::string &description);
 
 // Null for the norms, and for what is unknown.
 const Op *find_op(normkiln_op id);
+
+inline bool is_long(normkiln_op id) {
+  return find_op(id) != nullptr && is_long(find_op(id)->formula(Pass::kForward, NORMKILN_F32));
+}
 
 // The norms, and then the op files in the order of their names.
 std::vector<normkiln_op> known_ops();

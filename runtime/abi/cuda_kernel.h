@@ -42,8 +42,7 @@ constexpr int columns_per_thread(const Conditions &kernel, int row_threads) {
 
 // The loss may be a plain sum, whose gradient is one value for all columns. Vector and scalar kernels take that too.
 constexpr bool may_repeat_along_columns(const Signature &signature, int tensor) {
-  return signature.pass == Pass::kBackward && (signature.inputs & signature.elements).has(tensor) &&
-         signature.in_forward[tensor] < 0;
+  return (signature.gradients & signature.elements).has(tensor);
 }
 
 // A channels-first kernel has a thread in x for each of a warp's rows, and shares their columns among at most this many

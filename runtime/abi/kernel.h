@@ -71,6 +71,8 @@ struct KernelArguments {
   Phase phase;
   int32_t kept_stride;
   std::byte *kept;
+
+  TensorSet given;  // an op file's gradient that is not among these reads as zeros
 };
 using KernelFunction = int (*)(const KernelArguments *);
 

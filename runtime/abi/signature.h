@@ -52,15 +52,15 @@ struct Operand {
   bool optional = false;
   bool overwritable = false;  // an element output may lie on the very same elements
   int8_t needs = -1;          // the index of a tensor without which this one has to be absent
-  double if_absent = 0;       // what an element or a column reads as. A row input is computed again, by the forward
+  double if_absent = 0;       // what an element or a column reads as. A norm's forward computes a row input again
   int8_t dtype_like = -1;     // the index of an earlier tensor whose dtype this one has, if that is present
   int8_t shape_like = -1;     // likewise
   bool is_extra = false;      // most calls go without, so the CPU has separate kernels for those with it
   bool broadcasts = false;    // a column may differ along leading dimensions, and a row's value be shared along them
   uint8_t used_in = kEveryDtype;  // bit_of() the op's dtypes in which kernels use it. In the others it may be absent
   uint8_t fixed_dtype = 0;
-  bool needs_columns = false;  // a row output that is not NaN in a row of no columns, where no kernel runs
-  uint8_t unused = 0;
+  bool needs_columns = false;  // a call that has it is refused at a width of 0, where no kernel runs
+  uint8_t spared_in = 0;       // those of used_in in which only the gradients of row outputs need it
 
   constexpr bool is_output() const { return role != Role::kRead; }
   constexpr normkiln_dtype dtype_in_kernel(normkiln_dtype op) const {
@@ -129,6 +129,8 @@ struct Signature {
       (t.kind == Kind::kElement ? elements : t.kind == Kind::kColumn ? columns : rows).add(i);
       (t.role == Role::kRead ? inputs : t.role == Role::kWritten ? written : summed).add(i);
       in_forward[i] = static_cast<int8_t>(pass == Pass::kBackward ? forward->index_of(t.name) : -1);
+      gradients.add(i, pass == Pass::kBackward && t.role == Role::kRead && in_forward[i] < 0);
+      spared.add(i, t.spared_in != 0);
       extras.add(i, t.is_extra);
       broadcasting.add(i, t.broadcasts);
       for (const normkiln_dtype dtype : kDtypes) used_in[dtype - 1].add(i, (t.used_in & bit_of(dtype)) != 0);
@@ -152,6 +154,7 @@ struct Signature {
   Pass pass;
   StructLayout layout;
   TensorSet elements, columns, rows, inputs, written, summed, extras, broadcasting;
+  TensorSet gradients, spared;                    // those that arrive at a backward; those with a spared_in
   std::array<TensorSet, kDtypes.size()> used_in;  // by the op's dtype, less one
   std::array<int8_t, kMostTensors> in_forward{};  // the index that each tensor has there, or -1
 };

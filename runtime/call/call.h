@@ -9,7 +9,7 @@ struct Call {
   const Signature *signature;
   int lead;           // the element that gives the call its shape and dtype
   TensorSet present;  // those that are given and that kernels use
-  TensorSet lacking;  // the row inputs of a backward that the forward has to compute first
+  TensorSet lacking;  // the row inputs of a norm's backward that the forward has to compute first
   TensorSet
       broadcast;  // columns that differ along some leading dimensions, and rows' values that are shared along some
   bool accumulates;
@@ -26,6 +26,9 @@ struct Call {
   const Matrix &first() const { return tensors[lead]; }
   int64_t group_rows() const { return first().rows / groups; }
   TensorSet used() const { return tensors_in_kernel(*signature, first().dtype, form()); }
+  bool has_no_gradient() const {
+    return signature->pass == Pass::kBackward && (present & signature->gradients).empty();
+  }
   TensorSet shared_row_outputs() const { return broadcast & signature->rows & signature->written; }
   Form form(bool channels_first = false) const {
     return {signature->op, !(present & signature->extras).empty(), channels_first};
@@ -59,7 +62,7 @@ inline bool is_given(const Operand &operand, const void *args) {
 
 // The first tensor, unless a backward does without it and has another element of the op's dtype.
 inline int find_lead(const Signature &signature, const void *args) {
-  if (signature.tensors[0].used_in == kEveryDtype) return 0;
+  if (signature.tensors[0].used_in == kEveryDtype && !signature.spared.has(0)) return 0;
   for (const int i : signature.elements) {
     if (signature.tensors[i].dtype == DtypeRule::kOp && is_given(signature.tensors[i], args)) return i;
   }

@@ -187,8 +187,8 @@ normkiln_status describe_other(int index, Call &call) {
                          : !fits(operand.kind, m, x, x.row_rank, x.rows))
     return refuse_shape(operand, m, x);
   if (operand.needs_columns && x.width == 0 && x.rows != 0) {
-    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s has shape %s, but %s is computed only for rows that have columns",
-                         x.name, shape_of(x).c_str(), m.name);
+    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s has shape %s, but %s needs rows that have columns", x.name,
+                         shape_of(x).c_str(), m.name);
   }
   const int row_rank = m.rank - (operand.kind == Kind::kRow ? 0 : x.rank - x.row_rank);
   const int64_t rows = std::accumulate(m.shape, m.shape + row_rank, int64_t{1}, std::multiplies());
@@ -210,6 +210,16 @@ normkiln_status describe_other(int index, Call &call) {
   if (operand.needs < 0 || call.tensors[operand.needs].present()) return NORMKILN_OK;
   return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is given, but %s is absent; expected both", m.name,
                        call.signature->tensors[operand.needs].name);
+}
+
+// Those that a backward does not read, because no row output has a gradient.
+TensorSet spared_tensors(const Signature &signature, const void *args, normkiln_dtype dtype) {
+  TensorSet spared;
+  for (const int i : signature.gradients & signature.rows) {
+    if (is_given(signature.tensors[i], args)) return {};
+  }
+  for (const int i : signature.spared) spared.add(i, (signature.tensors[i].spared_in & bit_of(dtype)) != 0);
+  return spared;
 }
 
 }  // namespace
@@ -239,7 +249,7 @@ normkiln_status describe(const Signature &signature, const void *args, const nor
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", lead.name);
   NORMKILN_TRY(read(lead.name, read_field(args, lead.offset), x));
   NORMKILN_TRY(describe_first(x, read_field<int32_t>(args, signature.layout.normalized_rank)));
-  const TensorSet used = signature.used_in[x.dtype - 1];
+  const TensorSet spared = spared_tensors(signature, args, x.dtype), used = signature.used_in[x.dtype - 1] - spared;
   for (const int i : signature.all()) {
     const Operand &operand = signature.tensors[i];
     Matrix &m = call.tensors[i];
@@ -260,7 +270,8 @@ normkiln_status describe(const Signature &signature, const void *args, const nor
     }
   }
   call.broadcast = call.broadcast & call.present;
-  call.lacking = (signature.rows & signature.inputs & used) - call.present;
+  for (const int i : spared &signature.columns) call.tensors[i].dtype = {};
+  call.lacking = is_norm(signature.op) ? (signature.rows & signature.inputs) - call.present : TensorSet();
   return NORMKILN_OK;
 }
 

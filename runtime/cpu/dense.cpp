@@ -77,6 +77,7 @@ class DenseCall {
       arguments_.scalar[i] = read_field<double>(args_, signature().scalars[i].offset);
     arguments_.width = static_cast<int32_t>(width_);
     arguments_.rounds_bf16 = dispatch.machine.rounds_bf16;
+    if constexpr (!kIsKnown<kKnown>) arguments_.given = present_;
     const std::span family = dispatch.family(target, signature().pass, dtype, form);
     Request request = {width_,
                        rows_,

@@ -92,7 +92,7 @@ void CpuCall::plan_sums(ScratchLayout &layout) {
 }
 
 void CpuCall::run(std::byte *scratch) const {
-  if (call_.first().last == 0) return fill_empty_outputs();
+  if (call_.first().last == 0 || call_.has_no_gradient()) return fill_empty_outputs();
   KernelArguments arguments = {0,
                                static_cast<int32_t>(call_.first().width),
                                call_.scalars,
@@ -101,7 +101,8 @@ void CpuCall::run(std::byte *scratch) const {
                                rounds_bf16_,
                                Phase::kMeasure,
                                kept_per_row_,
-                               scratch + kept_};
+                               scratch + kept_,
+                               call_.present};
   for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
     pass_column(i, 0, arguments, scratch);
   if (has_sums()) return run_and_sum(arguments, scratch);
@@ -239,7 +240,8 @@ void CpuCall::finish_sums(int tensor, std::byte *scratch) const {
   }
 }
 
-// A gradient is a sum of nothing, and the values of a row of no columns are NaN.
+// Without elements, or without a gradient that arrives, a gradient is a sum of nothing. The values of a row of no
+// columns are NaN.
 [[gnu::cold]] void CpuCall::fill_empty_outputs() const {
   for (const int i : (call_.accumulates ? signature_.written : signature_.outputs()) & call_.present) {
     const Matrix &m = call_.tensors[i];

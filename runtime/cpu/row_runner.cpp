@@ -28,7 +28,7 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   const Matrix &x = call.first();
   call_ = &call;
   by_row_ = call.present - signature.columns - call.shared_row_outputs();
-  zeros_ = (signature.elements & signature.inputs & call.used()) - call.present;
+  zeros_ = (signature.inputs & call.used()) - signature.columns - call.present - call.lacking;
   Target target{};
   NORMKILN_TRY(dispatch.choose_target(signature, x.dtype, call.form(), target));
   support_ = dispatch.table->support[static_cast<int>(target)].data();
@@ -66,14 +66,15 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
         rows_that_fit, std::min(kTransposedBytes / x.element_size, kMostCopiedBytes / (copied.size() * row_bytes)));
   if (!(copied | lacking).empty())
     along_.block_rows = std::min(static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows_that_fit))), x.rows);
+  if (!(zeros_ & signature.rows).empty()) along_.block_rows = std::min(along_.block_rows, kBlockPixels);
   ScratchLayout layout;
   for (const int i : copied | lacking) {
     const int64_t count =
         signature.rows.has(i) ? std::max(along_.block_rows, across_.block_rows) : along_.block_rows * x.width;
     offsets_[i] = layout.add(count * size_of(signature.tensors[i].dtype_in_kernel(x.dtype)));
   }
-  for (const int i : zeros_) offsets_[i] = layout.add(stand_in_bytes(i));
-  discarded_ = layout.add(discards ? stand_in_bytes(signature.main_output()) : 0);
+  for (const int i : zeros_) offsets_[i] = layout.add(stand_in_bytes(i, kBlockPixels));
+  discarded_ = layout.add(discards ? stand_in_bytes(signature.main_output(), 0) : 0);
   scratch_bytes_ = layout.size();
   return NORMKILN_OK;
 }
@@ -120,15 +121,17 @@ void RowRunner::copy(const Matrix &m, int64_t row, int64_t count, std::byte *den
   transpose(&arguments);
 }
 
-// One row with a stride of 0, or one column of a block of pixels.
-int64_t RowRunner::stand_in_bytes(int tensor) const {
+// Of an element, one row with a stride of 0, or one column of a block of pixels. Of a row's value, a block of `rows`.
+int64_t RowRunner::stand_in_bytes(int tensor, int64_t rows) const {
   const Matrix &x = call_->first();
-  return std::max(x.width, across_.block_rows) * size_of(call_->signature->tensors[tensor].dtype_in_kernel(x.dtype));
+  const Operand &operand = call_->signature->tensors[tensor];
+  return (operand.kind == Kind::kRow ? std::min(rows, kBlockPixels) : std::max(x.width, across_.block_rows)) *
+         size_of(operand.dtype_in_kernel(x.dtype));
 }
 
 void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, int64_t first_column,
                     std::byte *scratch) const {
-  for (const int i : zeros_) std::memset(scratch + offsets_[i], 0, stand_in_bytes(i));
+  for (const int i : zeros_) std::memset(scratch + offsets_[i], 0, stand_in_bytes(i, end - begin));
   for (int64_t row = begin; row < end;) {
     int64_t count = end - row;
     for (const int i : by_row_ - short_runs_) {

@@ -43,7 +43,7 @@ class RowRunner {
   };
 
   void plan_request(bool discards);
-  int64_t stand_in_bytes(int tensor) const;
+  int64_t stand_in_bytes(int tensor, int64_t rows) const;
   [[gnu::noinline]] void copy(const Matrix &m, int64_t row, int64_t count, std::byte *dense, bool gathers) const;
 
   // These give the number of rows that found a kernel.
@@ -53,7 +53,7 @@ class RowRunner {
 
   const Call *call_;
   TensorSet by_row_;      // the tensors that are present and have something for each row
-  TensorSet zeros_;       // the element inputs that kernels read although they are absent
+  TensorSet zeros_;       // the element and row inputs that kernels read although they are absent
   TensorSet short_runs_;  // those that are copied only to join their runs
   Route along_;
   const KernelFunction *support_;

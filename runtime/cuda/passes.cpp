@@ -52,6 +52,8 @@ class Choice {
     general_ = grid_of(across != nullptr ? *across : family.back(),
                        {slices, rows, kMostThreadsPerRow / (slices * rows), 0}, call.group_rows(), device);
     if (across == nullptr) general_.parts = std::min(general_.blocks * rows, call.group_rows());
+    // Only the general kernels take a backward at which no gradient arrives.
+    if (call.has_no_gradient()) kernel_ = &family.back().conditions;
     chosen_ = kernel_->access == Access::kGeneral ? general_ : grid_of(kernel, launch, call.group_rows(), device);
   }
 

@@ -9,7 +9,7 @@ target_compile_definitions(generator_tests PRIVATE
 
 # It leaves its kernels to the ARM build.
 add_test(NAME neon_loops COMMAND generator_tests --gtest_brief=1 --gtest_filter=Compiler.Neon*)
-set_tests_properties(neon_loops PROPERTIES ENVIRONMENT "NEON_CACHE=${arm_build}/normkiln.normkiln/cache" COST 1000)
+set_tests_properties(neon_loops PROPERTIES ENVIRONMENT "NEON_CACHE=${kernel_cache}" COST 1000)
 
 if(NOT NORMKILN_ALL_TESTS)
   return()
@@ -40,14 +40,7 @@ foreach(target IN LISTS targets)
 endforeach()
 normkiln_add_library(random_kernels SCHEDULES ${random_files} ../cuda/unusual_schedules.json)
 
-# The general kernels behind them are those of the shipped library, so they come from its cache.
-add_custom_command(OUTPUT seeded
-  COMMAND "${CMAKE_COMMAND}" -E copy_directory "${PROJECT_BINARY_DIR}/normkiln.normkiln/cache" random_kernels.normkiln/cache
-  COMMAND "${CMAKE_COMMAND}" -E touch seeded
-  DEPENDS "${normkiln_gen}" VERBATIM)
-add_custom_target(seed_random_kernels DEPENDS seeded)
-add_dependencies(seed_random_kernels normkiln)
-add_dependencies(random_kernels seed_random_kernels)
+add_dependencies(random_kernels normkiln)  # whose general kernels it then finds in the cache
 
 normkiln_add_command(random_kernels_command random_kernels)
 add_test(NAME random_schedules COMMAND random_kernels_command check)

@@ -146,11 +146,10 @@ class Backward {
     for (size_t n = 0; n < totals_.size(); n++) totals_[n].assign(f_.size(static_cast<int>(n)), {});
     const Signature &signature = f_.problem.signature(Pass::kBackward);
     for (const compiler::Result &result : f_.formula.results) {
-      const int index = signature.index_of("d" + result.name);
-      if (index < 0 || signature.in_forward[index] >= 0) continue;  // a row carries none
+      const int index = signature.index_of(compiler::find_op(signature.op)->gradient_of(result.name));
       const Array &given = f_.problem.tensor(Pass::kBackward, index);
       const Problem::Run run = f_.problem.run_of(Pass::kBackward, index, row);
-      for (size_t c = 0; c < f_.width; c++) add(result.node, c, B::exactly(given ? static_cast<T>(given[run[c]]) : 0));
+      for (size_t c = 0; c < run.size && given; c++) add(result.node, c, B::exactly(static_cast<T>(given[run[c]])));
     }
     for (int n = static_cast<int>(totals_.size()) - 1; n >= 0; n--) {
       const Node &node = f_.formula.nodes[n];
@@ -169,6 +168,22 @@ class Backward {
 
  private:
   void add(int node, size_t column, const B &term) { totals_[node][f_.size(node) == 1 ? 0 : column].add(term); }
+
+  // As torch.amax does: evenly, and with a NaN in the row, NaN to all. Any that the bounds allow may tie.
+  void share_among_largest(int values, const B &largest) {
+    const auto may_be_largest = [&](size_t c) { return f_(values, c).high >= largest.low; };
+    size_t most = 0, least = 0;
+    for (size_t c = 0; c < f_.size(values); c++) {
+      most += may_be_largest(c) ? 1 : 0;
+      least += f_(values, c).low >= largest.high ? 1 : 0;
+    }
+    const B share = g_[0] / B{static_cast<T>(std::max<size_t>(least, 1)), static_cast<T>(std::max<size_t>(most, 1))};
+    g_.assign(f_.size(values), B().or_nan(largest.nan));
+    for (size_t c = 0; c < g_.size() && largest.has_numbers(); c++) {
+      if (may_be_largest(c)) g_[c].include(share);
+      if (f_(values, c).low < largest.high && (most > 1 || !may_be_largest(c))) g_[c].include(share * B::exactly(0));
+    }
+  }
 
   void pass_on(int n, const Node &node) {
     const auto a = [&](size_t c) -> const B & { return f_(node.args[0], c); };
@@ -238,6 +253,9 @@ class Backward {
       case Fn::kRowSum:
       case Fn::kRowMean:
         g_.assign(f_.width, g_[0] / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(f_.width) : 1));
+        return to(0, same);
+      case Fn::kRowMax:
+        if (f_.formula.nodes[node.args[0]].kind == Kind::kElement) share_among_largest(node.args[0], f_(n, 0));
         return to(0, same);
       default:
         throw std::logic_error("this function has no gradient");

@@ -15,6 +15,8 @@ int FormulaGraph::input(const std::string &name, Kind kind) {
 
 int FormulaGraph::number(double value) { return intern({Fn::kNumber, Kind::kScalar, {}, value}); }
 
+int FormulaGraph::given(const std::string &gradient) { return intern({Fn::kGiven, Kind::kScalar, {}, 0, gradient}); }
+
 int FormulaGraph::apply(Fn fn, std::vector<int> args) {
   static_assert(Kind::kElement < Kind::kRow && Kind::kRow < Kind::kScalar);
   Kind kind = Kind::kScalar;
@@ -31,8 +33,7 @@ void FormulaGraph::replace_by_input(int index, const std::string &name) {
 std::vector<bool> FormulaGraph::needed_by(const std::vector<Result> &results) const {
   std::vector<bool> needed(nodes_.size());
   for (const Result &result : results) {
-    needed[result.node] = true;
-    if (result.factor >= 0) needed[result.factor] = true;
+    for (const int node : result.nodes()) needed[node] = true;
   }
   for (int i = size() - 1; i >= 0; i--) {
     if (!needed[i]) continue;
@@ -51,8 +52,9 @@ Formula FormulaGraph::formula_of(std::vector<Result> results) const {
     for (int &arg : formula.nodes.emplace_back(nodes_[i]).args) arg = moved_to[arg];
   }
   for (Result &result : results) {
-    result.node = moved_to[result.node];
-    if (result.factor >= 0) result.factor = moved_to[result.factor];
+    for (int *node : {&result.node, &result.factor, &result.addend}) {
+      if (*node >= 0) *node = moved_to[*node];
+    }
   }
   formula.results = std::move(results);
   return formula;

@@ -8,14 +8,12 @@
 
 namespace normkiln::compiler {
 
-constexpr bool is_norm_function(Fn fn) { return fn == Fn::kLayerNorm || fn == Fn::kRmsNorm; }
-constexpr bool is_row_function(Fn fn) { return fn == Fn::kRowSum || fn == Fn::kRowMean || fn == Fn::kRowMax; }
-
 // Each of its functions gives the node that it has already, if one is equal.
 class FormulaGraph {
  public:
   int input(const std::string &name, Kind kind);
   int number(double value);
+  int given(const std::string &gradient);
   int apply(Fn fn, std::vector<int> args);
 
   // Valid until the next node is added.

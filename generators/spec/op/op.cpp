@@ -50,20 +50,23 @@ class PassOperands {
     ranks_.push_back(rank);
   }
 
+  void add_accumulate() {
+    fields_.push_back({"accumulate", nullptr});
+    accumulate_ = size_;
+    size_ += alignof(normkiln_input);
+  }
+
   void finish(const Op &op, const Signature *forward) {
     if (tensors_.back().kind != Kind::kElement) {
       tensors_.push_back({.name = "_", .offset = 0, .kind = Kind::kElement, .role = Role::kWritten, .optional = true});
     }
     for (Field &field : fields_) {
-      const auto tensor = std::ranges::find(tensors_, field.name, &Operand::name);
-      field.operand = tensor != tensors_.end() ? &*tensor : &*std::ranges::find(scalars_, field.name, &Operand::name);
+      for (const std::vector<Operand> *list : {&tensors_, &scalars_}) {
+        if (const auto found = std::ranges::find(*list, field.name, &Operand::name); found != list->end())
+          field.operand = &*found;
+      }
     }
-    StructLayout layout{size_, sizeof(size_t)};
-    if (forward != nullptr) {
-      fields_.push_back({"accumulate", nullptr});
-      layout.accumulate = size_;
-      layout.size += alignof(normkiln_input);
-    }
+    const StructLayout layout{size_, sizeof(size_t), accumulate_};
     signature_ =
         std::make_unique<Signature>(op.name().c_str(), op.id(), forward != nullptr ? Pass::kBackward : Pass::kForward,
                                     layout, tensors_, scalars_, forward);
@@ -74,6 +77,7 @@ class PassOperands {
 
  private:
   uint16_t size_ = 2 * sizeof(size_t);  // struct_size, normalized_rank and padding
+  uint16_t accumulate_ = 0;
   std::vector<Operand> tensors_, scalars_;
   std::vector<int> ranks_;
   std::vector<Field> fields_;
@@ -86,7 +90,7 @@ class OpFromFile final : public Op {
       : contents_(std::move(contents)), path_(std::move(path)), lacks_backward_(why_no_backward(contents_)) {
     list_forward_operands();
     if (!lacks_backward_.empty()) return;
-    for (const normkiln_dtype dtype : kDtypes) backward_formulas_[dtype] = derive_backward(contents_, dtype);
+    for (const normkiln_dtype dtype : kDtypes) derived_[dtype] = derive_backward(contents_, dtype);
     list_backward_operands();
   }
 
@@ -97,9 +101,12 @@ class OpFromFile final : public Op {
   const std::string &lacks_backward() const override { return lacks_backward_; }
   const std::vector<Field> &fields(Pass pass) const override { return operands(pass).fields(); }
   const Signature &signature(Pass pass) const override { return operands(pass).signature(); }
+  const std::string &gradient_of(const std::string &output) const override {
+    return std::ranges::find(contents_.outputs, output, &Declaration::name)->gradient_name;
+  }
   const Formula &formula(Pass pass, normkiln_dtype dtype) const override {
     require(pass);
-    return pass == Pass::kForward ? contents_.formula : backward_formulas_.at(dtype);
+    return pass == Pass::kForward ? contents_.formula : derived_.at(dtype).formula;
   }
   std::string description() const override { return describe_op_file(contents_); }
 
@@ -153,18 +160,20 @@ class OpFromFile final : public Op {
   Operand as_saved(Operand operand) const {
     if (operand.kind == Kind::kScalar) return operand;
     operand.used_in = 0;
-    for (const auto &[dtype, formula] : backward_formulas_) {
-      if (std::ranges::count(formula.nodes, operand.name, &Node::name) > 0) operand.used_in |= bit_of(dtype);
+    for (const auto &[dtype, backward] : derived_) {
+      if (std::ranges::count(backward.formula.nodes, operand.name, &Node::name) == 0) continue;
+      operand.used_in |= bit_of(dtype);
+      if (!backward.read_for_elements.contains(operand.name)) operand.spared_in |= bit_of(dtype);
     }
     return operand;
   }
 
-  Operand gradient_operand(const Declaration &declared, Role role) {
+  Operand gradient_operand(const Declaration &declared, Role role) const {
     Operand operand = operand_of(declared, role);
-    operand.name = gradient_names_.emplace_back(declared.gradient_name()).c_str();
+    operand.name = declared.gradient_name.c_str();
     operand.optional = true;
-    operand.overwritable = role == Role::kRead;
-    if (declared.kind != Kind::kElement) {
+    operand.overwritable = role == Role::kRead && declared.kind == Kind::kElement;
+    if (role != Role::kRead && declared.kind != Kind::kElement) {
       operand.broadcasts = true;
       operand.shape_like =
           static_cast<int8_t>(forward_.signature().index_of(declared.name));  // both start with the inputs
@@ -178,7 +187,7 @@ class OpFromFile final : public Op {
       backward_.add(as_saved(operand_of(output, Role::kRead)), rank_of_output(output));
     }
     for (const Declaration &output : contents_.outputs) {
-      if (output.output_has_gradient()) backward_.add(gradient_operand(output, Role::kRead), kOutputGradients);
+      if (output.kind == Kind::kElement) backward_.add(gradient_operand(output, Role::kRead), kOutputGradients);
     }
     for (const Declaration &input : contents_.inputs) {
       if (!input.input_has_gradient()) continue;
@@ -188,13 +197,19 @@ class OpFromFile final : public Op {
                                                             : kElementGradients;
       backward_.add(gradient_operand(input, input.kind == Kind::kColumn ? Role::kSummed : Role::kWritten), rank);
     }
+    backward_.add_accumulate();
+    for (const Declaration &output : contents_.outputs) {
+      if (output.kind != Kind::kRow) continue;
+      Operand gradient = gradient_operand(output, Role::kRead);
+      gradient.needs_columns = std::ranges::count(contents_.inputs, Kind::kRow, &Declaration::kind) > 0;
+      backward_.add(gradient, kOutputGradients);
+    }
     backward_.finish(*this, &forward_.signature());
   }
 
   OpFile contents_;
   std::string path_, lacks_backward_;
-  std::map<normkiln_dtype, Formula> backward_formulas_;
-  std::deque<std::string> gradient_names_;  // operands point into it
+  std::map<normkiln_dtype, DerivedBackward> derived_;
   PassOperands forward_, backward_;
 };
 

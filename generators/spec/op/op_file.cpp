@@ -71,7 +71,7 @@ void check_names_differ(const JsonPlace &top, const OpFile &file) {
     return std::ranges::count(list, name, &Declaration::name) > 0;
   };
   const auto check_gradient = [&](const Declaration &operand, const JsonPlace &list) {
-    const std::string name = operand.gradient_name();
+    const std::string &name = operand.gradient_name;
     const std::string start = "the gradient of " + in_quotes(operand.name) + " would be " + in_quotes(name);
     if (has(file.inputs, name) || has(file.outputs, name)) {
       list[operand.name].refuse(start + ", which is another operand's name; rename one of the two");
@@ -83,7 +83,21 @@ void check_names_differ(const JsonPlace &top, const OpFile &file) {
   }
   for (const Declaration &output : file.outputs) {
     if (has(file.inputs, output.name)) top["outputs"][output.name].refuse("an input has this name; choose another");
-    if (output.output_has_gradient()) check_gradient(output, top["outputs"]);
+    if (output.kind == Kind::kElement) check_gradient(output, top["outputs"]);
+  }
+}
+
+// A row output may have any name, so its gradient gives way.
+void name_gradients_of_rows(OpFile &file) {
+  const auto is_taken = [&](const Declaration &row) {
+    const auto takes = [&](const Declaration &other) {
+      return other.name == row.gradient_name || (&other != &row && other.gradient_name == row.gradient_name);
+    };
+    return is_keyword(row.gradient_name) || std::ranges::any_of(file.inputs, takes) ||
+           std::ranges::any_of(file.outputs, takes);
+  };
+  for (Declaration &output : file.outputs) {
+    while (output.kind == Kind::kRow && is_taken(output)) output.gradient_name += '_';
   }
 }
 
@@ -121,6 +135,7 @@ OpFile parse_op_file(std::string_view text, const std::string &path) {
   }
   check_operand_counts(top, file);
   check_names_differ(top, file);
+  name_gradients_of_rows(file);
   file.formula = parse_formula(file, lines, top["outputs"]);
   return file;
 }

@@ -21,10 +21,9 @@ struct Declaration {
   Kind kind;
   std::optional<normkiln_dtype> dtype = {};  // of an element that does not have the op's
   std::optional<double> if_absent = {};
+  std::string gradient_name = "d" + name;
 
   bool input_has_gradient() const { return kind != Kind::kScalar && dtype != NORMKILN_I8; }
-  bool output_has_gradient() const { return kind == Kind::kElement; }
-  std::string gradient_name() const { return "d" + name; }
 };
 
 struct OpFile {
