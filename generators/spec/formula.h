@@ -97,7 +97,10 @@ struct Formula {
 // Of a forward. An op with a long one is compiled in another way; see generators/algorithm/routine.h.
 inline bool is_long(const Formula &formula) {
   int instructions = 0;
-  for (const Node &node : formula.nodes) instructions += node.args.empty() ? 0 : has_exponential(node.fn) ? 24 : 1;
+  for (const Node &node : formula.nodes) {
+    const bool selects = node.fn == Fn::kMin || node.fn == Fn::kMax || node.fn == Fn::kStored;
+    instructions += node.args.empty() ? 0 : has_exponential(node.fn) ? 24 : selects ? 4 : 1;
+  }
   return instructions > 128;
 }
 

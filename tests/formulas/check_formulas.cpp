@@ -48,9 +48,16 @@ Problem random_call(normkiln_op op, normkiln_dtype dtype, uint64_t seed, int num
   Problem problem(dtype, rows, width, parameter_dtype, static_cast<Placement>(random.below(4) % 3), variant);
   if (random.below(3) == 0) problem.make_rows_awkward();
   if (random.below(6) == 0) problem["x"].set(random.below(rows * width), number % 2 == 0 ? NAN : INFINITY);
+  const Signature &forward = problem.signature(Pass::kForward);
+  for (const int i : number % 2 == 1 ? forward.inputs : TensorSet()) {
+    Array &input = problem[forward.tensors[i].name];
+    const double special = size_of(input.dtype()) > 1 && random.below(4) == 0 ? -INFINITY : 0;
+    if (random.below(2) == 0) input.set(random.below(input.size()), special);
+  }
   for (const Pass pass : passes_of(op)) {
-    for (const Operand &operand : problem.signature(pass).tensors) {
-      if (!operand.optional || random.below(8) != 0) continue;
+    for (const int i : problem.signature(pass).all()) {
+      const Operand &operand = problem.signature(pass).tensors[i];
+      if (!operand.optional || random.below(problem.signature(pass).gradients.has(i) ? 3 : 8) != 0) continue;
       problem[operand.name] = Array();
       if (operand.kind == Kind::kColumn) problem["d" + std::string(operand.name)] = Array();
     }

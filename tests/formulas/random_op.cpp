@@ -21,13 +21,13 @@ struct Value {
 // Each draw from `random_` is a statement or a braced list's element, whose order every compiler keeps.
 class Writer {
  public:
-  explicit Writer(uint64_t seed) : random_(seed), has_backward_(!one_in(5)) {}
+  explicit Writer(uint64_t seed) : random_(seed), has_backward_(!one_in(8)) {}
 
   Json write(const std::string &name) {
     declare_inputs();
     const size_t first_line = values_.size();
     int64_t row_functions = random_.below(5);
-    for (int64_t left = row_functions + 1 + random_.below(6); left > 0; left--) {
+    for (int64_t left = row_functions + 1 + random_.below(one_in(8) ? 40 : 6); left > 0; left--) {
       const bool has_row_function = random_.below(left) < row_functions;
       row_functions -= has_row_function ? 1 : 0;
       assign(has_row_function ? row_function() : expression(3, one_in(5) ? Reach::kRow : Reach::kElement));
@@ -35,6 +35,9 @@ class Writer {
     const size_t last_line = values_.size() - 1;
     for (int64_t more = random_.below(3); more > 0; more--)
       declare_output(values_[first_line + random_.below(static_cast<int64_t>(last_line + 1 - first_line))]);
+    for (size_t i = first_line; i <= last_line && outputs_.size() < 4; i++) {
+      if (values_[i].reach == Reach::kRow && one_in(2)) declare_output(values_[i]);
+    }
     // What is left over goes into the last output, but for an input now and then.
     Value rest = values_[last_line];
     for (size_t i = 0; i < last_line; i++) {
@@ -128,7 +131,7 @@ class Writer {
     Value row = expression(2, Reach::kElement);
     if (row.reach != Reach::kElement && !one_in(8)) row = combine(row, values_[0]);
     if (one_in(3)) {
-      const std::string name = !has_backward_ && one_in(2) ? "row_max" : one_of({"row_sum", "row_mean", "row_mean"});
+      const std::string name = one_of({"row_max", "row_sum", "row_mean", "row_mean"});
       return {name + "(" + row.text + ")", Reach::kRow};
     }
     const std::string eps = one_of({"eps", "eps", "eps2", "1e-3"});

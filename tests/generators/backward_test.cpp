@@ -65,6 +65,10 @@ double value_of(Fn fn, double a, double b, double c, double d) {
       return gelu_tanh_of(a);
     case Fn::kStored:
       return a;
+    case Fn::kIfGiven:
+      return a < 0 ? b : 0;
+    case Fn::kIsEqual:
+      return a == b ? 1 : 0;
     case Fn::kIfLess:
       return a < b ? c : d;
     case Fn::kSiluSlope:
@@ -90,6 +94,8 @@ Row row_of(const Formula &formula, const Node &node, const std::vector<Row> &val
   Row row(node.number, kColumns);
   if (node.fn == Fn::kRowSum || node.fn == Fn::kRowMean) {
     row = node.fn == Fn::kRowSum ? arg(0).sum() : mean_of(arg(0));
+  } else if (node.fn == Fn::kRowMax) {
+    row = arg(0).max();
   } else if (node.fn == Fn::kLayerNorm || node.fn == Fn::kRmsNorm) {
     row = centred_for(node, arg(0)) / deviation(node);
   } else if (node.fn == Fn::kNormGradient) {
@@ -105,12 +111,18 @@ Row row_of(const Formula &formula, const Node &node, const std::vector<Row> &val
 Rows evaluate(const Formula &formula, const Rows &inputs) {
   std::vector<Row> values;
   values.reserve(formula.nodes.size());
-  for (const Node &node : formula.nodes)
-    values.push_back(node.fn == Fn::kInput ? inputs.at(node.name) : row_of(formula, node, values));
+  for (const Node &node : formula.nodes) {
+    const bool is_given = inputs.contains(node.name);
+    values.push_back(node.fn == Fn::kGiven   ? Row(is_given ? -1 : 0, kColumns)
+                     : node.fn != Fn::kInput ? row_of(formula, node, values)
+                     : is_given              ? inputs.at(node.name)
+                                             : Row(0.0, kColumns));
+  }
   Rows results;
   for (const Result &result : formula.results) {
     results[result.name] = values[result.node];
     if (result.factor >= 0) results[result.name] *= values[result.factor];
+    if (result.addend >= 0) results[result.name] += values[result.addend];
   }
   return results;
 }
@@ -118,8 +130,11 @@ Rows evaluate(const Formula &formula, const Rows &inputs) {
 // It gets only those of the forward's tensors that its signature asks for.
 Rows gradients_of(const Op &op, normkiln_dtype dtype, Rows given) {
   given.merge(evaluate(op.formula(Pass::kForward, dtype), given));
-  for (const Operand &tensor : op.signature(Pass::kBackward).tensors) {
-    if ((tensor.used_in & bit_of(dtype)) == 0) given.erase(tensor.name);
+  const Signature &backward = op.signature(Pass::kBackward);
+  bool has_rows = false;
+  for (const int i : backward.gradients & backward.rows) has_rows |= given.contains(backward.tensors[i].name);
+  for (const Operand &tensor : backward.tensors) {
+    if ((tensor.used_in & (has_rows ? kEveryDtype : ~tensor.spared_in) & bit_of(dtype)) == 0) given.erase(tensor.name);
   }
   return evaluate(op.formula(Pass::kBackward, dtype), given);
 }
@@ -127,7 +142,9 @@ Rows gradients_of(const Op &op, normkiln_dtype dtype, Rows given) {
 double loss_of(const Op &op, const Rows &given) {
   double loss = 0;
   for (const auto &[name, row] : evaluate(op.formula(Pass::kForward, NORMKILN_F64), given)) {
-    if (given.contains("d" + name)) loss += (row * given.at("d" + name)).sum();
+    const Signature &forward = op.signature(Pass::kForward);
+    if (given.contains("d" + name))
+      loss += (row * given.at("d" + name)).sum() / (forward.rows.has(forward.index_of(name)) ? kColumns : 1);
   }
   return loss;
 }
@@ -142,7 +159,7 @@ void expect_finite_differences(const Op &op, std::mt19937 &random) {
     for (double &value : row)
       value = std::uniform_real_distribution(operand.kind == Kind::kScalar ? 0.5 : -1.5, 1.5)(random);
     if (operand.kind == Kind::kRow || operand.kind == Kind::kScalar) row = double{row[0]};
-    if (!operand.is_output() || operand.kind == Kind::kElement)
+    if (!operand.is_output() || &field == &op.fields(Pass::kForward).back() || random() % 3 != 0)
       given[(operand.is_output() ? "d" : "") + field.name] = row;
   }
   for (const normkiln_dtype dtype : {NORMKILN_F64, NORMKILN_BF16}) {
@@ -184,8 +201,9 @@ OpText random_op(std::mt19937 &random) {
                                              "layer_norm(#, eps)",
                                              "rms_norm(#, 2 * eps)"};
   std::vector<std::string> names = {"eps", "s", "weight", "r", "x"};
-  OpText op{.formula = {}, .outputs = R"("v7": "element", "v5": "element", "v2": {"kind": "element", "dtype": "f32"})"};
-  for (int line = 0, row_functions = 0; line < 8; line++) {
+  OpText op{.formula = {},
+            .outputs = R"("v7": "element", "m": "row", "v5": "element", "v2": {"kind": "element", "dtype": "f32"})"};
+  for (int line = 0, row_functions = 1; line < 8; line++) {
     const size_t choice = random() % (patterns.size() - (row_functions < 4 ? 0 : 4));
     row_functions += choice >= patterns.size() - 4 ? 1 : 0;
     std::string text = patterns[choice];
@@ -194,6 +212,8 @@ OpText random_op(std::mt19937 &random) {
     names.push_back("v" + std::to_string(line));
     op.formula.push_back(names.back() + " = " + text);
   }
+  op.formula.push_back(std::string("m = s * ") + (random() % 2 == 0 ? "row_max" : "row_mean") + "(x * " +
+                       names[random() % names.size()] + ")");
   return op;
 }
 
@@ -206,6 +226,15 @@ TEST(Backward, MatchesFiniteDifferences) {
        {"y = s", "y = eps", "y = row_sum(s) * row_mean(s)", "y = rms_norm(s, eps)", "y = x / s - r * weight",
         "y = x + s + row_sum(row_mean(x * weight))", "y = exp(x) / row_sum(exp(x))"})
     expect_finite_differences(OpText{{line}}.read(), random);
+  OpText many_sums{{"r0 = row_mean(x) * s", "v0 = x"}};
+  for (int i = 0; i < 20; i++) {
+    const std::string last = std::to_string(i), next = std::to_string(i + 1);
+    many_sums.formula.push_back("r" + next + " = tanh(r" + last + " + s)");
+    many_sums.formula.push_back("v" + next + " = v" + last + " * r" + next + " + weight");
+  }
+  many_sums.formula.emplace_back("y = v20");
+  expect_finite_differences(many_sums.read(), random);
+  EXPECT_LE(std::ranges::count(many_sums.read().formula(Pass::kBackward, NORMKILN_F32).nodes, Fn::kRowSum, &Node::fn), 3);
   for (int i = 0; i < 200; i++) expect_finite_differences(random_op(random).read(), random);
 }
 
@@ -246,7 +275,24 @@ TEST(Backward, OfEachShippedOpReadsWhatTheDocsSay) {
   }
   EXPECT_EQ(shipped_op("add_rms_norm_i8").lacks_backward(), "its output q is i8");
   EXPECT_EQ(shipped_op("add_rms_norm_f8").lacks_backward(), "its output q is f8e4m3");
-  EXPECT_EQ(OpText{{"y = x - row_max(x)"}}.read().lacks_backward(), "its formula uses row_max");
+}
+
+TEST(Backward, NeedsNoMoreTensorsForARowOutputThatHasNoGradient) {
+  const Op &op = OpText{.formula = {"sum = stored(x + r)", "y = rms_norm(sum, eps)", "m = row_mean(x * x)"},
+                        .outputs = R"("sum": "element", "m": "row", "y": "element")"}
+                     .read();
+  EXPECT_EQ(read_by_backward(op, NORMKILN_BF16), "x sum");
+  EXPECT_EQ(op.signature(Pass::kBackward).spared.bits, 1);
+}
+
+TEST(Backward, HasTheGradientsOfRowOutputsLastAndUnderFreeNames) {
+  const Op &op = OpText{.formula = {"y = x", "m = row_sum(x)", "o = m", "m_ = m", "dm = m"},
+                        .inputs = R"("x": "element")",
+                        .outputs = R"("m": "row", "y": "element", "o": "row", "m_": "row", "dm": "row")"}
+                     .read();
+  std::string fields;
+  for (const Field &field : op.fields(Pass::kBackward)) fields += field.name + " ";
+  EXPECT_EQ(fields, "x m y o m_ dm dy dx accumulate dm__ do_ dm_ ddm ");
 }
 
 TEST(Backward, ReadsAnOutputOnlyWhereThatIsExactAndSavesATensor) {

@@ -33,7 +33,7 @@ void check_graph(const Formula &formula, const Signature &signature, normkiln_dt
     const int index = signature.index_of(result.name);
     require(index >= 0 && signature.outputs().has(index), "what is written is declared");
     require(!signature.rows.has(index) || formula.nodes[result.node].kind != Kind::kElement, "a row has one value");
-    used.insert({result.node, result.factor < 0 ? result.node : result.factor});
+    for (const int node : result.nodes()) used.insert(node);
   }
   require(used.size() == formula.nodes.size(), "no node is dead");
 }

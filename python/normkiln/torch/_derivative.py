@@ -4,6 +4,7 @@ It has only the tensors that the kernel would have read. An output stands for it
 never asked for, and a second derivative reaches them through that output's own backward.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,14 +34,15 @@ class Derivative:
         """`wanted` has the shape and dtype of inputs, by their places."""
         formula, rows = self._formula, self._rows
         mask = sum(1 << place for place in wanted)
-        # Each has x's shape. For a node with one value a row, the gradient is the sum along the row.
-        shares: dict[int, Tensor] = {}
+        shares: dict[int, Tensor] = {}  # of x's shape, or of one value a row if that is all that the node has
 
         def add(node: int, share: Tensor) -> None:
+            if not formula.is_element[node]:
+                share = share.sum(rows.dims, keepdim=True)
             shares[node] = shares[node] + share if node in shares else share
 
-        for node, operand, gradient in zip(formula.results, formula.outputs, arriving, strict=True):
-            if gradient is not None and operand.kind == "element":
+        for node, gradient in zip(formula.results, arriving, strict=True):
+            if gradient is not None:
                 add(node, gradient.to(rows.wide))
         totals = {}
         for node in reversed(range(len(formula.nodes))):
@@ -118,12 +120,14 @@ class Derivative:
                 approximate = "none" if fn == "gelu" else "tanh"
                 return torch.ops.aten.gelu_backward(g, value(args[0]).expand_as(g), approximate=approximate)
             case "row_sum", _:
-                return g.sum(rows.dims, keepdim=True).expand_as(g)
+                return g.expand_as(rows.x)
             case "row_mean", _:
-                return g.mean(rows.dims, keepdim=True).expand_as(g)
+                return (g / math.prod(rows.x.shape[-rows.rank :])).expand_as(rows.x)
+            case "row_max", _:
+                is_largest = value(args[0]).expand_as(rows.x) == value(node)
+                return g / is_largest.sum(rows.dims, keepdim=True) * is_largest
             case "layer_norm" | "rms_norm", 0:
-                v = rows.centred(value(args[0])) if fn == "layer_norm" else value(args[0])
-                rstd = rows.rstd(v, value(args[1]))
-                across = g - v * rstd * rows.mean(g * v * rstd)
+                xhat, rstd = rows.normalise(fn, value(args[0]), value(args[1]))
+                across = g - xhat * rows.mean(g * xhat)
                 return (across - rows.mean(g) if fn == "layer_norm" else across) * rstd
         raise RuntimeError(f"normkiln: {self._formula.name}: {fn} has no derivative")

@@ -14,6 +14,7 @@ from normkiln._entry import Entry
 from normkiln._op_files import SHIPPED
 from normkiln.torch._layouts import Order, allocate
 from normkiln.torch._library import FORMS, PLAIN
+from normkiln.torch._normalise import normalise
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -68,9 +69,7 @@ class Kernel:
         dims, v = list(range(-rank, 0)), x.to(torch.promote_types(x.dtype, torch.float32))
         if self.gate == "before":
             v = v * functional.silu(gate.to(v.dtype))
-        if self.centres:
-            v = v - v.mean(dims, keepdim=True)
-        v = v * (v.square().mean(dims, keepdim=True) + eps).rsqrt()
+        v = normalise(v, dims, eps, self.centres)[0]
         if weight is not None:
             v = v * (weight.to(v.dtype) + self.offset)
         if bias is not None:

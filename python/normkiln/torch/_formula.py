@@ -13,9 +13,12 @@ from torch.nn import functional
 
 from normkiln._entry import Operand
 from normkiln._op_files import OpFile
+from normkiln.torch._no_backward import without_backward
+from normkiln.torch._normalise import normalise
 
 FLOATS = {torch.float32: 1, torch.float16: 2, torch.bfloat16: 3, torch.float64: 4}  # to normkiln_dtype
-BY_CODE = {code: dtype for dtype, code in FLOATS.items()} | {5: torch.int8, 6: torch.float8_e4m3fn}
+I8, F8E4M3 = 5, 6
+BY_CODE = {code: dtype for dtype, code in FLOATS.items()} | {I8: torch.int8, F8E4M3: torch.float8_e4m3fn}
 
 _POINTWISE: dict[str, Callable[..., Tensor]] = {
     "add": operator.add,
@@ -62,13 +65,8 @@ class Rows:
     def mean(self, v: Tensor) -> Tensor:
         return v.expand_as(self.x).mean(self.dims, keepdim=True)
 
-    def centred(self, v: Tensor) -> Tensor:
-        # The mean is rounded, so what is left after subtracting it is taken off too.
-        v = v - self.mean(v)
-        return v - self.mean(v)
-
-    def rstd(self, v: Tensor, eps: Tensor) -> Tensor:
-        return torch.rsqrt(self.mean(v * v) + eps)
+    def normalise(self, fn: str, v: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
+        return normalise(v.expand_as(self.x), self.dims, eps, centres=fn == "layer_norm")
 
     def apply(self, fn: str, args: Sequence[Tensor]) -> Tensor:
         if fn in _POINTWISE:
@@ -79,8 +77,7 @@ class Rows:
             error = (v - v.to(self.x.dtype).to(self.wide)).detach()
             return v - error.nan_to_num(0, math.inf, -math.inf)
         if fn in ("layer_norm", "rms_norm"):
-            v = self.centred(v) if fn == "layer_norm" else v
-            return v * self.rstd(v, args[1])
+            return self.normalise(fn, v, args[1])[0]
         if fn == "row_mean":
             return self.mean(v)
         whole = v.expand_as(self.x)
@@ -88,12 +85,12 @@ class Rows:
 
     def write(self, operand: Operand, value: Tensor, copy: bool) -> Tensor:
         if operand.kind == "row":
-            return value.detach().expand_as(self.x.new_empty(self.x.shape[: -self.rank] + (1,) * self.rank)).clone()
+            return value.expand_as(self.x.new_empty(self.x.shape[: -self.rank] + (1,) * self.rank)).clone()
         value = value.expand_as(self.x)
-        if operand.fixed_dtype == 5:
+        if operand.fixed_dtype == I8:
             value = value.detach().nan_to_num(0).round().clamp(-128, 127)
-        elif operand.fixed_dtype == 6:
-            value = value.detach().clamp(-448, 448)
+        elif operand.fixed_dtype == F8E4M3:
+            value = value.clamp(-448, 448)
         return value.to(BY_CODE.get(operand.fixed_dtype, self.x.dtype), copy=copy).contiguous()
 
 
@@ -112,13 +109,16 @@ class Formula:
         for fn, args in self.nodes:
             own = 1 << args[0] if fn == "input" else 0
             self.sources.append(functools.reduce(operator.or_, (self.sources[a] for a in arguments(fn, args)), own))
-        self.lacks_backward = ""
-        if any(operand.fixed_dtype in (5, 6) for operand in self.outputs):
-            self.lacks_backward = "it has an i8 or f8e4m3 output"
-        elif any(fn == "row_max" for fn, _ in self.nodes):
-            self.lacks_backward = "it uses row_max"
-        elif all(operand.kind == "row" for operand in self.outputs):
-            self.lacks_backward = "it has only row outputs"
+        self.lacks_backward = ""  # or the error
+        if any(operand.fixed_dtype in (I8, F8E4M3) for operand in self.outputs):
+            self.lacks_backward = f"normkiln: {self.name} has no backward, since it has an i8 or f8e4m3 output"
+        self.is_element: list[bool] = []  # for each node, whether it differs along a row
+        for fn, args in self.nodes:
+            if fn == "input":
+                self.is_element.append(self.inputs[args[0]].kind in ("element", "column"))
+            else:
+                inherits = not fn.startswith("row_") and any(self.is_element[a] for a in arguments(fn, args))
+                self.is_element.append(inherits or fn.endswith("_norm"))
 
     def run(self, inputs: Sequence[Any], rank: int) -> tuple[Tensor, ...]:
         rows = Rows(inputs[0], rank)
@@ -133,7 +133,10 @@ class Formula:
         outputs = []
         for place, node in enumerate(self.results):
             shared = self.nodes[node][0] == "input" or node in self.results[:place]
-            outputs.append(rows.write(self.outputs[place], values[node], shared))
+            operand, value = self.outputs[place], values[node]
+            if self.lacks_backward and operand.fixed_dtype != I8:
+                value = without_backward(value, self.lacks_backward)
+            outputs.append(rows.write(operand, value, shared))
         return tuple(outputs)
 
     def check(self, inputs: Sequence[Any], rank: int) -> None:

@@ -17,8 +17,9 @@ from normkiln._entry import Entry, has_dtype
 from normkiln._op_files import SHIPPED, Function, Library, OpFile, read_library
 from normkiln.torch import _switch
 from normkiln.torch._derivative import Derivative
-from normkiln.torch._formula import FLOATS, Formula, Rows, arguments, dtype_of
-from normkiln.torch._library import KEYS, LIBRARY, PLAIN, define, is_transformed
+from normkiln.torch._formula import FLOATS, I8, Formula, Rows, arguments, dtype_of
+from normkiln.torch._library import KEYS, LIBRARY, PLAIN, are_plain, define, is_transformed
+from normkiln.torch._no_backward import refuse
 
 entries: dict[int, Entry] = {}  # those that have an operator, by number
 
@@ -52,18 +53,6 @@ def _one_or_all(results: Sequence[Any]) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _no_backward(gradient: Tensor, message: str) -> Tensor:
-    if gradient.any():  # a compiled graph hands in zeros for an output that the loss does not use
-        raise RuntimeError(message)
-    return gradient.new_zeros(())
-
-
-# As an operator it raises when a backward runs, and not when torch.compile traces one that may never run.
-define("no_backward", "(Tensor gradient, str message) -> Tensor")
-LIBRARY.impl("no_backward", _no_backward, "CompositeExplicitAutograd")
-torch.library.register_fake("normkiln::no_backward", lambda gradient, _: gradient.new_empty(()), lib=LIBRARY)
-
-
 class _Kernels:
     """An op's operators, and what autograd has to know of them. A place is an index into inputs and then outputs."""
 
@@ -87,10 +76,9 @@ class _Kernels:
         self.places = len(inputs) + len(outputs)
         self.scalars = [place for place, o in enumerate(inputs) if o.kind == "scalar"]
         self.tensors = [place for place, o in enumerate(inputs) if o.kind != "scalar"]
-        self.elements = [i for i, o in enumerate(outputs) if o.kind == "element"]
+        self.arriving = sorted(range(len(outputs)), key=lambda i: outputs[i].kind == "row")  # as the backward has them
         self.sources = [
-            formula.sources[node] if o.kind == "element" and o.fixed_dtype not in (5, 6) else 0
-            for o, node in zip(outputs, formula.results, strict=True)
+            0 if o.fixed_dtype == I8 else formula.sources[node] for o, node in zip(outputs, formula.results, strict=True)
         ]
         self.reaching = [place for place in self.tensors if any(sources >> place & 1 for sources in self.sources)]
         self.saved: dict[torch.dtype, list[int]] = {dtype: [] for dtype in FLOATS}
@@ -174,8 +162,7 @@ class _Autograd(torch.autograd.Function):
         if not given:
             return tuple(gradients)
         if op.formula.lacks_backward:
-            message = f"normkiln: {op.formula.name} has no backward, since {op.formula.lacks_backward}"
-            never = functools.reduce(operator.add, [torch.ops.normkiln.no_backward(g, message) for g in given])
+            never = functools.reduce(operator.add, [refuse(g, op.formula.lacks_backward) for g in given])
             for place, (sizes, own) in wanted.items():
                 gradients[place + 1] = never.to(own).expand(sizes)
             return tuple(gradients)
@@ -183,14 +170,14 @@ class _Autograd(torch.autograd.Function):
         known: list[Any] = [None] * op.places
         for place, value in zip(op.saved[dtype] + op.scalars, (*ctx.saved_tensors, *scalars), strict=True):
             known[place] = value
-        if torch.is_grad_enabled() or not (traced or _are_plain(given)):
+        if torch.is_grad_enabled() or not (traced or are_plain(given)):
             rows = Rows(torch.empty((), dtype=dtype, device=given[0].device).expand(shape), rank)
             for place, gradient in Derivative(op.formula, rows, known).gradients(arriving, wanted).items():
                 gradients[place + 1] = gradient
             return tuple(gradients)
 
         # The kernel takes shapes and dtypes from tensors, so one that was not saved gets a stand-in of one element.
-        known += [arriving[i] for i in op.elements]
+        known += [arriving[i] for i in op.arriving]
         mask = 0
         for place, (sizes, own) in wanted.items():
             mask |= 1 << op.result_of[place]
@@ -206,13 +193,6 @@ class _Autograd(torch.autograd.Function):
         for place in wanted:
             gradients[place + 1] = results[op.result_of[place]]
         return tuple(gradients)
-
-
-def _are_plain(gradients: Sequence[Tensor]) -> bool:
-    for g in gradients:
-        if type(g) not in PLAIN or torch._C._functorch.is_legacy_batchedtensor(g):
-            return False
-    return not is_transformed()
 
 
 _kernels_of = functools.cache(_Kernels)
