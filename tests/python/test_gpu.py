@@ -1,8 +1,8 @@
 """check-gpu's Python helpers and the CUDA path of normkiln.torch, as far as they run without a GPU."""
 
 import importlib
+import itertools
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,13 +18,23 @@ ROOT = Path(__file__).resolve().parents[2]
 @pytest.fixture
 def script(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "scripts")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     return importlib.import_module
 
 
-def test_the_check_of_the_integration_passes_on_the_cpu(script, monkeypatch, capsys):
+def test_the_check_of_the_integration_passes_on_the_cpu_for_each_module_and_dtype(script, monkeypatch):
+    gpu_torch, verified = script("gpu_torch"), set()
+    verify = gpu_torch.Case.verify
+
+    def noted(case, results):
+        verify(case, results)
+        verified.add((case.name, case.dy.dtype))
+
+    monkeypatch.setattr(gpu_torch.Case, "verify", noted)
     monkeypatch.setattr(sys, "argv", ["gpu_torch.py", "cpu"])
-    assert script("gpu_torch").main() == 0
-    assert capsys.readouterr().out == "76 passed, 0 failed\n"
+    assert gpu_torch.main() == 0
+    assert verified >= set(itertools.product(gpu_torch.MODULES, (torch.float32, torch.bfloat16, torch.float16)))
+    assert verified >= {("layer_norm", torch.float64), ("rms_norm", torch.float64)}
 
 
 def test_that_check_notices_a_stock_kernel_and_a_nan(script):
@@ -44,7 +54,7 @@ def test_a_peer_is_timed_only_if_it_is_right(script, name):
     problem = peers.Problem(f"{name}:f32:6x40", "cpu")
     outputs = peers.Eager().prepare(problem)()
     problem.verify(outputs)
-    with pytest.raises(ValueError, match="is wrong"):
+    with pytest.raises(peers.harness.Unfit, match="is wrong"):
         problem.verify([-output for output in outputs])
 
 
@@ -54,11 +64,23 @@ pretence = ctypes.CDLL(sys.argv[1])
 normkiln._native.load_torch(os.fsencode(sys.argv[1]))
 sys.argv[1] = "cpu"
 gpu_torch.WIDTHS = (24,)
-gpu_torch.main()
-print(pretence.count_launches(True), "on the stream,", pretence.count_launches(False), "elsewhere")
+run, launched = gpu_torch.Case.run, set()
+
+def counted(case):
+    before = pretence.count_launches(True)
+    results = run(case)
+    assert pretence.count_launches(True) - before >= 2, f"a pass of {case.name} launched nothing on the current stream"
+    launched.add(case.name)
+    return results
+
+gpu_torch.Case.run = counted
+assert gpu_torch.main() == 0
+assert launched == set(gpu_torch.MODULES)
+assert pretence.count_launches(False) == 0, "a kernel ran on another stream or device"
 
 normkiln.torch.enable()
-print(torch.native_layer_norm(torch.ones(2, 8).half(), [8], None, None, 1e-5)[2].dtype)
+assert torch.native_layer_norm(torch.ones(2, 8).half(), [8], None, None, 1e-5)[2].dtype == torch.float32
+print("Now a launch fails")
 pretence.fail_a_launch()
 torch.layer_norm(torch.ones(8), [8])
 """
@@ -89,7 +111,5 @@ def test_the_cuda_path_runs_on_the_current_stream_under_the_stand_in_driver(tmp_
         capture_output=True,
         text=True,
     )
-    said = re.fullmatch(r"38 passed, 0 failed\n(\d+) on the stream, 0 elsewhere\ntorch.float32\n", run.stdout)
-    assert said, run.stdout + run.stderr
-    assert int(said[1]) >= 3 * 38  # patch's probes launch too, since every tensor here passes for a GPU's
+    assert run.stdout.endswith("Now a launch fails\n"), run.stdout + run.stderr
     assert "RuntimeError: normkiln: layer_norm: launching" in run.stderr

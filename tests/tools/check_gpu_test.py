@@ -45,10 +45,12 @@ class CheckGpu(unittest.TestCase):
         self.folder = Path(tempfile.mkdtemp(prefix="check gpu "), "scripts")
         self.addCleanup(shutil.rmtree, self.folder.parent)
         self.folder.mkdir()
-        for name in ("check-gpu", "gpu_peers.py", "gpu_torch.py"):
+        self.benchmarks = shutil.copytree(SCRIPTS.parent / "benchmarks", self.folder.parent / "benchmarks")
+        for name in ("check-gpu", "gpu_torch.py"):
             shutil.copy(SCRIPTS / name, self.folder)
         # This hides a PyTorch that the machine may have.
         (self.folder / "torch.py").write_text("raise ModuleNotFoundError('no torch here')")
+        shutil.copy(self.folder / "torch.py", self.benchmarks)
         self.normkiln()
 
     def command(self, name, body):
@@ -101,6 +103,10 @@ class CheckGpu(unittest.TestCase):
         )
         shutil.unpack_archive(self.folder / "logs/check-gpu.tar.gz", self.folder / "there")
         script = self.folder / "there/check-gpu/check-gpu"
+        # Before torch is hidden: the bundle has all that the peers import.
+        subprocess.run(
+            [sys.executable, script.parent / "gpu_peers.py", "--help"], check=True, stdout=subprocess.DEVNULL
+        )
         shutil.copy(self.folder / "torch.py", script.parent)
 
         self.assertRegex(
@@ -111,7 +117,9 @@ class CheckGpu(unittest.TestCase):
         self.assertLessEqual(
             {("layer_norm", False), ("rms_norm", False), ("rms_norm", True), ("gated_rms_norm", False)}, timed
         )
-        self.assertEqual(set(stage(script, "peers")[1]["peers"]), {"eager", "cudnn", "compile"})
+        peers = stage(script, "peers")[1]["peers"]
+        self.assertEqual(set(peers), {"eager", "cudnn", "compile"})
+        self.assertIn("no torch here", str(peers["eager"]))
         self.command("compute-sanitizer", f'while [ "$2" != check ]; do shift; done; "$1" list "$5" "$6" && {CLEAN}')
         self.assertIn("rms_norm racecheck: passed", stage(script, "sanitize", PATH=str(self.folder))[0])
         stage(script, "tune", "--limit", "8")
@@ -152,7 +160,7 @@ class CheckGpu(unittest.TestCase):
                 self.expect(status, [f"racecheck: {verdict}", "memcheck: passed", "synccheck: passed"])
 
     def test_a_peer_that_refuses_crashes_or_hangs_keeps_its_other_times(self):
-        (self.folder / "gpu_peers.py").write_text(
+        (self.benchmarks / "gpu_peers.py").write_text(
             """
 import json, os, signal, sys, time
 peer, _, first, second = sys.argv[1:]

@@ -3,26 +3,20 @@
 Each case gives a line of JSON as soon as it is done, so a run that is cut short keeps what it has.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import json
-import statistics
 import sys
-import time
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
-EPS = 1e-5
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16, "f64": torch.float64}
-FLUSH_TIMES_L2 = 4
-FEWEST_TURNS = 5
-MOST_FLUSHES = 256
+import harness
+from harness import Call
 
-Call = Callable[[], Sequence[torch.Tensor]]  # gives y, mean and rstd, or dx, dweight and dbias; of RMSNorm, less
+EPS = 1e-5
+DTYPES = harness.DTYPES | {"f16": torch.float16, "f64": torch.float64}
 
 
 class Problem:
@@ -39,31 +33,22 @@ class Problem:
         self.mean = wide.mean(1, keepdim=True) * self.centres
         self.rstd = ((wide - self.mean).square().mean(1, keepdim=True) + EPS).rsqrt()
 
-    def expected(self) -> dict[str, torch.Tensor]:
+    def expected(self) -> list[torch.Tensor]:
+        """y, mean and rstd, or dx, dweight and dbias. RMSNorm has no mean or dbias."""
         normal = (self.x - self.mean) * self.rstd
         if self.forward and not self.centres:
-            return {"y": normal * self.weight, "rstd": self.rstd}
+            return [normal * self.weight, self.rstd]
         if self.forward:
-            return {"y": normal * self.weight + self.bias, "mean": self.mean, "rstd": self.rstd}
+            return [normal * self.weight + self.bias, self.mean, self.rstd]
         dy = self.dy.to(normal.dtype)
         scaled = dy * self.weight
         centred = scaled - scaled.mean(1, keepdim=True) * self.centres
         dx = (centred - normal * (scaled * normal).mean(1, keepdim=True)) * self.rstd
-        return {"dx": dx, "dweight": (dy * normal).sum(0)} | ({"dbias": dy.sum(0)} if self.centres else {})
+        return [dx, (dy * normal).sum(0), *[dy.sum(0)] * self.centres]
 
     def verify(self, outputs: Sequence[torch.Tensor]) -> None:
         """A peer need not keep our promises, so this asks only whether it computes the norm."""
-        tolerance = max(4 * torch.finfo(self.x.dtype).eps, 1e-3)
-        for index, (name, wanted) in enumerate(self.expected().items()):
-            error = (outputs[index].reshape(wanted.shape) - wanted).abs().max()
-            if not error <= tolerance * wanted.abs().max():
-                raise ValueError(f"its {name} is wrong, so it is not timed")
-
-
-class Peer(Protocol):
-    version: str
-
-    def prepare(self, problem: Problem) -> Call: ...
+        harness.verify("the peer", outputs, self.expected(), self.x.dtype, room=2, least=5e-4)
 
 
 class Eager:
@@ -95,8 +80,7 @@ class Compiled(Eager):
                 raise RuntimeError("torch.compile fell back to eager")
             return operator(*inputs)
 
-        torch.compiler.reset()  # or the ninth case would pass the limit on recompiling
-        return super().bind(torch.compile(traced, fullgraph=True, dynamic=False), *arguments)
+        return super().bind(harness.compiled(traced), *arguments)
 
 
 class Cudnn:
@@ -152,43 +136,14 @@ class Cudnn:
         return call
 
 
-def microseconds_of(call: Call, seconds: float) -> float:
-    """The median time between two events after a flush of the L2 cache, as in tools/bench/gpu_race.cpp.
-
-    Python can take longer to launch a call than the GPU takes to flush. So a turn counts only if all of it was queued
-    before the GPU reached the first event, and the flush is repeated until that holds. A CUDA graph would hide the
-    host too, but is launched otherwise than our kernels are.
-    """
-    cache = torch.cuda.get_device_properties(0).L2_cache_size
-    flush = torch.empty(FLUSH_TIMES_L2 * cache, dtype=torch.uint8, device="cuda")
-    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    turns: list[float] = []
-    flushes, late_turns, end = 1, 0, time.monotonic() + seconds
-    while time.monotonic() < end or len(turns) < FEWEST_TURNS:
-        for _ in range(flushes):
-            flush.zero_()
-        start.record()
-        call()
-        stop.record()
-        late = start.query()
-        stop.synchronize()
-        if not late:
-            turns.append(start.elapsed_time(stop) * 1e3)
-            late_turns = 0
-        elif flushes < MOST_FLUSHES:
-            flushes *= 2
-        elif (late_turns := late_turns + 1) == FEWEST_TURNS:
-            raise RuntimeError("the GPU waits for the host in every turn, so its own time is unknown")
-    return statistics.median(turns)
-
-
-def measure(peer: Peer, case: str, seconds: float) -> dict[str, float | str]:
+def measure(peer: Eager | Cudnn, case: str, seconds: float) -> dict[str, float | str]:
     try:
         problem = Problem(case, "cuda")
         call = peer.prepare(problem)
         call()  # the first call may compile and tune, so it is not the one that is timed or verified
         problem.verify(call())
-        return {"microseconds": microseconds_of(call, seconds)}
+        times, _ = harness.race({case: call}, seconds, harness.CudaClock(), turn=0)  # one call, so that L2 is cold
+        return {"microseconds": times.medians()[case]}
     except Exception as error:  # whatever a peer raises costs it this case alone
         print(f"{case}: {error}", file=sys.stderr)
         return {"reason": reason_of(error)}
@@ -199,7 +154,7 @@ def reason_of(error: Exception) -> str:
 
 
 def main() -> None:
-    peers: dict[str, Callable[[], Peer]] = {"eager": Eager, "compile": Compiled, "cudnn": Cudnn}
+    peers: dict[str, Callable[[], Eager | Cudnn]] = {"eager": Eager, "compile": Compiled, "cudnn": Cudnn}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("seconds", type=float)

@@ -1,8 +1,8 @@
 """Patches a model, prints the report, and times the model beside an unpatched twin.
 
     pip install . torch transformers timm
-    python examples/pytorch/models.py HuggingFaceTB/SmolLM2-135M-Instruct
-    python examples/pytorch/models.py google-t5/t5-small timm:convnext_atto qwen3 --steps prefill,train
+    python benchmarks/models.py HuggingFaceTB/SmolLM2-135M-Instruct
+    python benchmarks/models.py google-t5/t5-small timm:convnext_atto qwen3 --steps prefill,train
 
 A name with a slash is loaded from Hugging Face. The others get random weights: timm:NAME, and small qwen3 and gemma3.
 The exit status is 1 if a patched model is further from its f32 self than the stock one, by more than a quarter.
@@ -10,7 +10,6 @@ The exit status is 1 if a patched model is further from its f32 self than the st
 
 import argparse
 import copy
-import statistics
 import sys
 import time
 import warnings
@@ -19,14 +18,14 @@ from pydoc_data.topics import topics
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 
+import harness
 import normkiln.torch
+from harness import DTYPES, EAGER, OURS, Call
 
 TEXT = topics["execmodel"] + topics["assignment"]  # some English that every Python has
 TOKENS = 256
-DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 SMALL = dict(vocab_size=4096, hidden_size=512, intermediate_size=1536, num_hidden_layers=6, head_dim=64)
 SMALL |= dict(num_attention_heads=8, num_key_value_heads=4)
 
@@ -39,6 +38,10 @@ def load(name: str) -> tuple[Any, Inputs]:
         import timm
 
         return timm.create_model(name.removeprefix("timm:")), {"x": torch.randn(2, 3, 224, 224)}
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     if "/" not in name:
         config = transformers.AutoConfig.for_model(name.replace("gemma3", "gemma3_text"), **SMALL)
         return transformers.AutoModel.from_config(config), {"input_ids": torch.randint(4096, (1, TOKENS))}
@@ -55,11 +58,11 @@ def hidden(output: Any) -> Tensor:
     return output if isinstance(output, Tensor) else output.last_hidden_state
 
 
-def prefill(model: Any, inputs: Inputs) -> Callable[[], Any]:
+def prefill(model: Any, inputs: Inputs) -> Call:
     return torch.no_grad()(lambda: model(**inputs))
 
 
-def decode(model: Any, inputs: Inputs) -> Callable[[], Any] | None:
+def decode(model: Any, inputs: Inputs) -> Call | None:
     """One token behind the prompt."""
     first = prefill(model, inputs)()
     if getattr(first, "past_key_values", None) is None:
@@ -70,7 +73,7 @@ def decode(model: Any, inputs: Inputs) -> Callable[[], Any] | None:
     return prefill(model, token | {"past_key_values": first.past_key_values})
 
 
-def train(model: Any, inputs: Inputs) -> Callable[[], Any]:
+def train(model: Any, inputs: Inputs) -> Call:
     """Both passes, with no dropout and no optimiser."""
 
     def step() -> None:
@@ -84,10 +87,10 @@ STEPS = {"prefill": prefill, "decode": decode, "train": train}
 
 
 class Stopwatch:
-    """Adds up the time that some modules spend in their forward."""
+    """Adds up the microseconds that some modules spend in their forward."""
 
     def __init__(self, modules: list[nn.Module]) -> None:
-        self.seconds = 0.0
+        self.total = 0.0
         for module in modules:
             module.forward = self._timed(module.forward)
 
@@ -95,32 +98,18 @@ class Stopwatch:
         def timed(*args: Any, **kwargs: Any) -> Any:
             start = time.perf_counter()
             result = forward(*args, **kwargs)
-            self.seconds += time.perf_counter() - start
+            self.total += (time.perf_counter() - start) * 1e6
             return result
 
         return timed
 
 
-def race(steps: list[Any], watches: list[Stopwatch], seconds: float) -> str:
-    """The two take turns. A speed-up is the median of the turns' ratios."""
-    turns: list[list[float]] = []
-    end = time.perf_counter() + seconds
-    while len(turns) < 10 or time.perf_counter() < end:
-        times = [0.0] * 4
-        for side in (0, 1) if len(turns) % 2 else (1, 0):
-            start, watches[side].seconds = time.perf_counter(), 0
-            steps[side]()
-            times[side], times[2 + side] = watches[side].seconds, time.perf_counter() - start
-        turns.append(times)
-    del turns[0]
-    cells = []
-    for i in (0, 2):
-        stock, ours = (1e3 * statistics.median(turn[i + side] for turn in turns) for side in (0, 1))
-        cells.append(f"{stock:.2f} → {ours:.2f} | {statistics.median(turn[i] / turn[i + 1] for turn in turns):.2f}×")
-    return " | ".join(cells)
+def cells_of(turns: harness.Turns) -> list[str]:
+    stock, ours = (turns.medians()[name] / 1e3 for name in (EAGER, OURS))
+    return [f"{stock:.2f} → {ours:.2f}", f"{turns.median_speed_up(EAGER):.2f}×"]
 
 
-def compare(name: str, options: argparse.Namespace) -> tuple[list[str], bool]:
+def compare(name: str, options: argparse.Namespace) -> tuple[list[list[str]], bool]:
     wide, inputs = load(name)
     exact, dtype = hidden(prefill(wide.eval(), inputs)()), DTYPES[options.dtype]
     models = [wide.to(dtype), copy.deepcopy(wide)]
@@ -129,12 +118,15 @@ def compare(name: str, options: argparse.Namespace) -> tuple[list[str], bool]:
     print(f"{name}\n{report}", flush=True)
     stock, ours = (float((hidden(prefill(model, inputs)()) - exact).norm() / exact.norm()) for model in models)
     print(f"Distance from the model in f32: {stock:.2e} stock, {ours:.2e} patched\n", flush=True)
-    watches = [Stopwatch([model.get_submodule(path) for path in report.replaced]) for model in models]
+    watch = Stopwatch([model.get_submodule(path) for model in models for path in report.replaced])
     lines = []
     for step in options.steps.split(",") if report.replaced else []:
-        steps = [STEPS[step](model, inputs) for model in models]
-        if steps[0] is not None:
-            lines.append(f"| {name} | {step} | {race(steps, watches, options.seconds)} |")
+        theirs, patched = (STEPS[step](model, inputs) for model in models)
+        if theirs and patched:  # one call a turn, so that the two caches of decoding grow alike
+            whole, norms = harness.race(
+                {EAGER: theirs, OURS: patched}, options.seconds, turn=0, counter=lambda: watch.total
+            )
+            lines.append([name, step, *cells_of(norms), *cells_of(whole)])
     return lines, ours <= 1.25 * stock + 1e-4
 
 
@@ -149,14 +141,13 @@ def main() -> int:
     if not set(options.steps.split(",")) <= STEPS.keys():
         parser.error(f"--steps is {options.steps}; expected some of {','.join(STEPS)}")
     warnings.simplefilter("ignore", FutureWarning)
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     torch.set_num_threads(options.threads)
     results = [compare(name, options) for name in options.models]
-    print(f"torch {torch.__version__}, {options.dtype}, threads: {options.threads}; stock → patched\n")
-    print("| Model | Step | ms in the norms' forward | Speed-up | ms in all | Speed-up |\n|---|---|--:|--:|--:|--:|")
-    print("\n".join(line for lines, _ in results for line in lines))
+    harness.print_machine(options.dtype, "stock → patched")
+    harness.print_head(["Model", "Step"], ["ms in the norms' forward", "Speed-up", "ms in all", "Speed-up"])
+    for line in (line for lines, _ in results for line in lines):
+        harness.print_row(*line)
     return 0 if all(is_accurate for _, is_accurate in results) else 1
 
 

@@ -1,6 +1,6 @@
 """Shows what normkiln.torch.patch() makes of the norm classes of transformers, timm and diffusers.
 
-    pip install . torch transformers timm diffusers && python scripts/survey_norms.py
+    pip install . torch transformers timm diffusers && python benchmarks/survey_norms.py
 
 It takes each class whose name ends as a LayerNorm's or an RMSNorm's does, and that holds no norm as a module.
 """

@@ -2,17 +2,17 @@
 
 import copy
 import functools
-import statistics
-import timeit
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+import harness
 import normkiln.torch
+from harness import DTYPES, EAGER, OURS, Call
 
-TURNS, SECONDS_A_TURN = 31, 0.004
+SECONDS_A_CASE = 0.2
+ROWS, IMAGES = [(1, 768), (512, 768)], (8, 96, 56, 56)
 
 
 class LlamaNorm(nn.RMSNorm):
@@ -38,22 +38,20 @@ class LayerNorm2d(nn.LayerNorm):
 
 
 def step(module: nn.Module, inputs: list[Tensor], dy: Tensor | None) -> list[Tensor]:
-    result = module(*inputs)
-    y = result[0] if isinstance(result, tuple) else result
+    y = harness.as_tuple(module(*inputs))[0]
     return [y] if dy is None else [y, *torch.autograd.grad(y, [*inputs, *module.parameters()], dy)]
 
 
-def speed_up(stock: Callable[[], Any], ours: Callable[[], Any]) -> str:
-    for got, wanted in list(zip(ours(), stock(), strict=True))[:2]:  # stock sums the parameters' gradients in 16 bits
-        torch.testing.assert_close(got, wanted, rtol=0.05, atol=0.05)
-    calls = int(SECONDS_A_TURN / timeit.timeit(stock, number=1)) + 1
-    ratios = [timeit.timeit(stock, number=calls) / timeit.timeit(ours, number=calls) for _ in range(TURNS)]
-    return f"{statistics.median(ratios):.2f}×"
+def speed_up(stock: Call, ours: Call) -> str:
+    expected = stock()[:2]  # y and dx, since stock sums the parameters' gradients in 16 bits
+    harness.verify(OURS, ours()[:2], expected, expected[0].dtype)
+    times, _ = harness.race({EAGER: stock, OURS: ours}, SECONDS_A_CASE)
+    return f"{times.median_speed_up(EAGER):.2f}×"
 
 
 def measure(kind: Any, x: Tensor) -> None:
     own, cells = getattr(normkiln.torch, kind.__name__, None), []
-    for dtype in (torch.float32, torch.bfloat16):
+    for dtype in DTYPES.values():
         stock = kind(x.shape[1], dtype=dtype)
         ours = copy.deepcopy(stock) if own is None else own(x.shape[1], dtype=dtype)
         normkiln.torch.patch(ours)
@@ -62,17 +60,18 @@ def measure(kind: Any, x: Tensor) -> None:
             with torch.set_grad_enabled(dy is not None):
                 cells.append(speed_up(*(functools.partial(step, module, inputs, dy) for module in (stock, ours))))
     title = f"`{kind.__name__}`{', patched' if own is None else ''}{'' if x.is_contiguous() else ', channels-last'}"
-    print(f"| {title} | {' × '.join(map(str, x.shape))} | {' | '.join(cells)} |", flush=True)
+    harness.print_row(title, " × ".join(map(str, x.shape)), *cells)
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    print("| Module | x | f32 forward | f32 both passes | bf16 forward | bf16 both passes |\n|---|---|--:|--:|--:|--:|")
+    harness.print_machine()
+    harness.print_head(["Module", "x"], [f"{dtype} {name}" for dtype in DTYPES for name in ("forward", "both passes")])
     for kind in (nn.LayerNorm, nn.RMSNorm, LlamaNorm, AddLayerNorm, AddRMSNorm):
-        for rows in (1, 512):
-            measure(kind, torch.empty(rows, 768))
+        for shape in ROWS:
+            measure(kind, torch.empty(shape))
     for memory_format in (torch.contiguous_format, torch.channels_last):
-        measure(LayerNorm2d, torch.empty(8, 96, 56, 56, memory_format=memory_format))
+        measure(LayerNorm2d, torch.empty(IMAGES, memory_format=memory_format))
 
 
 if __name__ == "__main__":
