@@ -234,7 +234,8 @@ TEST(Backward, MatchesFiniteDifferences) {
   }
   many_sums.formula.emplace_back("y = v20");
   expect_finite_differences(many_sums.read(), random);
-  EXPECT_LE(std::ranges::count(many_sums.read().formula(Pass::kBackward, NORMKILN_F32).nodes, Fn::kRowSum, &Node::fn), 3);
+  EXPECT_LE(std::ranges::count(many_sums.read().formula(Pass::kBackward, NORMKILN_F32).nodes, Fn::kRowSum, &Node::fn),
+            3);
   for (int i = 0; i < 200; i++) expect_finite_differences(random_op(random).read(), random);
 }
 

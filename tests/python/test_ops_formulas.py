@@ -1,25 +1,23 @@
 """Formulas that are not shipped, against torch's autograd in float64. A line of a formula is also one of Python.
 
-NORMKILN_FORMULAS names a library, or a folder of libraries, to take in the place of the few that are made here. Each
-op needs both passes in f64, or else in f32.
+NORMKILN_FORMULAS names a folder of op files to take in the place of the few that are made here.
 """
 
 import json
+import math
 import os
 import random
 from pathlib import Path
 
 import pytest
 import torch
-from op_support import as_tuple, generate, layer, rms, stored
+from op_support import as_tuple, generate, layer, rms
 from torch.nn import functional as F
 from torch_support import counting
 
 import normkiln.torch
-from normkiln import _op_files
-from normkiln._entry import has_dtype
 
-SHAPE = (2, 3, 37)
+SHAPE, LEAST = (2, 3, 37), 1e-9
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 DTYPES |= {"i8": torch.int8, "f8e4m3": torch.float8_e4m3fn}
 INPUTS = {"x": "element", "z": "element", "w": {"kind": "column", "default": 2}, "r": "row", "eps": "scalar"}
@@ -27,7 +25,7 @@ INPUTS = {"x": "element", "z": "element", "w": {"kind": "column", "default": 2},
 # Between them, the seeds use each of these.
 STEPS = """A + B; A - B; A * B; A / (2 + abs(B)); -A; fma(A, B, w); min(A, B); max(A, B); sqrt(1 + A * A); exp(tanh(A));
 sigmoid(A); relu(A); silu(A); gelu(A); gelu_tanh(A); stored(A); layer_norm(A + x, eps); rms_norm(A * z, eps);
-A - row_mean(B); A * row_sum(B) / 37""".split(";")
+A - row_mean(B); A * row_sum(B) / 37; A - row_max(A * B)""".split(";")
 
 
 def random_op(seed, steps):
@@ -35,8 +33,8 @@ def random_op(seed, steps):
     for i, step in enumerate(steps):
         other = choose(["x", "z", "w", "r", *(f"v{j}" for j in range(i))])
         lines.append(f"v{i + 1} = " + step.strip().replace("A", f"v{i}").replace("B", other))
-    lines += [f"y = v{len(steps)} + eps", "m = row_mean(v1)"]
-    outputs = {"m": "row", "y": "element", choose(["v0", "v1", "v2"]): "element"}
+    lines += [f"y = v{len(steps)} + eps", "m = sqrt(row_mean(v1 * v1))", "half = r / 2"]
+    outputs = {"m": "row", "y": "element", choose(["v0", "v1", "v2"]): "element", "half": "row"}
     return {"name": f"random{seed}", "inputs": INPUTS, "formula": lines, "outputs": outputs}
 
 
@@ -49,32 +47,32 @@ def own_ops():
     return [stand_in, *(random_op(seed, steps[seed::3]) for seed in range(3))]
 
 
-def pytest_generate_tests(metafunc):
-    if given := os.environ.get("NORMKILN_FORMULAS"):
-        libraries = sorted(Path(given).rglob("*.so")) if Path(given).is_dir() else [Path(given)]
-        cases = [(library, op.name) for library in libraries for op in _op_files.read_library(library)]
-    else:
-        cases = [(None, op["name"]) for op in own_ops()]
-    metafunc.parametrize("library, name", cases, ids=[name for _, name in cases])
+def op_files():
+    folder = os.environ.get("NORMKILN_FORMULAS")
+    return [json.loads(file.read_text()) for file in sorted(Path(folder).glob("*.json"))] if folder else own_ops()
 
 
 @pytest.fixture(scope="module")
-def own_library(tmp_path_factory):
-    return generate(tmp_path_factory.mktemp("formulas") / "lib.so", *own_ops(), dtypes="f64")
+def library(tmp_path_factory):
+    path = tmp_path_factory.mktemp("formulas") / "lib.so"
+    return normkiln.torch.load(generate(path, *op_files(), dtypes="f64"))
+
+
+every_file = pytest.mark.parametrize("file", op_files(), ids=lambda file: file["name"])
 
 
 def declared(file, side):
     return {name: {"kind": o} if isinstance(o, str) else o for name, o in file[side].items()}
 
 
-def evaluate(file, dtype, inputs):
+def evaluate(file, inputs):
     def whole(v):
         return torch.as_tensor(v, dtype=torch.float64).expand(SHAPE)
 
     functions = {name: getattr(torch, name) for name in "abs sqrt exp tanh sigmoid relu".split()}
     functions |= {"min": torch.minimum, "max": torch.maximum, "silu": F.silu, "gelu": F.gelu}
     functions |= {"gelu_tanh": lambda v: F.gelu(v, approximate="tanh"), "fma": lambda a, b, c: a * b + c}
-    functions |= {"layer_norm": layer, "rms_norm": rms, "stored": lambda v: stored(v, dtype)}
+    functions |= {"layer_norm": layer, "rms_norm": rms, "stored": lambda v: v}
     for name, reduce in {"row_sum": torch.sum, "row_mean": torch.mean, "row_max": torch.amax}.items():
         functions[name] = lambda v, reduce=reduce: reduce(v, -1, keepdim=True)
     scope = {name: lambda *args, f=f: f(*map(whole, args)) for name, f in functions.items()}
@@ -85,10 +83,10 @@ def evaluate(file, dtype, inputs):
     for line in file["formula"]:
         exec(line, scope)
     outputs = declared(file, "outputs").items()
-    return [whole(scope[n])[..., :1].detach() if o["kind"] == "row" else whole(scope[n]) for n, o in outputs]
+    return [whole(scope[n])[..., :1] if o["kind"] == "row" else whole(scope[n]) for n, o in outputs]
 
 
-def make_input(operand, dtype, variant):
+def make_input(operand, variant):
     if operand["kind"] == "scalar":
         return 0.25
     if "default" in operand and variant == 2:
@@ -98,7 +96,7 @@ def make_input(operand, dtype, variant):
         "column": [(37,), (2, 1, 37), (37,), (3, 37)],
         "row": [(2, 3), (2, 1, 1), (), (6,)],
     }
-    own = DTYPES.get(operand.get("dtype"), dtype)
+    own = DTYPES.get(operand.get("dtype"), torch.float64)
     tensor = (torch.randn(shapes[operand["kind"]][variant]) * (3 if own == torch.int8 else 1)).to(own)
     return tensor.requires_grad_(tensor.is_floating_point())
 
@@ -127,28 +125,56 @@ def assert_all_near(results, values, least):
             torch.testing.assert_close(got, wanted, rtol=share, atol=share * (1 + wanted.abs().max().item()))
 
 
-@pytest.mark.parametrize("variant", range(4))
-def test_both_passes_and_the_fallbacks_agree_with_autograd(library, name, variant, request):
-    library = library or request.getfixturevalue("own_library")
-    known = next(op for op in _op_files.read_library(library) if op.name == name)
-    file, op = json.loads(known.description)["file"], getattr(normkiln.torch.load(library), name)
-    dtype, least = (torch.float64, 1e-9) if has_dtype(known.forward.on_cpu, 4) else (torch.float32, 2e-4)
-    inputs = [make_input(operand, dtype, variant) for operand in declared(file, "inputs").values()]
+def has_backward(file):
+    return all(o.get("dtype") not in ("i8", "f8e4m3") for o in declared(file, "outputs").values())
+
+
+def judged(file, inputs):
     wide = [t.detach().double().requires_grad_(t.requires_grad) if isinstance(t, torch.Tensor) else t for t in inputs]
-    wanted = evaluate(file, dtype, wide)
+    return wide, evaluate(file, wide)
+
+
+def by_kernel_and_formula(op, inputs):
+    by_kernel = as_tuple(op(*inputs))
+    with torch.autograd.forward_ad.dual_level():
+        return by_kernel, as_tuple(op(*inputs))
+
+
+@every_file
+@pytest.mark.parametrize("variant", range(4))
+def test_both_passes_and_the_fallbacks_agree_with_autograd(library, file, variant):
+    name = file["name"]
+    inputs = [make_input(operand, variant) for operand in declared(file, "inputs").values()]
+    wide, wanted = judged(file, inputs)
+    trains = has_backward(file) and any(value.requires_grad for value in wanted)
     with counting() as ran:
-        by_kernel = as_tuple(op(*inputs))
-        with torch.autograd.forward_ad.dual_level():
-            by_formula = as_tuple(op(*inputs))
+        by_kernel, by_formula = by_kernel_and_formula(getattr(library, name), inputs)
         for got in by_kernel, by_formula:
-            assert_all_near(got, wanted, least)
-        if known.backward is not None:
+            assert_all_near(got, wanted, LEAST)
+        if trains:
             first = gradients(wanted, wide, create_graph=True)
             for got in by_kernel, by_formula:
-                assert_all_near(gradients(got, inputs), first, least)
+                assert_all_near(gradients(got, inputs), first, LEAST)
             again = gradients(by_kernel, inputs, create_graph=True)
-            assert_all_near(again, first, least)
-    assert ran == {f"{name}_forward": 1} | ({} if known.backward is None else {f"{name}_backward": 1})
+            assert_all_near(again, first, LEAST)
+    assert ran == {f"{name}_forward": 1} | ({f"{name}_backward": 1} if trains else {})
     # A gradient in a narrow dtype is rounded on its way into the second derivative.
-    if known.backward is not None and all(t.dtype == dtype for t in (*again, *by_kernel)):
-        assert_all_near(gradients(again, inputs), gradients(first, wide), 10 * least)
+    if trains and all(t.dtype == torch.float64 for t in (*again, *by_kernel)):
+        assert_all_near(gradients(again, inputs), gradients(first, wide), 10 * LEAST)
+
+
+@pytest.mark.parametrize("file", filter(has_backward, op_files()), ids=lambda file: file["name"])
+def test_any_gradients_may_be_absent_beside_zeros_and_infinities(library, file):
+    choose = random.Random(file["name"])
+    for trial in range(8):
+        inputs = [make_input(operand, trial % 2) for operand in declared(file, "inputs").values()]
+        for tensor in inputs:
+            if isinstance(tensor, torch.Tensor) and choose.random() < 0.5:
+                special = choose.choice([0, 0, math.inf, -math.inf]) if tensor.element_size() > 1 else 0
+                tensor.data.view(-1)[choose.randrange(tensor.numel())] = special
+        wide, wanted = judged(file, inputs)
+        used = choose.sample(range(len(wanted)), choose.randint(1, len(wanted)))
+        first = gradients([wanted[i] for i in used], wide)
+        by_kernel, by_formula = by_kernel_and_formula(getattr(library, file["name"]), inputs)
+        for got, create_graph in (by_kernel, False), (by_kernel, True), (by_formula, False):
+            assert_all_near(gradients([got[i] for i in used], inputs, create_graph), first, LEAST)

@@ -172,15 +172,6 @@ def test_compile_calls_the_kernels_without_a_graph_break(backend, dynamic):
     torch.testing.assert_close(got, outputs_and_gradients(lambda x: model(x)[0], x, parameters=[model.weight]))
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, functools.partial(torch.compile, backend="aot_eager", fullgraph=True)])
-def test_an_op_without_a_backward_runs_and_then_says_so(wrap):
-    x = torch.randn(2, 8, requires_grad=True)
-    total, q, scale = wrap(ours("add_rms_norm_f8"))(x, x, None)
-    assert (q.requires_grad, scale.requires_grad) == (False, False)
-    with pytest.raises(RuntimeError, match="add_rms_norm_f8 has no backward, since it has an i8 or f8e4m3 output"):
-        total.sum().backward()
-
-
 def test_other_dtypes_and_devices_run_as_the_formula():
     inputs = inputs_of("gated_rms_norm", torch.float64)
     with counting() as ran:

@@ -78,7 +78,8 @@ class _Kernels:
         self.tensors = [place for place, o in enumerate(inputs) if o.kind != "scalar"]
         self.arriving = sorted(range(len(outputs)), key=lambda i: outputs[i].kind == "row")  # as the backward has them
         self.sources = [
-            0 if o.fixed_dtype == I8 else formula.sources[node] for o, node in zip(outputs, formula.results, strict=True)
+            0 if o.fixed_dtype == I8 else formula.sources[node]
+            for o, node in zip(outputs, formula.results, strict=True)
         ]
         self.reaching = [place for place in self.tensors if any(sources >> place & 1 for sources in self.sources)]
         self.saved: dict[torch.dtype, list[int]] = {dtype: [] for dtype in FLOATS}

@@ -64,9 +64,6 @@ class _LikeStock(Norm):
         dx, dweight = allocate(x, orders[1]) if wanted[0] else None, allocate(weight, orders[2]) if wanted[2] else None
         return dx, None, dweight, None
 
-    def formula(self, *inputs: Any) -> Any:
-        return _composed(inputs[0], inputs[0].shape[-self.rank :], inputs[2], self.eps)
-
 
 def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
     rank = len(shape)
