@@ -33,9 +33,7 @@ class CpuBase : public Rows {
   }
 
   Expr read_scalar(int index) override { return cast(compute_type(), Halide::Param<double>(scalar_name(index))); }
-  Expr is_in_call(const Tensor &input) const override {
-    return (Halide::Param<uint32_t>("given") & Expr(uint32_t{1} << input.index)) != 0;
-  }
+  Expr is_in_call(const Tensor &input) const override { return (given_ & Expr(uint32_t{1} << input.index)) != 0; }
   Expr inverse_width() const override { return 1 / cast(compute_type(), width_); }
 
   Expr rounded(const Expr &value) override {
@@ -88,6 +86,7 @@ class CpuBase : public Rows {
     normkiln_dtype dtype;
   };
 
+  Halide::Param<uint32_t> given_{"given"};
   bool converts_pairs_;
   std::vector<Known> known_;
 };

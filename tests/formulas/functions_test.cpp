@@ -108,7 +108,7 @@ TEST_P(Functions, OfARowCarryNaNAndInfinityFromAnyColumn) {
         const double value = std::array<double, 4>{NAN, INFINITY, -INFINITY, -1}[row % 4];
         problem.x.set(problem.index(row, row / 4 * (width - 1) / 2), value);
       }
-      forward(problem);
+      both(problem);
       EXPECT_TRUE(keeps_promises(problem));
       EXPECT_EQ(problem["largest"][11], -1);
       EXPECT_EQ(problem["total"][1], INFINITY);

@@ -55,7 +55,10 @@ TEST_P(OpCalls, AnAbsentInputIsItsDefaultAndAnAbsentOutputChangesNoOther) {
         both(given);
         both(absent);
         given[operand.name] = Array();
-        EXPECT_TRUE(same_in_any_layout(absent, given)) << describe(given) << " without " << operand.name;
+        // Zeros would not do for a gradient, since their product with an infinity is NaN.
+        EXPECT_TRUE(signature_of(op, pass).gradients.has(i) ? keeps_promises(absent)
+                                                            : same_in_any_layout(absent, given))
+            << describe(given) << " without " << operand.name;
       }
     }
   }

@@ -150,7 +150,7 @@ TEST_P(OpLayout, AGradientOfStrideZeroEqualsADenseOne) {
       Array &gradient = problem[args.signature().tensors[i].name];
       gradient.fill(1);
       dense[args.signature().tensors[i].name].fill(1);
-      args.set(i, {gradient.data(gradient.size() - 1), gradient.dtype(), 2, args[i].shape, strides.data()});
+      args.set(i, {gradient.data(gradient.size() - 1), gradient.dtype(), args[i].rank, args[i].shape, strides.data()});
     }
     both(dense);
     forward(problem);
@@ -220,9 +220,12 @@ TEST_P(OpLayout, NoRowsOrNoColumnsAreFineAndGiveGradientsOfZero) {
         for (const int i : args.signature().all()) {
           if (args[i].dtype != 0 && problem.tensor(pass, i).size() == 0) args.move(i, nullptr);
         }
-        if (width == 0 && name_of(op) == std::string("row_statistics")) {  // NaN would be wrong for its sum
+        // NaN would be wrong for a sum, and zero for the gradient of a row input that a row output uses.
+        const bool is_forward = pass == Pass::kForward;
+        const std::string name = name_of(op);
+        if (width == 0 && (is_forward ? name == "row_statistics" : name == "sandwich" || name == "lengthy")) {
           EXPECT_THAT([&] { call(args); },
-                      testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("but total is computed only")));
+                      testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("needs rows that have columns")));
           continue;
         }
         call(args);
