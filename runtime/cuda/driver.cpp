@@ -21,6 +21,9 @@ CudaDriver the_driver;
 std::array<CudaDevice, kMostDevices> devices;
 std::array<std::atomic<bool>, kMostDevices> device_is_open;
 
+// Null, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD stand for streams of whichever context is current.
+bool is_default(CUstream_st *stream) { return reinterpret_cast<uintptr_t>(stream) <= 2; }
+
 template <typename Work>
 normkiln_status locked(Work work) {
   pthread_mutex_lock(&first_use);
@@ -109,13 +112,20 @@ normkiln_status CudaDriver::check(int result, const char *action, const char *ob
                        reason != nullptr ? reason : "unknown");
 }
 
+bool CudaDevice::is_current_default(CUstream_st *stream) const {
+  CUctx_st *current = nullptr;
+  int device = -1;
+  return is_default(stream) && driver->cuCtxGetCurrent(&current) == 0 && current != nullptr &&
+         (current == context || (driver->cuCtxGetDevice(&device) == 0 && device == handle));
+}
+
 // A launch goes to its stream's context, which may be a green one. That may be current in one thread only, so it is
 // entered only if the driver is too old to tell its primary context.
 normkiln_status CudaDevice::check_stream(CUstream_st *stream) const {
   const auto check = [&](int result) { return driver->check(result, "finding the device of context.stream"); };
   CUctx_st *its = context;
   CUgreenCtx_st *green = nullptr;
-  if (stream == nullptr) return NORMKILN_OK;
+  if (is_default(stream)) return NORMKILN_OK;
   NORMKILN_TRY(check(driver->cuStreamGetCtx_v2 != nullptr ? driver->cuStreamGetCtx_v2(stream, &its, &green)
                                                           : driver->cuStreamGetCtx(stream, &its)));
   if (its == context) return NORMKILN_OK;

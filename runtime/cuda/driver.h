@@ -24,6 +24,7 @@ namespace normkiln::internal {
   X(cuDevicePrimaryCtxRetain, CUctx_st **, int)                                                       \
   X(cuCtxPushCurrent_v2, CUctx_st *)                                                                  \
   X(cuCtxPopCurrent_v2, CUctx_st **)                                                                  \
+  X(cuCtxGetCurrent, CUctx_st **)                                                                     \
   X(cuCtxGetDevice, int *)                                                                            \
   X(cuStreamGetCtx, CUstream_st *, CUctx_st **)                                                       \
   X(cuLibraryLoadData, CUlib_st **, const void *, int *, void **, unsigned, int *, void **, unsigned) \
@@ -79,7 +80,10 @@ struct CudaDevice {
   int index, multiprocessors, most_blocks;
   bool overlaps_launches;
 
-  // For these, `context` has to be current. A kernel is loaded before it is launched.
+  // Whether the stream is a default one of the thread's current context, and that context is on this device.
+  bool is_current_default(CUstream_st *stream) const;
+
+  // For these, a context of this device has to be current. A kernel is loaded before it is launched.
   normkiln_status check_stream(CUstream_st *stream) const;
   normkiln_status load(const CudaKernel &kernel) const;
   normkiln_status launch(const CudaKernel &kernel, std::array<unsigned, 3> grid, std::array<unsigned, 3> block,

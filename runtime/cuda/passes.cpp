@@ -103,11 +103,11 @@ class CudaCall {
   size_t workspace_bytes() const { return workspace_for(layout_.size()); }
 
   normkiln_status run() {
+    if (device_->is_current_default(stream())) return run_pass();
     const CudaDriver &driver = *device_->driver;
     NORMKILN_TRY(driver.check(driver.cuCtxPushCurrent_v2(device_->context), "entering the CUDA context"));
     normkiln_status status = device_->check_stream(stream());
-    if (status == NORMKILN_OK)
-      status = signature_.pass == Pass::kForward ? run_forward(main_, signature_, arguments_) : run_backward();
+    if (status == NORMKILN_OK) status = run_pass();
     CUctx_st *left = nullptr;
     const int popped = driver.cuCtxPopCurrent_v2(&left);
     return status != NORMKILN_OK ? status : driver.check(popped, "leaving the CUDA context");
@@ -115,6 +115,10 @@ class CudaCall {
 
  private:
   CUstream_st *stream() const { return static_cast<CUstream_st *>(call_.context.stream); }
+
+  [[gnu::noinline]] normkiln_status run_pass() {
+    return signature_.pass == Pass::kForward ? run_forward(main_, signature_, arguments_) : run_backward();
+  }
 
   normkiln_status choose(const Dispatch &dispatch, Pass pass, Choice &choice) const {
     const normkiln_dtype dtype = call_.first().dtype;

@@ -106,6 +106,28 @@ TEST(CudaRuntime, ACallOnAnotherDeviceLeavesTheCurrentContext) {
   EXPECT_TRUE(keeps_promises(problem));
 }
 
+TEST(CudaRuntime, ADefaultStreamIsThatOfTheCurrentContextIfThatIsOnTheDevice) {
+  const Gpu gpu;
+  for (const uintptr_t stream : {uintptr_t{0}, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD}) {
+    for (const int device : {0, 1}) {
+      const Problem problem(NORMKILN_F32, 9, 100);
+      const Step step(gpu, problem, std::bit_cast<CUstream>(stream));
+      CUcontext green = nullptr;
+      ASSERT_EQ(cuStreamGetCtx(add_green_stream(device), &green), 0);
+      ASSERT_EQ(cuCtxSetCurrent(green), 0);
+      clear_log();
+      step.launch();
+      EXPECT_EQ(read_log().launches.size(), 4);
+      EXPECT_THAT(read_log().launches, Each(Field(&Launch::green_context, device == 0 ? green : nullptr)));
+      EXPECT_THAT(read_log().launches, Each(Field(&Launch::device, 0)));
+      EXPECT_EQ(current_context(), green);
+      ASSERT_EQ(cuCtxSetCurrent(gpu.device->context), 0);
+      step.download();
+      EXPECT_TRUE(keeps_promises(problem));
+    }
+  }
+}
+
 // With handles of its own, so that the threads race to load the kernels whichever tests ran before.
 TEST(CudaRuntime, ThreadsInGreenContextsOfTwoNewDevicesLoadEachKernelOnce) {
   std::deque<CudaKernel> copies;

@@ -1,15 +1,19 @@
 // The driver's functions for devices and contexts.
 #include <cstdio>
 #include <cstdlib>
-#include <utility>
 
 #include "tests/stand_in/state.h"
 
 namespace stand_in {
 namespace {
 
-thread_local std::vector<Context *> context_stack;
-thread_local GreenContext *green = nullptr;  // if one is on top of it
+struct Current {
+  Context *primary;
+  GreenContext *green;  // null if the primary one itself is current
+
+  CUcontext handle() const { return green ? CUcontext{green} : primary; }
+};
+thread_local std::vector<Current> context_stack;
 
 Context &context_of(CUdevice device) {
   if (device < 0 || device >= std::ssize(state().contexts)) fail(CUDA_ERROR_INVALID_DEVICE, "no device ", device);
@@ -21,6 +25,19 @@ Context *retained(CUcontext handle) {
     if (&context == handle) return &context;
   }
   fail(CUDA_ERROR_INVALID_CONTEXT, handle, " is not a context");
+}
+
+void push_context(CUcontext handle) {
+  if (!state().green_contexts.live().contains(handle)) return context_stack.push_back({retained(handle), nullptr});
+  GreenContext &green = state().green_contexts[handle];
+  if (green.current_in) fail(CUDA_ERROR_ILLEGAL_STATE, "the green context is current in another thread");
+  green.current_in = std::this_thread::get_id();
+  context_stack.push_back({green.primary, &green});
+}
+
+void pop_context() {
+  if (GreenContext *green = context_stack.back().green) green->current_in.reset();
+  context_stack.pop_back();
 }
 
 int attribute_of(const Device &device, int attribute) {
@@ -46,8 +63,10 @@ int attribute_of(const Device &device, int attribute) {
 
 Context &current_context() {
   if (context_stack.empty()) fail(CUDA_ERROR_INVALID_CONTEXT, "no context is current");
-  return *context_stack.back();
+  return *context_stack.back().primary;
 }
+
+GreenContext *current_green_context() { return context_stack.empty() ? nullptr : context_stack.back().green; }
 
 void require_current(const Context *owner, const char *kind) {
   if (const Context &current = current_context(); owner != &current) {
@@ -95,7 +114,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
-  return call(__func__, [&] { required(context) = context_stack.empty() ? nullptr : context_stack.back(); });
+  return call(__func__, [&] { required(context) = context_stack.empty() ? nullptr : context_stack.back().handle(); });
 }
 
 CUresult cuCtxGetDevice(CUdevice *device) {
@@ -104,29 +123,21 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 
 CUresult cuCtxSetCurrent(CUcontext context) {
   return call(__func__, [&] {
-    Context *next = context ? retained(context) : nullptr;
-    if (!context_stack.empty()) context_stack.pop_back();
-    if (next) context_stack.push_back(next);
+    if (context && !state().green_contexts.live().contains(context)) retained(context);
+    if (!context_stack.empty()) pop_context();
+    if (context) push_context(context);
   });
 }
 
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
-  return call(__func__, [&] {
-    if (!state().green_contexts.live().contains(context)) return context_stack.push_back(retained(context));
-    GreenContext &found = state().green_contexts[context];
-    if (found.current_in) fail(CUDA_ERROR_ILLEGAL_STATE, "the green context is current in another thread");
-    found.current_in = std::this_thread::get_id();
-    green = &found;
-    context_stack.push_back(found.primary);
-  });
+  return call(__func__, [&] { push_context(context); });
 }
 
 CUresult cuCtxPopCurrent_v2(CUcontext *context) {
   return call(__func__, [&] {
-    Context &top = current_context();
-    if (context) *context = green ? CUcontext{green} : &top;
-    if (green) std::exchange(green, nullptr)->current_in.reset();
-    context_stack.pop_back();
+    current_context();
+    if (context) *context = context_stack.back().handle();
+    pop_context();
   });
 }
 

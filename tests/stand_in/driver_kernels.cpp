@@ -126,6 +126,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     Context &context = *found.context;
     const Kernel &kernel = *found.kernel;
     Launch launch{kernel.name, context.ordinal, stream, config->grid, config->block, config->shared_bytes};
+    launch.green_context = green_context_of(stream);
     for (unsigned i = 0; i < config->attribute_count; i++) {
       const auto &[id, value] = config->attributes[i];
       if (id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION || context.device.major < 9)

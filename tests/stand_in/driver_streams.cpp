@@ -53,6 +53,11 @@ Stream *find_stream(CUstream handle) {
                                                                      : &state().streams[handle];
 }
 
+GreenContext *green_context_of(CUstream handle) {
+  return reinterpret_cast<uintptr_t>(handle) <= CU_STREAM_PER_THREAD ? current_green_context()
+                                                                     : state().streams[handle].green;
+}
+
 void forbid_during_capture() {
   refuse_captures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the call is not permitted while a stream is capturing",
                   [](const Stream &, const Capture &capture) {
@@ -93,7 +98,8 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
   return call(__func__, [&] {
     const Stream *found = find_stream(stream);
-    required(context) = !found ? &current_context() : found->green ? CUcontext{found->green} : found->context;
+    GreenContext *green = green_context_of(stream);
+    required(context) = green ? CUcontext{green} : found ? found->context : &current_context();
   });
 }
 
@@ -101,7 +107,7 @@ CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext *primary, void **green) {
   return call(__func__, [&] {
     const Stream *found = find_stream(stream);
     required(primary) = found ? found->context : &current_context();
-    required(green) = found ? found->green : nullptr;
+    required(green) = green_context_of(stream);
   });
 }
 

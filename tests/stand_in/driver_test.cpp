@@ -150,7 +150,8 @@ TEST_F(Driver, LaunchesAreLoggedAndOneCanBeMadeToFail) {
   EXPECT_THAT(launch(), says("LAUNCH_OUT_OF_RESOURCES"));
   EXPECT_EQ(launch({4, 8, 1}, {2, 3, 1}, 64, stream), "");
   EXPECT_THAT(read_log().calls, ElementsAre("cuLaunchKernelEx", "cuLaunchKernelEx"));
-  EXPECT_THAT(read_log().launches, ElementsAre(FieldsAre("k", 0, stream, Dim3{2, 3, 1}, Dim3{4, 8, 1}, 64U, false)));
+  EXPECT_THAT(read_log().launches,
+              ElementsAre(FieldsAre("k", 0, stream, Dim3{2, 3, 1}, Dim3{4, 8, 1}, 64U, false, nullptr)));
 }
 
 TEST_F(Driver, TrafficCountsWhatKernelsMove) {

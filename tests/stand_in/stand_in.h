@@ -23,8 +23,9 @@ struct Launch {
   int device = 0;
   void *stream = nullptr;
   Dim3 grid{}, block{};
-  unsigned shared_bytes = 0;  // dynamic
-  bool overlaps = false;      // the launch in front
+  unsigned shared_bytes = 0;      // dynamic
+  bool overlaps = false;          // the launch in front
+  void *green_context = nullptr;  // the stream's; null for the primary context
 };
 
 struct Log {

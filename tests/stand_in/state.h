@@ -122,11 +122,14 @@ T &required(T *pointer) {
   return *pointer;
 }
 
-Context &current_context();
+Context &current_context();  // the primary one, also of a green one
+GreenContext *current_green_context();
 void require_current(const Context *owner, const char *kind);
 
 // Null for the null stream.
 Stream *find_stream(CUstream handle);
+// That of the stream, or for a default stream the current one. Null if it is not green.
+GreenContext *green_context_of(CUstream handle);
 
 // Runs the work now, or records it if the stream is capturing.
 void submit(CUstream stream, Work work);
