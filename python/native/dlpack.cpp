@@ -41,7 +41,9 @@ PyObject *is_dlpack_host(PyObject * /*module*/, PyObject *device_type) {
 }
 
 PyObject *read_dlpack(PyObject * /*module*/, PyObject *capsule) {
-  if (const auto *old = contents<DLManagedTensor>(capsule, "dltensor")) return describe_tensor(old->dl_tensor, 0);
+  // Before 1.0, a capsule cannot say that its array is immutable.
+  if (const auto *old = contents<DLManagedTensor>(capsule, "dltensor"))
+    return describe_tensor(old->dl_tensor, DLPACK_FLAG_BITMASK_READ_ONLY);
   const auto *versioned = contents<DLManagedTensorVersioned>(capsule, "dltensor_versioned");
   if (versioned == nullptr || versioned->version.major != DLPACK_MAJOR_VERSION) Py_RETURN_NONE;
   return describe_tensor(versioned->dl_tensor, versioned->flags);

@@ -40,8 +40,9 @@ PyObject *set_torch_kernel(PyObject * /*module*/, PyObject *arguments) {
   Py_RETURN_NONE;
 }
 
-std::array<PyMethodDef, 17> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
+std::array<PyMethodDef, 18> functions = {{{"norm_entries", guarded<norm_entries>, METH_NOARGS, nullptr},
                                           {"shipped_ops", guarded<shipped_ops>, METH_NOARGS, nullptr},
+                                          {"open_library", guarded<open_library>, METH_O, nullptr},
                                           {"load_ops", guarded<load_ops>, METH_O, nullptr},
                                           {"use_kernels", guarded<use_kernels>, METH_O, nullptr},
                                           {"run", guarded<run_on_arrays>, METH_VARARGS, nullptr},

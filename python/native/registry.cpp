@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "python/native/lists.h"
+#include "runtime/library_file.h"
 
 namespace normkiln::python {
 namespace {
@@ -118,22 +119,11 @@ void *open_copy(std::string_view content) {
   throw std::runtime_error("it cannot be loaded: " + why);
 }
 
-const KernelTable *const *tables_in(PyObject *content) {
-  char *bytes = nullptr;
-  Py_ssize_t size = 0;
-  if (PyBytes_AsStringAndSize(content, &bytes, &size) != 0) throw std::invalid_argument("expected bytes");
-  void *library = open_copy({bytes, static_cast<size_t>(size)});
-  if (const void *tables = dlsym(library, NORMKILN_TABLES_SYMBOL))
-    return static_cast<const KernelTable *const *>(tables);
-  const auto *version = static_cast<const char *>(dlsym(library, "normkiln_library_version"));
-  const bool ours = version != nullptr || dlsym(library, "normkiln_forward") != nullptr;
-  const bool is_installed = version == nullptr && dlsym(library, "normkiln_rms_norm_llama") != nullptr;
-  const std::string which = version != nullptr ? std::string(" (") + version + ")" : "";
-  dlclose(library);
-  if (is_installed) throw std::runtime_error("it is libnormkiln_shared.so; expected a library that normkiln-gen wrote");
-  if (!ours) throw std::runtime_error("it is not a library that normkiln-gen wrote");
-  throw std::runtime_error("it is from another version of normkiln" + which +
-                           "; generate it again with the normkiln-gen of this one");
+constexpr const char *kLibraryCapsule = "normkiln library";
+
+const KernelTable *const *tables_in(PyObject *library) {
+  if (PyCapsule_IsValid(library, kLibraryCapsule) == 0) throw std::invalid_argument("expected a library");
+  return static_cast<const KernelTable *const *>(PyCapsule_GetPointer(library, kLibraryCapsule));
 }
 
 }  // namespace
@@ -152,10 +142,24 @@ PyObject *norm_entries(PyObject * /*module*/, PyObject * /*unused*/) {
 
 PyObject *shipped_ops(PyObject * /*module*/, PyObject * /*unused*/) { return describe_tables(normkiln_kernel_tables); }
 
-PyObject *load_ops(PyObject * /*module*/, PyObject *content) { return describe_tables(tables_in(content)); }
+PyObject *open_library(PyObject * /*module*/, PyObject *content) {
+  char *first = nullptr;
+  Py_ssize_t size = 0;
+  if (PyBytes_AsStringAndSize(content, &first, &size) != 0) return nullptr;
+  const std::string_view bytes(first, size);
+  if (internal::is_static_library(bytes))
+    throw std::runtime_error("it is a static library; give normkiln-gen an --output that ends in .so");
+  if (const char *problem = internal::problem_with_library(bytes)) throw std::runtime_error(problem);
+  void *library = open_copy(bytes);
+  if (void *tables = dlsym(library, NORMKILN_TABLES_SYMBOL)) return PyCapsule_New(tables, kLibraryCapsule, nullptr);
+  dlclose(library);
+  throw std::runtime_error("it does not export its kernels; expected a library that normkiln-gen wrote");
+}
 
-PyObject *use_kernels(PyObject * /*module*/, PyObject *content) {
-  return list_of(put_in_front(content == Py_None ? nullptr : tables_in(content)), PyUnicode_FromString);
+PyObject *load_ops(PyObject * /*module*/, PyObject *library) { return describe_tables(tables_in(library)); }
+
+PyObject *use_kernels(PyObject * /*module*/, PyObject *library) {
+  return list_of(put_in_front(library == Py_None ? nullptr : tables_in(library)), PyUnicode_FromString);
 }
 
 }  // namespace normkiln::python

@@ -29,7 +29,8 @@ KnownEntry &known_entry(int64_t number);
 // _native.pyi has the signatures.
 PyObject *norm_entries(PyObject *module, PyObject *unused);
 PyObject *shipped_ops(PyObject *module, PyObject *unused);
-PyObject *load_ops(PyObject *module, PyObject *content);
-PyObject *use_kernels(PyObject *module, PyObject *content);
+PyObject *open_library(PyObject *module, PyObject *content);
+PyObject *load_ops(PyObject *module, PyObject *library);
+PyObject *use_kernels(PyObject *module, PyObject *library);
 
 }  // namespace normkiln::python

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <map>
-#include <memory>
 #include <stdexcept>
 
 namespace normkiln::python {
@@ -15,7 +14,7 @@ struct Merged {
   std::vector<Kernel> kernels;
 };
 
-// By the shipped table. Those that are replaced stay, since a call on another thread may be in them.
+// By the shipped table.
 using MergedTables = std::map<const KernelTable *, Merged>;
 std::atomic<const MergedTables *> tuned = nullptr;
 
@@ -48,6 +47,25 @@ Merged merge(const KernelTable &own, const KernelTable &shipped, std::vector<con
   return merged;
 }
 
+struct TunedLibrary {
+  MergedTables tables;
+  std::vector<const char *> names;
+};
+
+// Each is made once, under the GIL, and stays, since a call on another thread may be in it.
+const TunedLibrary &tuned_library(const KernelTable *const *tables) {
+  static auto *const kKnown = new std::map<const KernelTable *const *, TunedLibrary>;
+  if (const auto found = kKnown->find(tables); found != kKnown->end()) return found->second;
+  TunedLibrary library;
+  for (const auto *own = tables; *own != nullptr; own++) {
+    for (const auto *shipped = normkiln_kernel_tables; *shipped != nullptr; shipped++) {
+      if (description_in(**own) == description_in(**shipped))
+        library.tables.emplace(*shipped, merge(**own, **shipped, library.names));
+    }
+  }
+  return kKnown->emplace(tables, std::move(library)).first->second;
+}
+
 }  // namespace
 
 const KernelTable *table_in_use(const KernelTable *table) {
@@ -59,20 +77,18 @@ const KernelTable *table_in_use(const KernelTable *table) {
 }
 
 std::vector<const char *> put_in_front(const KernelTable *const *tables) {
-  std::vector<const char *> names;
-  auto merged = std::make_unique<MergedTables>();
-  for (const auto *own = tables; own != nullptr && *own != nullptr; own++) {
-    for (const auto *shipped = normkiln_kernel_tables; *shipped != nullptr; shipped++) {
-      if (description_in(**own) == description_in(**shipped)) merged->emplace(*shipped, merge(**own, **shipped, names));
-    }
+  if (tables == nullptr) {
+    tuned.store(nullptr, std::memory_order_release);
+    return {};
   }
-  if (tables != nullptr && names.empty()) {
+  const TunedLibrary &library = tuned_library(tables);
+  if (library.names.empty()) {
     throw std::runtime_error(
         "it has no kernel of your own for a norm or a shipped op; give normkiln-gen the file that normkiln tune wrote, "
         "under another name than a shipped one. For an op of your own, use load");
   }
-  tuned.store(names.empty() ? nullptr : merged.release(), std::memory_order_release);
-  return names;
+  tuned.store(&library.tables, std::memory_order_release);
+  return library.names;
 }
 
 }  // namespace normkiln::python

@@ -28,11 +28,11 @@ _CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 4 << 20
 _ERRORS = {1: ValueError, 2: ShapeMismatch, 3: NotImplementedError, 4: MemoryError}  # by normkiln_status
 
 
-def as_array(name: str, tensor: Any) -> Array:
+def as_array(name: str, tensor: Any, written: bool = False) -> Array:
     if type(tensor) is np.ndarray:
         return tensor
     if not isinstance(tensor, np.ndarray):
-        return _dlpack.view(name, tensor)
+        return _dlpack.view(name, tensor, written)
     if np.ma.isMaskedArray(tensor):  # type: ignore[no-untyped-call, unused-ignore]
         raise TypeError(f"{name} is a masked array, whose mask would be ignored")
     return np.asarray(tensor)
@@ -123,7 +123,7 @@ class Pass:
                 operands.append(None)
             else:
                 if type(tensor) is not np.ndarray:
-                    tensor = given[name] = as_array(name, tensor)
+                    tensor = given[name] = as_array(name, tensor, written)
                 operands.append(operand(name, tensor, written))
             if returned:
                 results.append(tensor)

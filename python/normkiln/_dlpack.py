@@ -22,7 +22,7 @@ class _Memory:
         self.__array_interface__ = {"version": 3, **interface}
 
 
-def view(name: str, exporter: Any) -> NDArray[Any]:
+def view(name: str, exporter: Any, written: bool) -> NDArray[Any]:
     if not hasattr(exporter, "__dlpack__"):
         raise TypeError(f"{name} is a {type(exporter).__name__}; expected a NumPy array or a DLPack tensor")
     if not _native.is_dlpack_host(exporter.__dlpack_device__()[0]):
@@ -37,6 +37,11 @@ def view(name: str, exporter: Any) -> NDArray[Any]:
     if tensor is None:
         raise TypeError(f"{name} exports a capsule that is not of DLPack 0 or 1")
     address, code, shape, strides, read_only = tensor
+    if written and read_only:
+        raise ValueError(
+            f"{name} is read-only, or exports a copy, or a DLPack capsule from before 1.0, which cannot allow writing; "
+            "pass a writable NumPy array"
+        )
     dtype = BY_CODE.get(code)
     if dtype is None:
         raise unknown_dtype(name, getattr(exporter, "dtype", "of another kind"))

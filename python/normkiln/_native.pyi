@@ -12,11 +12,14 @@ def norm_entries() -> list[_Entry]: ...
 def shipped_ops() -> list[tuple[str, list[_Entry]]]:
     """For each op file, its description and its passes."""
 
-def load_ops(content: bytes, /) -> list[tuple[str, list[_Entry]]]:
-    """The same for a shared library. A RuntimeError says why it is refused."""
+def open_library(content: bytes, /) -> object:
+    """Loads a copy of a shared library, for good. A RuntimeError says why it is refused."""
 
-def use_kernels(content: bytes | None, /) -> list[str]:
-    """Puts a shared library's own kernels, or none, in front of the shipped ones. Gives their names."""
+def load_ops(library: object, /) -> list[tuple[str, list[_Entry]]]:
+    """As shipped_ops, for an open library."""
+
+def use_kernels(library: object | None, /) -> list[str]:
+    """Puts an open library's own kernels, or none, in front of the shipped ones. Gives their names."""
 
 def run(entry: int, operands: list[_Array | float], normalized_rank: int, threads: int, /) -> tuple[int, str] | None:
     """Takes the entry's inputs and then its outputs. A refusal is a normkiln_status and its message."""

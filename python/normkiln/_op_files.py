@@ -1,10 +1,10 @@
 """The op files of the shipped library and of loaded ones, as far as NumPy and PyTorch treat them alike."""
 
+import functools
 import hashlib
 import inspect
 import json
 import os
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -100,35 +100,31 @@ class Library:
 
 
 SHIPPED = tuple(OpFile(*op) for op in _native.shipped_ops())
-_loaded: dict[bytes, tuple[OpFile, ...]] = {}  # by the hash of a library's bytes
+# A library stays loaded, since a call on another thread may be in it. So each is loaded once.
+_opened: dict[bytes, object] = {}  # by the hash of its bytes
 
 
-def _read_content(path: str | os.PathLike[str]) -> bytes:
+def _open(path: str | os.PathLike[str]) -> object:
     with Path(path).open("rb") as file:
         content = file.read(8)
-        if content == b"!<arch>\n":
-            raise ValueError(f"{path}: it is a static library; give normkiln-gen an --output that ends in .so")
-        if content.startswith(b"\x7fELF\x02\x01"):  # 64 bits, and little-endian
+        if content.startswith(b"\x7fELF"):  # any other file is refused by its start, and may be endless
             content += file.read()
-    # Loading runs a library's code, so one that never names us is not even tried.
-    if len(content) < 64 or b"normkiln_" not in content:
-        raise ValueError(f"{path}: it is not a library that normkiln-gen wrote")
-    # The loader would die of a file that is cut short. A linker writes the table of sections last.
-    start, size, count = struct.unpack_from("<40xQ10xHH", content)
-    if start + size * count > len(content):
-        raise ValueError(f"{path}: it is cut short; generate it again")
-    return content
+    key = hashlib.sha256(content).digest()
+    if key not in _opened:
+        _opened[key] = _native.open_library(content)
+    return _opened[key]
+
+
+@functools.cache
+def _ops_of(library: object) -> tuple[OpFile, ...]:
+    return tuple(OpFile(*op) for op in _native.load_ops(library))
 
 
 def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
-    content = _read_content(path)
-    key = hashlib.sha256(content).digest()
-    if key not in _loaded:
-        try:
-            _loaded[key] = tuple(OpFile(*op) for op in _native.load_ops(content))
-        except RuntimeError as error:
-            raise ValueError(f"{path}: {error}") from None
-    return _loaded[key]
+    try:
+        return _ops_of(_open(path))
+    except RuntimeError as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 def use_kernels(path: str | os.PathLike[str] | None) -> list[str]:
@@ -137,6 +133,6 @@ def use_kernels(path: str | os.PathLike[str] | None) -> list[str]:
     It holds for NumPy and PyTorch in the whole process, until the next call. `None` brings back the shipped kernels.
     """
     try:
-        return _native.use_kernels(None if path is None else _read_content(path))
+        return _native.use_kernels(None if path is None else _open(path))
     except RuntimeError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -33,11 +33,23 @@ class BeforeVersions(Foreign):
 def test_a_tensor_is_written_where_it_lies_and_then_let_go(wrap):
     x = random((6, 40))[1:, ::2]
     expected, references = normkiln.layer_norm(x, 20), sys.getrefcount(x)
-    y = normkiln.layer_norm(wrap(x), 20, out=wrap(x))
+    y = normkiln.layer_norm(wrap(x), 20, out=Foreign(x))
     assert_same_bits(x, expected)
     assert np.shares_memory(y, x) and sys.getrefcount(x) > references
     del y
     assert sys.getrefcount(x) == references
+
+
+@pytest.mark.parametrize("name", ["out", "sum_out", "mean_out", "rstd_out", "dx"])
+def test_a_capsule_that_cannot_say_if_it_is_immutable_is_never_written(name):
+    x = random((6, 40))
+    target = np.zeros(6 if name in ("mean_out", "rstd_out") else x.shape, x.dtype)
+    with pytest.raises(ValueError, match="out is read-only.*before 1.0"):
+        if name == "dx":
+            normkiln.rms_norm_backward(x, x, 40, out=BeforeVersions(target))
+        else:
+            normkiln.layer_norm(x, 40, residual=x, **{name: BeforeVersions(target)})
+    assert not target.any()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16, torch.float64])

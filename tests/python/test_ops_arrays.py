@@ -1,10 +1,15 @@
 """normkiln.ops and normkiln.load."""
 
 import copy
+import ctypes
+import gc
 import inspect
+import json
+import os
 import pickle
 import shutil
 import subprocess
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -129,6 +134,39 @@ def test_a_file_that_was_written_again_gives_its_new_kernels(libraries, tmp_path
     assert list(map(factor_of, loaded)) == [2, 3]
 
 
+def test_loading_or_using_the_same_files_again_grows_nothing(libraries, tmp_path):
+    tuned = []
+    for width in (3, 5):
+        entry = {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": width}
+        (tmp_path / "tuned.json").write_text(json.dumps({"version": 1, "target": "x86-baseline", "kernels": [entry]}))
+        tuned.append(tmp_path / f"libtuned{width}.so")
+        options = ["--targets", "x86-baseline", "--ops", "layer_norm", "--dtypes", "f32", "--passes", "forward"]
+        subprocess.run([os.environ["NORMKILN_GEN"], tmp_path / "tuned.json", *options, "-o", tuned[-1]], check=True)
+
+    def after(turns):
+        for _ in range(turns):
+            names = [normkiln.use_kernels(path) for path in (*tuned, None)]
+            assert names == [[f"layer_norm_forward_f32_baseline_n{width}"] for width in (3, 5)] + [[]]
+            with pytest.raises(ValueError, match="no kernel of your own"):
+                normkiln.use_kernels(libraries[0])
+            normkiln.load(libraries[0])
+            normkiln.torch.load(libraries[0])
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count("memfd:normkiln"), allocated_bytes()
+
+    (mappings, allocated), (later_mappings, later_allocated) = after(2), after(200)
+    assert later_mappings == mappings and later_allocated - allocated < 200_000
+
+
+def allocated_bytes():
+    class Statistics(ctypes.Structure):
+        _fields_ = [("numbers", ctypes.c_size_t * 10)]
+
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Statistics
+    return mallinfo2().numbers[7]  # uordblks
+
+
 @pytest.mark.parametrize("load", [normkiln.load, normkiln.torch.load])
 def test_any_other_file_is_refused_with_a_message(libraries, tmp_path, load):
     good, file = libraries[0].read_bytes(), tmp_path / "lib.so"
@@ -147,8 +185,8 @@ def test_any_other_file_is_refused_with_a_message(libraries, tmp_path, load):
     for source, message in [
         ("int other;", "not a library"),
         ("int normkiln_user;", "not a library"),
-        ("void normkiln_rms_norm_llama(void) {}", "it is libnormkiln_shared.so"),
-        ('const char normkiln_library_version[] = "9.9.9";', r"another version of normkiln \(9.9.9\)"),
+        ("void normkiln_last_error(void) {}", "like libnormkiln_shared.so, it has no list"),
+        ("int normkiln_kernel_table_0123456789abcdef_list;", "another version of normkiln"),
     ]:
         subprocess.run([shutil.which("cc"), "-shared", "-xc", "-", "-o", file], input=source.encode(), check=True)
         with pytest.raises(ValueError, match=message):

@@ -151,3 +151,28 @@ def test_no_advice_on_huge_pages_outlives_its_tensor_and_it_can_be_turned_off(mo
         monkeypatch.setenv("NORMKILN_HUGE_PAGES", "0")
         ys = [F.layer_norm(x, [1024]) for _ in range(8)]
         assert advised_mappings() == before, len(ys)
+
+
+HEAPS = """
+import threading, torch, normkiln.torch
+
+def fill_heap():
+    x = torch.ones(1024).expand(2048, 1024)
+    torch.layer_norm(x, [1024])  # once this is freed, malloc takes smaller blocks from its heaps
+    for width in range(1024, 2000):
+        ys = [torch.layer_norm(torch.ones(width).expand(1025, width), [width]) for _ in range(3)]
+        if any(y.data_ptr() % 4096 == 64 for y in ys):  # as a block with its own mapping starts
+            return
+
+normkiln.torch.enable()
+fill_heap()
+thread = threading.Thread(target=fill_heap)
+thread.start()
+thread.join()
+print(sum(" hg" in line for line in open("/proc/self/smaps") if line.startswith("VmFlags")))
+"""
+
+
+def test_no_heap_of_any_thread_is_advised():
+    environment = {**os.environ, "NUMPY_MADVISE_HUGEPAGE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", HEAPS], env=environment, text=True) == "0\n"

@@ -165,7 +165,7 @@ torch.testing.assert_close(model(x), wanted)
 print(sorted({name.partition("_forward")[0] for name in names}))
 content = bytearray(open("libtuned.so", "rb").read())
 for line in subprocess.check_output(["objdump", "-dF", "libtuned.so"], text=True).splitlines():
-    if line.endswith("):") and any(f"<normkiln_{name}>" in line for name in names):
+    if line.endswith("):") and line.split()[1].rpartition("_")[0].removeprefix("<normkiln_") in names:
         content[int(line.split()[-1][:-2], 16)] = 0xC3
 open("libidle.so", "wb").write(content)
 normkiln.use_kernels("libidle.so")

@@ -48,10 +48,10 @@ TEST_F(UsersLibrary, EveryCommandTakesItsOpAndNoOther) {
   EXPECT_THAT(command("bench --shape 4x40 --library libwrong.so").output, HasSubstr("is wrong, so nothing is timed"));
 
   write(read_file("libmine.so").substr(0, 30000), "libcut.so");
-  EXPECT_THAT(command("list --library libcut.so").output, HasSubstr("libcut.so: this library is cut short"));
+  EXPECT_THAT(command("list --library libcut.so").output, HasSubstr("libcut.so: it is cut short"));
 
   copy_with("libmine.so", NORMKILN_ABI_HASH, "0123456789abcdef", "libother.so");
-  EXPECT_THAT(command("list --library libother.so").output, HasSubstr("libother.so: another version of normkiln made"));
+  EXPECT_THAT(command("list --library libother.so").output, HasSubstr("libother.so: it is from another version"));
 }
 
 TEST_F(UsersLibrary, AStaticOneOfTheNormsWorksToo) {
@@ -70,12 +70,12 @@ TEST_F(UsersLibrary, AnyOtherFileIsRefusedAndNotRun) {
   write("#include <stdlib.h>\n__attribute__((constructor)) void start(void) { abort(); }", "other.c");
   ASSERT_EQ(shell("cc -shared -fPIC other.c -o libother.so && cc -c other.c && ar rc libother.a other.o").status, 0);
   write("", "empty.so");
-  for (const auto &[file, message] :
-       std::vector<std::array<std::string, 2>>{{"libother.so", "libother.so: not a normkiln library"},
-                                               {"libother.a", "libother.a: not a normkiln library"},
-                                               {"empty.so", "empty.so: not a normkiln library"},
-                                               {"libm.so.6", "libm.so.6: cannot be read"},
-                                               {".", "expected a file"}}) {
+  for (const auto &[file, message] : std::vector<std::array<std::string, 2>>{
+           {"libother.so", "libother.so: it is not a library that normkiln-gen wrote"},
+           {"libother.a", "libother.a: it is not a library that normkiln-gen wrote"},
+           {"empty.so", "empty.so: it is not a library that normkiln-gen wrote"},
+           {"libm.so.6", "libm.so.6: cannot be read"},
+           {".", "expected a file"}}) {
     const Outcome outcome = command("list --library " + file);
     EXPECT_EQ(outcome.status, 1);
     EXPECT_THAT(outcome.output, HasSubstr(message));

@@ -1,11 +1,11 @@
 #include "tools/verify/library.h"
 
 #include <dlfcn.h>
-#include <elf.h>
 
 #include <cmath>
 #include <stdexcept>
 
+#include "runtime/library_file.h"
 #include "tools/os/child.h"
 #include "tools/os/files.h"
 #include "tools/verify/arguments.h"
@@ -39,23 +39,6 @@ bool serves(const KernelTable &table, normkiln_op op) {
 
 [[noreturn]] void refuse(const fs::path &path, const std::string &problem) {
   throw std::runtime_error(path.string() + ": " + problem);
-}
-
-// Loading runs a file's code, so its bytes are looked at first.
-void require_ours(const fs::path &path, const std::string &bytes, bool is_static) {
-  const bool is_library = is_static || bytes.starts_with(ELFMAG);
-  // The loader would die of a file that is cut short. A linker writes the table of sections last.
-  if (!is_static && is_library && bytes.size() >= sizeof(Elf64_Ehdr)) {
-    const auto header = read_field<Elf64_Ehdr>(bytes.data(), 0);
-    if (header.e_shoff + (size_t{header.e_shentsize} * header.e_shnum) > bytes.size())
-      refuse(path, "this library is cut short; generate it again");
-  }
-  if (is_library && bytes.find(NORMKILN_TABLES_SYMBOL) != std::string::npos) return;
-  if (is_library && bytes.find(NORMKILN_RUN_SYMBOL) != std::string::npos)
-    refuse(path, "holds normkiln's kernels, but no list of them; give a library that normkiln-gen made");
-  if (is_library && bytes.find("normkiln_kernel_table") != std::string::npos)
-    refuse(path, "another version of normkiln made this library; generate it again with this one's normkiln-gen");
-  refuse(path, "not a normkiln library; expected a .so or a .a that normkiln-gen made");
 }
 
 void *symbol_in(const fs::path &shared, const char *name, const fs::path &path) {
@@ -99,12 +82,12 @@ std::vector<T> in_library(const std::vector<normkiln_op> &ops, const std::vector
 void use_library(const fs::path &path) {
   if (fs::exists(path) && !fs::is_regular_file(path)) refuse(path, "expected a file");
   const std::string bytes = os::read_text(path);
-  const bool is_static = bytes.starts_with("!<arch>\n");
-  require_ours(path, bytes, is_static);
+  if (const char *problem = problem_with_library(bytes)) refuse(path, problem);
   Tables &tables = current();  // first, so that the library's op files replace the linked ones of their names
   Tables loaded =
-      tables_in(is_static ? link_static(path)
-                          : static_cast<const KernelTable *const *>(symbol_in(path, NORMKILN_TABLES_SYMBOL, path)));
+      tables_in(is_static_library(bytes)
+                    ? link_static(path)
+                    : static_cast<const KernelTable *const *>(symbol_in(path, NORMKILN_TABLES_SYMBOL, path)));
   if (loaded.empty()) refuse(path, "this library has no kernels");
   tables = std::move(loaded);
 }

@@ -171,7 +171,7 @@ bool Call::make(int index, normkiln_input &tensor, bool channels_first_in_memory
 void Call::flatten(int row) {
   const normkiln_input given = args_.tensor(row);
   if (given_.has(row) && product(sizes_of(given)) != rows_) return;
-  if (on_cpu() && (given.dtype == NORMKILN_F16 || given.dtype == NORMKILN_BF16)) {
+  if (on_cpu() && can_widen(given.dtype)) {
     copied_.add(row);
     originals_[row] = given;
     args_.set_tensor(row, {copy_of(row).data(), NORMKILN_F32, 1, &rows_, nullptr});

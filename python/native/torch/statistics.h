@@ -8,7 +8,10 @@
 
 namespace normkiln::python {
 
-// The tensor is contiguous, in f16 or bf16, and has as many elements as the copy.
+// Whether it is f16 or bf16, and the library has kernels for it.
+bool can_widen(normkiln_dtype dtype);
+
+// The tensor is contiguous, in such a dtype, and has as many elements as the copy.
 void widen(const normkiln_input &tensor, std::span<float> copy);
 void narrow(std::span<const float> copy, const normkiln_input &tensor);
 

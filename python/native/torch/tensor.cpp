@@ -1,6 +1,9 @@
 #include "python/native/torch/tensor.h"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -28,12 +31,24 @@ bool is_contiguous(Shape sizes, const int64_t *strides) {
   return true;
 }
 
-// Whether glibc has given the block a mapping of its own, which ends when it is freed. Torch's alignment then puts it
-// 64 bytes into a page, behind a header that has the distance to that page, and the size with a flag.
+bool is_malloc_of_glibc() {
+  const auto library_of = [](const char *name) {
+    Dl_info place{};
+    dladdr(dlsym(RTLD_DEFAULT, name), &place);
+    return place.dli_fbase;
+  };
+  return library_of("posix_memalign") == library_of("gnu_get_libc_version");
+}
+
+// Advice cannot be taken back, so it is only for a block with a mapping of its own, which ends when it is freed.
+// glibc has nothing else outside its heaps. That of the main thread ends at the program break. Those of other threads
+// cannot be found, but have a limited size.
 bool is_own_mapping(const void *data, size_t bytes) {
-  if (reinterpret_cast<uintptr_t>(data) % 4096 != 64) return false;
-  const size_t *header = static_cast<const size_t *>(data) - 2;
-  return header[0] == 48 && header[1] % 4096 == 4096 - 48 + 2 && header[1] - bytes < 8192;
+  constexpr size_t kLargestHeapOfThread = 64 << 20, kTorchAlignment = 64;
+  static const bool kIsGlibc = is_malloc_of_glibc();
+  if (!kIsGlibc || reinterpret_cast<uintptr_t>(data) % 4096 != kTorchAlignment) return false;  // it starts no mapping
+  return std::greater<const void *>()(data, sbrk(0)) &&
+         (bytes >= kLargestHeapOfThread || syscall(SYS_gettid) == getpid());
 }
 
 }  // namespace
