@@ -14,6 +14,6 @@ target_link_options(normkiln_shared PRIVATE "LINKER:--version-script=${folder}/e
                     LINKER:-z,defs,-z,noexecstack,--as-needed)
 target_include_directories(normkiln_shared SYSTEM INTERFACE
                            "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/runtime/include>" $<INSTALL_INTERFACE:include>)
-# A program that is linked to one release runs with every later one, so the soname stays.
+# SOVERSION rises whenever a public struct or a function's symbol changes. CONTRIBUTING.md says how.
 set_target_properties(normkiln_shared PROPERTIES
   EXPORT_NAME shared SOVERSION 0 LINKER_LANGUAGE C LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/lib>")

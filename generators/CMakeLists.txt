@@ -11,6 +11,7 @@ foreach(folder . algorithm ir cpu cuda output)
   string(REPLACE . main group ${folder})
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+set_source_files_properties(output/symbols.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # <elf.h> clashes with LLVM's ELF
 normkiln_internal_target(normkiln-gen)
 target_link_libraries(normkiln-gen PRIVATE normkiln_parser normkiln::Halide normkiln::LLVM CLI11::CLI11)
 target_compile_definitions(normkiln-gen PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")

@@ -6,8 +6,6 @@
 namespace normkiln::internal {
 namespace {
 
-constexpr size_t kLargestArguments =
-    (3 * sizeof(size_t)) + (kMostScalars * sizeof(double)) + (kMostTensors * sizeof(normkiln_input));
 constexpr size_t kOpOffset = offsetof(normkiln_forward_args, op);
 static_assert(kOpOffset == offsetof(normkiln_backward_args, op));
 
@@ -42,8 +40,7 @@ normkiln_status run_table(const void *args, const normkiln_context *context, siz
   const Signature *signature =
       is_for_norms ? &norm_signature(NORMKILN_LAYER_NORM, pass) : table->signatures[static_cast<int>(pass)];
   if (signature == nullptr) return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this op has no backward");
-  alignas(void *) std::array<std::byte, kLargestArguments> resized;
-  NORMKILN_TRY(read_struct(args, resized.data(), signature->layout.size));
+  NORMKILN_TRY(check_struct_size(args, signature->layout.size));
   const auto op = is_for_norms ? read_field<normkiln_op>(args, kOpOffset) : NORMKILN_LAYER_NORM;
   if (op == NORMKILN_RMS_NORM) {
     NORMKILN_TRY(pass == Pass::kForward ? refuse_what_rms_norm_lacks<Pass::kForward>(args)

@@ -8,7 +8,7 @@
 
 #include <charconv>
 
-#include "generators/output/table.h"
+#include "generators/output/symbols.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -97,16 +97,20 @@ std::string c_declarations(const Op &op, Pass pass) {
     members.emplace_back(formatv("{0} {1};", c_type_of(field), field.name), describe_field(op, pass, field));
   size_t longest = 0;
   for (const auto &member : members) longest = std::max(longest, member.first.size());
-  std::string text = "typedef struct {\n  size_t struct_size;\n";
+  // C++ tells types apart by their tags, and would take one op's templates for those of another op of its name.
+  const std::string name = function_name(&op, pass);
+  std::string text = "typedef struct " + name + "_args_" + digest_of(op) + " {\n  size_t struct_size;\n";
   for (const auto &[member, comment] : members)
     text += formatv("  {0}{1} /* {2} */\n", member, std::string(longest - member.size(), ' '), comment);
   return text + formatv(R"(} {0}_args;
 normkiln_status {0}(
-    const {0}_args *args, const normkiln_context *context);
+    const {0}_args *args, const normkiln_context *context)
+    __asm__("{1}");
 normkiln_status {0}_workspace_size(
-    const {0}_args *args, const normkiln_context *context, size_t *size);
+    const {0}_args *args, const normkiln_context *context, size_t *size)
+    __asm__("{2}");
 )",
-                        function_name(&op, pass))
+                        name, function_symbol(&op, name), function_symbol(&op, name + "_workspace_size"))
                     .str();
 }
 
@@ -154,7 +158,7 @@ std::string guarded(const std::string &text) {
 
 std::string for_each_pass(const Op &op, std::string (*write)(const Op &, Pass)) {
   const std::string forward = write(op, Pass::kForward);
-  return guarded(op.lacks_backward().empty() ? forward + "\n" + write(op, Pass::kBackward) : forward);
+  return op.lacks_backward().empty() ? forward + "\n" + write(op, Pass::kBackward) : forward;
 }
 
 std::string c_part(const std::vector<const Op *> &ops) {
@@ -162,7 +166,7 @@ std::string c_part(const std::vector<const Op *> &ops) {
   for (const Op *op : ops) {
     text += "\n" + comment_of(op->name() + (op->about().empty() ? "" : ": " + op->about())) + "\n";
     if (!op->lacks_backward().empty()) text += comment_of("No backward: " + op->lacks_backward()) + "\n";
-    text += for_each_pass(*op, c_declarations);
+    text += guarded(for_each_pass(*op, c_declarations));
   }
   return text + "\n#ifdef __cplusplus\n}\n#endif\n";
 }
@@ -176,7 +180,9 @@ extern "C++" {
 
 namespace normkiln::ops {
 )";
-  for (const Op *op : ops) text += "\n" + for_each_pass(*op, cpp_function);
+  for (const Op *op : ops) {
+    text += "\n" + guarded("inline namespace op_" + digest_of(*op) + " {\n" + for_each_pass(*op, cpp_function) + "}\n");
+  }
   return text + "\n}  // namespace normkiln::ops\n}\n#endif\n#endif\n";
 }
 

@@ -16,6 +16,7 @@
 #include "generators/output/kernel_cache.h"
 #include "generators/output/linker.h"
 #include "generators/output/processes.h"
+#include "generators/output/symbols.h"
 
 namespace normkiln::compiler {
 
@@ -120,7 +121,9 @@ void compile_library(const std::vector<Table> &tables, const fs::path &folder, c
   const ObjectPlace place = {folder, options.cpu};
   std::vector<std::string> objects = linker || options.exports ? write_shared_objects(tables, linker.has_value(), place)
                                                                : write_static_objects(tables, identity, place);
-  std::ranges::copy_if(compiled, std::back_inserter(objects), [](const auto &file) { return file.ends_with(".o"); });
+  for (const std::string &file : compiled) {
+    if (file.ends_with(".o")) objects.push_back(copy_with_digests(file));
+  }
   if (!options.runtime.empty()) objects.insert(objects.begin(), options.runtime);
   std::unique_ptr<llvm::MemoryBuffer> library = archive_of(objects);
   if (linker) {
@@ -185,7 +188,7 @@ void write_modules(const std::vector<ScheduleFile> &files, Target cpu, size_t jo
       const bool cuda = kernel.conditions.target == Target::kCuda;
       (cuda ? compile_cuda_kernel : compile_kernel)(kernel, symbol_of(kernel), stem, false);
       std::vector<std::string> objects = {write_module_object(kernel, {folder, cpu})};
-      if (!cuda) objects.push_back(stem.string() + ".o");
+      if (!cuda) objects.push_back(copy_with_digests(stem.string() + ".o"));
       write_file(folder.string() + ".a", archive_of(objects)->getBuffer());
     };
     work.push_back({kernel.name, compile});

@@ -36,9 +36,7 @@ class ObjectModule {
   Constant *record(llvm::ArrayRef<Constant *> fields) { return llvm::ConstantStruct::getAnon(context_, fields); }
   Constant *null() { return llvm::ConstantPointerNull::get(pointer_type()); }
   Constant *integer(int32_t value) { return llvm::ConstantInt::get(llvm::Type::getInt32Ty(context_), value); }
-  llvm::GlobalVariable *text(const std::string &value, const std::string &symbol = "") {
-    return global(llvm::ConstantDataArray::getString(context_, value), symbol);
-  }
+  Constant *text(const std::string &value) { return global(llvm::ConstantDataArray::getString(context_, value)); }
 
   // Private unless it has a symbol.
   llvm::GlobalVariable *global(Constant *value, const std::string &symbol = "") {

@@ -5,6 +5,7 @@
 #include "generators/ir/files.h"
 #include "generators/output/object_module.h"
 #include "generators/output/packed_ptx.h"
+#include "generators/output/symbols.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 using llvm::Constant;
 
 static_assert(std::has_unique_object_representations_v<Conditions>);
+static_assert(std::has_unique_object_representations_v<CudaLaunch>);
 static_assert(std::has_unique_object_representations_v<Signature>);
 
 constexpr const char *kClashSymbol = "normkiln_link_only_one_library";
@@ -21,7 +23,8 @@ void export_if(bool wanted, llvm::GlobalValue *symbol) {
 }
 
 std::string table_symbol(const Table &table) {
-  return NORMKILN_TABLE_SYMBOL + (table.op != nullptr ? "_of_" + table.op->name() : "");
+  if (table.op == nullptr) return NORMKILN_TABLE_SYMBOL;
+  return NORMKILN_TABLE_SYMBOL "_of_" + table.op->name() + "_" + digest_of(*table.op);
 }
 
 Constant *add_operands(ObjectModule &out, List<Operand> operands) {
@@ -56,6 +59,17 @@ Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const st
       out.record({out.text(symbol), out.text(pack_ptx(ptx)), out.bytes(ptx.size()), loaded, out.bytes(launch)}), name);
 }
 
+// `here`: a CUDA kernel is put into this object. Any other kernel is found in another.
+Constant *add_kernel(ObjectModule &out, const KernelSpec &kernel, const std::filesystem::path &folder, bool here) {
+  const std::string entry = symbol_of(kernel), stem = folder / kernel.name;
+  if (kernel.conditions.target != Target::kCuda) return out.external(symbol_in_object(entry, stem + ".o"));
+  const CudaLaunch launch = launch_of(kernel);
+  const std::string symbol =
+      symbol_with_digest(entry, NORMKILN_ABI_HASH + read_file(stem + ".ptx")->getBuffer().str() +
+                                    std::string(reinterpret_cast<const char *>(&launch), sizeof(launch)));
+  return here ? add_cuda_kernel(out, entry, stem, launch, symbol) : out.external(symbol);
+}
+
 // Gives the value of the KernelTable. It holds the PTX from pass `first` on, and finds the rest in another object.
 Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &support,
                       const std::filesystem::path &folder, Pass first = Pass::kForward) {
@@ -66,10 +80,7 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
     const Conditions &c = kernel.conditions;
     const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
     const bool cuda = c.target == Target::kCuda;
-    const std::string symbol = symbol_of(kernel);
-    Constant *code = cuda && c.pass >= first
-                         ? add_cuda_kernel(out, symbol, folder / kernel.name, launch_of(kernel), symbol)
-                         : out.external(symbol);
+    Constant *code = add_kernel(out, kernel, folder, c.pass >= first);
     records.push_back(out.record(
         {cuda ? out.null() : code, cuda ? code : out.null(), out.text(kernel.name), out.text(origin), out.bytes(c)}));
     for (int later = family_in_table(c) + 1; later <= kFamilies; later++) family_start[later]++;
@@ -84,7 +95,7 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
   std::vector<Constant *> functions(kTargets.size() * kKinds, out.null()), totals(2, out.null());
   for (const SupportSpec &spec : support.cpu) {
     functions[(static_cast<size_t>(spec.target) * kKinds) + static_cast<size_t>(spec.kind)] =
-        out.external(symbol_of(spec));
+        out.external(symbol_in_object(symbol_of(spec), folder / (symbol_of(spec) + ".o")));
   }
   for (const normkiln_dtype sums : support.cuda_totals) {
     const std::string symbol = cuda_totals_symbol(sums);
@@ -100,8 +111,12 @@ void add_functions(ObjectModule &out, const Op *op, std::span<const Pass> passes
     if (op != nullptr && !has_pass(op->id(), pass)) continue;
     const std::string name = function_name(op, pass);
     const std::array<Constant *, 2> more = {table, out.integer(static_cast<int32_t>(pass))};
-    export_if(shared, out.relay(name, 2, NORMKILN_RUN_SYMBOL, more));
-    export_if(shared, out.relay(name + "_workspace_size", 3, NORMKILN_MEASURE_SYMBOL, more));
+    const auto add = [&](const std::string &plain, size_t parameters, const char *callee) {
+      export_if(shared, out.relay(function_symbol(op, plain), parameters, callee, more));
+      if (shared && op != nullptr) export_if(shared, out.relay(plain, parameters, callee, more));  // for dlsym
+    };
+    add(name, 2, NORMKILN_RUN_SYMBOL);
+    add(name + "_workspace_size", 3, NORMKILN_MEASURE_SYMBOL);
   }
 }
 
@@ -133,7 +148,7 @@ std::string write_object(const ObjectPlace &place, const std::string &name,
 std::vector<std::string> write_objects(const std::vector<Table> &tables, bool shared, const ObjectPlace &place) {
   std::vector<std::string> files;
   const auto write = [&](const Table &table, std::span<const Pass> passes, bool is_whole) {
-    const std::string name = table.op != nullptr ? "op_" + table.op->name() : "norms";
+    const std::string name = table.op != nullptr ? "op_" + table.op->name() + "_" + digest_of(*table.op) : "norms";
     files.push_back(write_object(place, is_whole ? name : "forward_of_" + name, [&](ObjectModule &out) {
       Constant *value = add_kernels(out, table, support_for(table.kernels), place.folder, passes.front());
       add_functions(out, table.op, passes, out.global(value, is_whole ? table_symbol(table) : ""), shared);
@@ -157,7 +172,6 @@ std::string write_list(const std::vector<Table> &tables, bool shared, const Obje
     std::vector<Constant *> list(tables.size() + 1, out.null());
     std::ranges::transform(tables, list.begin(), [&](const Table &table) { return out.external(table_symbol(table)); });
     export_if(shared, out.global(out.record(list), NORMKILN_TABLES_SYMBOL));
-    if (shared) export_if(shared, out.text(NORMKILN_VERSION, "normkiln_library_version"));
   });
 }
 
@@ -187,11 +201,6 @@ std::string library_symbol(const std::string &name) {
   std::string symbol = "normkiln_library_" + name;
   std::ranges::replace_if(symbol, [](char c) { return !llvm::isAlnum(c); }, '_');
   return symbol;
-}
-
-std::string function_name(const Op *op, Pass pass) {
-  if (op == nullptr) return std::string("normkiln_") + name_of(pass);
-  return "normkiln_" + op->name() + (pass == Pass::kBackward ? "_backward" : "");
 }
 
 std::string symbol_of(const KernelSpec &kernel) { return "normkiln_" + kernel.name; }

@@ -29,7 +29,7 @@ struct SupportList {
 };
 SupportList support_for(const std::vector<KernelSpec> &kernels);
 
-std::string function_name(const Op *op, Pass pass);  // the public one
+// What a kernel is compiled as. In a library, a digest follows; see symbols.h.
 std::string symbol_of(const KernelSpec &kernel);
 std::string symbol_of(const SupportSpec &support);
 std::string cuda_totals_symbol(normkiln_dtype sums);
@@ -44,15 +44,15 @@ struct Identity {
 };
 std::string library_symbol(const std::string &name);
 
-// These write into `folder`, for the architecture of `cpu`, and give the files. They find the PTX of CUDA kernels there
-// under their names.
+// These write into `folder`, for the architecture of `cpu`, and give the files. They find the kernels' objects and PTX
+// there under their names, and refer to the objects' copy_with_digests().
 struct ObjectPlace {
   std::filesystem::path folder;
   Target cpu;
 };
 std::vector<std::string> write_static_objects(const std::vector<Table> &tables, const Identity &identity,
                                               const ObjectPlace &place);
-// They export the public functions and, `with_list`, the list of tables and the version.
+// They export the public functions and, `with_list`, the list of tables.
 std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, bool with_list,
                                               const ObjectPlace &place);
 // It exports a table of this one kernel.

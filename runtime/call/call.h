@@ -66,10 +66,9 @@ inline int find_lead(const Signature &signature, const void *args) {
   return 0;
 }
 
-// Points `args` at a struct of this release's size: the caller's own, or `resized`.
-normkiln_status read_struct(const void *&args, void *resized, size_t size);
+normkiln_status check_struct_size(const void *args, size_t size);
 
-// Checks dtypes, shapes and the context, and looks at no data pointer. `args` has this release's size.
+// Checks dtypes, shapes and the context, and looks at no data pointer. `args` has the signature's size.
 normkiln_status describe(const Signature &signature, const void *args, const normkiln_context *context, Call &call);
 
 // Checks for null, misaligned and overlapping memory. The call will use the first `workspace_bytes` of its workspace.

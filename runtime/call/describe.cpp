@@ -1,7 +1,6 @@
 // Checks what a caller's structs say, apart from their data pointers.
 #include <algorithm>
 #include <cinttypes>
-#include <cstring>
 #include <numeric>
 
 #include "runtime/call/call.h"
@@ -10,40 +9,27 @@
 namespace normkiln::internal {
 namespace {
 
-constexpr size_t kLargestStruct = 4096;
 constexpr int64_t kMostElements = int64_t{1} << 56;
 
-// Reads a struct of another release.
-[[gnu::cold, gnu::noinline]] normkiln_status resize_struct(const char *name, const void *given, size_t given_size,
-                                                           void *known, size_t known_size) {
-  if (given_size > kLargestStruct) {
-    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s.struct_size is %zu; expected about %zu", name, given_size,
-                         known_size);
-  }
-  for (size_t i = known_size; i < given_size; i++) {
-    if (static_cast<const char *>(given)[i] == 0) continue;
-    return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s sets byte %zu, but this release knows only the first %zu", name, i,
-                         known_size);
-  }
-  std::memset(known, 0, known_size);
-  std::memcpy(known, given, std::min(given_size, known_size));
-  return NORMKILN_OK;
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_size(const char *name, size_t given, size_t size) {
+  if (given == 0)
+    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s.struct_size is 0; expected sizeof(%s)", name, name);
+  return NORMKILN_FAIL(
+      NORMKILN_INVALID_ARGUMENT,
+      "%s.struct_size is %zu; expected %zu. Set it to sizeof(%s), and recompile with this library's header", name,
+      given, size, name);
 }
 
 normkiln_status read_context(const normkiln_context *given, normkiln_context &context) {
   context = {};
   if (given == nullptr) return NORMKILN_OK;
-  if (given->struct_size == sizeof(context)) [[likely]] {
-    context = *given;
-  } else if (given->struct_size == 0) {
-    // A context that is all zero means what a null one does. Any other has had its size forgotten.
-    if (given->device == NORMKILN_CPU && given->parallel_for == nullptr && given->threads == 0 &&
-        given->workspace == nullptr)
-      return NORMKILN_OK;
-    return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "context.struct_size is 0; expected sizeof(context)");
-  } else {
-    NORMKILN_TRY(resize_struct("context", given, given->struct_size, &context, sizeof(context)));
+  if (given->struct_size != sizeof(context)) [[unlikely]] {
+    // A context that is all zero means what a null one does.
+    const bool is_zero = given->struct_size == 0 && given->device == NORMKILN_CPU && given->parallel_for == nullptr &&
+                         given->threads == 0 && given->workspace == nullptr;
+    return is_zero ? NORMKILN_OK : refuse_size("context", given->struct_size, sizeof(context));
   }
+  context = *given;
   if (context.device == NORMKILN_CUDA) return NORMKILN_OK;
   if (context.device != NORMKILN_CPU) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "context.device is %d; expected NORMKILN_CPU or NORMKILN_CUDA",
@@ -214,15 +200,12 @@ normkiln_status describe_other(int index, Call &call) {
 
 }  // namespace
 
-normkiln_status read_struct(const void *&args, void *resized, size_t size) {
+normkiln_status check_struct_size(const void *args, size_t size) {
   if (args == nullptr) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args is null");
   const auto given = read_field<size_t>(args, 0);
   if (given == size) [[likely]]
     return NORMKILN_OK;
-  if (given == 0) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args.struct_size is 0; expected sizeof(args)");
-  NORMKILN_TRY(resize_struct("args", args, given, resized, size));
-  args = resized;
-  return NORMKILN_OK;
+  return refuse_size("args", given, size);
 }
 
 normkiln_status describe(const Signature &signature, const void *args, const normkiln_context *context, Call &call) {

@@ -16,7 +16,7 @@ class Tensor(c.Structure):
 
 class ForwardArgs(c.Structure):
     _fields_ = [("struct_size", c.c_size_t), ("op", c.c_int32), ("normalized_rank", c.c_int32), ("eps", c.c_double)] + [
-        (name, Tensor) for name in ("x", "weight", "bias", "y", "mean", "rstd")
+        (name, Tensor) for name in ("x", "weight", "bias", "y", "mean", "rstd", "residual", "sum")
     ]
 
 

@@ -47,6 +47,19 @@ TEST_F(Library, AFileMayReplaceAShippedOpButNotAnotherFile) {
   EXPECT_FALSE(std::filesystem::exists("my.a"));
 }
 
+TEST_F(Library, AnOpsSymbolFollowsItsOperandsAndFormulaButNotItsAboutOrSpacing) {
+  const auto symbol = [](const std::string &about, const std::string &kind, const std::string &formula) {
+    const std::string text =
+        header(write(R"({"version": 1, "name": "mine", "outputs": {"y": "element"}, "about": ")" + about +
+                     R"(", "inputs": {"x": "element", "w": ")" + kind + R"("}, "formula": [")" + formula + "\"]}"));
+    return text.substr(text.find("__asm__(\"normkiln_mine_"), 40);
+  };
+  const std::string first = symbol("", "column", "y = x * w");
+  EXPECT_EQ(symbol("Scales.", "column", "y=x*w"), first);
+  EXPECT_NE(symbol("", "row", "y = x * w"), first);
+  EXPECT_NE(symbol("", "column", "y = x + w"), first);
+}
+
 TEST_F(Library, AScheduleMayComeBeforeItsOpAndOnlyShippedOpsGoWithoutF64) {
   write(R"({"version": 1, "target": "x86-baseline",
             "kernels": [{"op": "negated", "pass": "forward", "dtypes": ["f64"], "width": 5}]})");

@@ -192,30 +192,27 @@ TEST_F(Refusal, ABadContext) {
   EXPECT_EQ(normkiln_forward(&f, &context), NORMKILN_OK);
 }
 
-TEST(StructSize, AnOlderCallerLacksTheLastFields) {
-  Problem problem(NORMKILN_F32, 4, 8);
-  normkiln_forward_args args = problem.forward_args();
-  args.struct_size = offsetof(normkiln_forward_args, mean);
-  normkiln_context context{};
-  context.struct_size = offsetof(normkiln_context, parallel_for);
-  context.threads = -1;
-  ASSERT_EQ(normkiln_forward(&args, &context), NORMKILN_OK);
-  EXPECT_THAT(values_of(problem.mean), testing::Each(testing::IsNan()));
-  set_statistics(problem);
-  EXPECT_TRUE(keeps_promises(problem, Pass::kForward));
-}
-
-TEST(StructSize, ANewerCallerMayNotSetWhatIsUnknown) {
+TEST(StructSize, AnotherSizeIsRefusedAndTheMessageSaysToRecompile) {
   const Problem problem(NORMKILN_F32, 4, 8);
-  struct {
-    normkiln_forward_args args;
-    int64_t later;
-  } newer = {problem.forward_args(), 1};
-  newer.args.struct_size = sizeof(newer);
-  EXPECT_EQ(normkiln_forward(&newer.args, nullptr), NORMKILN_UNSUPPORTED);
-  newer.later = 0;
-  ASSERT_EQ(normkiln_forward(&newer.args, nullptr), NORMKILN_OK);
-  EXPECT_TRUE(keeps_promises(problem, Pass::kForward));
+  const auto expect_refusal = [](normkiln_status status, const std::string &name, size_t size) {
+    EXPECT_EQ(status, NORMKILN_INVALID_ARGUMENT);
+    EXPECT_THAT(normkiln_last_error(),
+                AllOf(HasSubstr(name + ".struct_size is " + std::to_string(size)), HasSubstr("recompile")));
+  };
+  for (const int more : {-8, 8}) {
+    // The second of each is the zeros that a larger struct would end in.
+    std::array<normkiln_forward_args, 2> forward = {problem.forward_args()};
+    std::array<normkiln_backward_args, 2> backward = {problem.backward_args()};
+    std::array<normkiln_context, 2> context = {};
+    context[0].struct_size = sizeof(normkiln_context) + more;
+    expect_refusal(normkiln_forward(forward.data(), context.data()), "context", context[0].struct_size);
+    forward[0].struct_size += more;
+    backward[0].struct_size += more;
+    size_t size = 0;
+    expect_refusal(normkiln_forward(forward.data(), nullptr), "args", forward[0].struct_size);
+    expect_refusal(normkiln_backward_workspace_size(backward.data(), nullptr, &size), "args", backward[0].struct_size);
+  }
+  EXPECT_THAT(values_of(problem.y), testing::Each(testing::IsNan()));
 }
 
 }  // namespace

@@ -163,11 +163,13 @@ TEST(Library, NeedsOnlyPlainFunctionsOfTheCLibrary) {
   const std::vector<std::string> own = symbols("--defined-only --extern-only");
   std::erase_if(needed,
                 [defined = std::set(own.begin(), own.end())](const auto &name) { return defined.contains(name); });
-  EXPECT_THAT(needed, testing::Each(testing::MatchesRegex(
-                          "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy|str)|(__"
-                          "isoc23_)?strtoll|"
-                          "dl(open|sym|error)|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
-                          "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
+  EXPECT_THAT(
+      needed,
+      testing::Each(testing::MatchesRegex(
+          "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy|str)|(__"
+          "isoc23_)?strtoll|"
+          "dl(open|sym|error|_iterate_phdr)|clock_gettime|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
+          "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
 }
 
 }  // namespace

@@ -70,10 +70,7 @@ inline normkiln_forward_args forward_args(normkiln_op op, const View &x, const V
   return args;
 }
 
-inline bool is_cuda(const normkiln_context *context) {
-  return context != nullptr && context->struct_size > offsetof(normkiln_context, device) &&
-         context->device == NORMKILN_CUDA;
-}
+inline bool is_cuda(const normkiln_context *context) { return context != nullptr && context->device == NORMKILN_CUDA; }
 
 // A Tensor is CPU memory, which would fault on a GPU and take the whole CUDA context with it.
 inline void refuse_on_cuda(normkiln_op op, const normkiln_context *context, const std::string &what) {

@@ -117,7 +117,7 @@ normkiln_status normkiln_forward_workspace_size(const normkiln_forward_args *arg
 normkiln_status normkiln_backward_workspace_size(const normkiln_backward_args *args, const normkiln_context *context,
                                                  size_t *size);
 
-/* Describes this thread's latest error. The text lasts until the thread's next error. */
+/* Describes this thread's latest error, in whichever library. The text lasts until the thread's next error. */
 const char *normkiln_last_error(void);
 
 #ifdef __cplusplus

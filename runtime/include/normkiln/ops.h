@@ -7,9 +7,9 @@ extern "C" {
 #endif
 
 /* adaptive_layer_norm: LayerNorm with a scale and a shift for each sample, as in diffusion transformers. */
-#ifndef NORMKILN_DECLARED_A565D3FF4926206A
-#define NORMKILN_DECLARED_A565D3FF4926206A
-typedef struct {
+#ifndef NORMKILN_DECLARED_457ECD55D7A0BBA0
+#define NORMKILN_DECLARED_457ECD55D7A0BBA0
+typedef struct normkiln_adaptive_layer_norm_args_203e32c4f54ff50b {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -19,11 +19,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_adaptive_layer_norm_args;
 normkiln_status normkiln_adaptive_layer_norm(
-    const normkiln_adaptive_layer_norm_args *args, const normkiln_context *context);
+    const normkiln_adaptive_layer_norm_args *args, const normkiln_context *context)
+    __asm__("normkiln_adaptive_layer_norm_203e32c4f54ff50b");
 normkiln_status normkiln_adaptive_layer_norm_workspace_size(
-    const normkiln_adaptive_layer_norm_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_adaptive_layer_norm_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_adaptive_layer_norm_workspace_size_203e32c4f54ff50b");
 
-typedef struct {
+typedef struct normkiln_adaptive_layer_norm_backward_args_203e32c4f54ff50b {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -38,15 +40,17 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_adaptive_layer_norm_backward_args;
 normkiln_status normkiln_adaptive_layer_norm_backward(
-    const normkiln_adaptive_layer_norm_backward_args *args, const normkiln_context *context);
+    const normkiln_adaptive_layer_norm_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_adaptive_layer_norm_backward_203e32c4f54ff50b");
 normkiln_status normkiln_adaptive_layer_norm_backward_workspace_size(
-    const normkiln_adaptive_layer_norm_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_adaptive_layer_norm_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_adaptive_layer_norm_backward_workspace_size_203e32c4f54ff50b");
 #endif
 
 /* add_rms_norm_f32: Adds x to a residual stream that is kept in f32, and normalises the sum. */
-#ifndef NORMKILN_DECLARED_BF4FFFEC58D5D198
-#define NORMKILN_DECLARED_BF4FFFEC58D5D198
-typedef struct {
+#ifndef NORMKILN_DECLARED_8F47691EF453F104
+#define NORMKILN_DECLARED_8F47691EF453F104
+typedef struct normkiln_add_rms_norm_f32_args_8a37739e466bce2a {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -57,11 +61,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_add_rms_norm_f32_args;
 normkiln_status normkiln_add_rms_norm_f32(
-    const normkiln_add_rms_norm_f32_args *args, const normkiln_context *context);
+    const normkiln_add_rms_norm_f32_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_f32_8a37739e466bce2a");
 normkiln_status normkiln_add_rms_norm_f32_workspace_size(
-    const normkiln_add_rms_norm_f32_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_add_rms_norm_f32_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_f32_workspace_size_8a37739e466bce2a");
 
-typedef struct {
+typedef struct normkiln_add_rms_norm_f32_backward_args_8a37739e466bce2a {
   size_t struct_size;
   int32_t normalized_rank;   /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;          /* element, the op's dtype; read only in f64 */
@@ -78,16 +84,18 @@ typedef struct {
   int32_t accumulate;        /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_add_rms_norm_f32_backward_args;
 normkiln_status normkiln_add_rms_norm_f32_backward(
-    const normkiln_add_rms_norm_f32_backward_args *args, const normkiln_context *context);
+    const normkiln_add_rms_norm_f32_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_f32_backward_8a37739e466bce2a");
 normkiln_status normkiln_add_rms_norm_f32_backward_workspace_size(
-    const normkiln_add_rms_norm_f32_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_add_rms_norm_f32_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_f32_backward_workspace_size_8a37739e466bce2a");
 #endif
 
 /* add_rms_norm_f8: Adds the residual, normalises, and quantises each row for an fp8 matmul. */
 /* No backward: its output q is f8e4m3 */
-#ifndef NORMKILN_DECLARED_BCE4C9BA9A250E72
-#define NORMKILN_DECLARED_BCE4C9BA9A250E72
-typedef struct {
+#ifndef NORMKILN_DECLARED_AA37CF422EFD2432
+#define NORMKILN_DECLARED_AA37CF422EFD2432
+typedef struct normkiln_add_rms_norm_f8_args_f207ff489b2eacfe {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -99,16 +107,18 @@ typedef struct {
   normkiln_output scale;   /* row, f32 (f64 for f64) */
 } normkiln_add_rms_norm_f8_args;
 normkiln_status normkiln_add_rms_norm_f8(
-    const normkiln_add_rms_norm_f8_args *args, const normkiln_context *context);
+    const normkiln_add_rms_norm_f8_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_f8_f207ff489b2eacfe");
 normkiln_status normkiln_add_rms_norm_f8_workspace_size(
-    const normkiln_add_rms_norm_f8_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_add_rms_norm_f8_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_f8_workspace_size_f207ff489b2eacfe");
 #endif
 
 /* add_rms_norm_i8: Adds the residual, normalises, and quantises each row for an int8 matmul. */
 /* No backward: its output q is i8 */
-#ifndef NORMKILN_DECLARED_FC583DDD56FDC4D2
-#define NORMKILN_DECLARED_FC583DDD56FDC4D2
-typedef struct {
+#ifndef NORMKILN_DECLARED_A5D00BF8D4412277
+#define NORMKILN_DECLARED_A5D00BF8D4412277
+typedef struct normkiln_add_rms_norm_i8_args_bd0e2fb4b0052361 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -120,15 +130,17 @@ typedef struct {
   normkiln_output scale;   /* row, f32 (f64 for f64) */
 } normkiln_add_rms_norm_i8_args;
 normkiln_status normkiln_add_rms_norm_i8(
-    const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context);
+    const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_i8_bd0e2fb4b0052361");
 normkiln_status normkiln_add_rms_norm_i8_workspace_size(
-    const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_i8_workspace_size_bd0e2fb4b0052361");
 #endif
 
 /* gated_rms_norm: RMSNorm times the SiLU of a gate, as in linear attention. */
-#ifndef NORMKILN_DECLARED_89D34C92B9BF1DD8
-#define NORMKILN_DECLARED_89D34C92B9BF1DD8
-typedef struct {
+#ifndef NORMKILN_DECLARED_D5667C6989F6480B
+#define NORMKILN_DECLARED_D5667C6989F6480B
+typedef struct normkiln_gated_rms_norm_args_163b655cb8e719db {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -138,11 +150,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_gated_rms_norm_args;
 normkiln_status normkiln_gated_rms_norm(
-    const normkiln_gated_rms_norm_args *args, const normkiln_context *context);
+    const normkiln_gated_rms_norm_args *args, const normkiln_context *context)
+    __asm__("normkiln_gated_rms_norm_163b655cb8e719db");
 normkiln_status normkiln_gated_rms_norm_workspace_size(
-    const normkiln_gated_rms_norm_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_gated_rms_norm_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_gated_rms_norm_workspace_size_163b655cb8e719db");
 
-typedef struct {
+typedef struct normkiln_gated_rms_norm_backward_args_163b655cb8e719db {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -157,15 +171,17 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_gated_rms_norm_backward_args;
 normkiln_status normkiln_gated_rms_norm_backward(
-    const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context);
+    const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_gated_rms_norm_backward_163b655cb8e719db");
 normkiln_status normkiln_gated_rms_norm_backward_workspace_size(
-    const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_gated_rms_norm_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_gated_rms_norm_backward_workspace_size_163b655cb8e719db");
 #endif
 
 /* gated_rms_norm_mamba: RMSNorm of x times the SiLU of a gate, rounded before the weight, as in Mamba 2. */
-#ifndef NORMKILN_DECLARED_6657C218BB5450C3
-#define NORMKILN_DECLARED_6657C218BB5450C3
-typedef struct {
+#ifndef NORMKILN_DECLARED_78ED811A57C56FE8
+#define NORMKILN_DECLARED_78ED811A57C56FE8
+typedef struct normkiln_gated_rms_norm_mamba_args_f5c608e505bc2e99 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -175,11 +191,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_gated_rms_norm_mamba_args;
 normkiln_status normkiln_gated_rms_norm_mamba(
-    const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context);
+    const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context)
+    __asm__("normkiln_gated_rms_norm_mamba_f5c608e505bc2e99");
 normkiln_status normkiln_gated_rms_norm_mamba_workspace_size(
-    const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_gated_rms_norm_mamba_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_gated_rms_norm_mamba_workspace_size_f5c608e505bc2e99");
 
-typedef struct {
+typedef struct normkiln_gated_rms_norm_mamba_backward_args_f5c608e505bc2e99 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -194,16 +212,18 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_gated_rms_norm_mamba_backward_args;
 normkiln_status normkiln_gated_rms_norm_mamba_backward(
-    const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context);
+    const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_gated_rms_norm_mamba_backward_f5c608e505bc2e99");
 normkiln_status normkiln_gated_rms_norm_mamba_backward_workspace_size(
-    const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_gated_rms_norm_mamba_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_gated_rms_norm_mamba_backward_workspace_size_f5c608e505bc2e99");
 #endif
 
 /* gated_rms_norm_qwen: RMSNorm that rounds before and after the weight, times the SiLU of a gate, as in
  * Qwen3-Next. */
-#ifndef NORMKILN_DECLARED_D90E8F6ADF570A41
-#define NORMKILN_DECLARED_D90E8F6ADF570A41
-typedef struct {
+#ifndef NORMKILN_DECLARED_F4C22C975CDCD107
+#define NORMKILN_DECLARED_F4C22C975CDCD107
+typedef struct normkiln_gated_rms_norm_qwen_args_875bf0afee0c9bc7 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -213,11 +233,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_gated_rms_norm_qwen_args;
 normkiln_status normkiln_gated_rms_norm_qwen(
-    const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context);
+    const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context)
+    __asm__("normkiln_gated_rms_norm_qwen_875bf0afee0c9bc7");
 normkiln_status normkiln_gated_rms_norm_qwen_workspace_size(
-    const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_gated_rms_norm_qwen_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_gated_rms_norm_qwen_workspace_size_875bf0afee0c9bc7");
 
-typedef struct {
+typedef struct normkiln_gated_rms_norm_qwen_backward_args_875bf0afee0c9bc7 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -232,15 +254,17 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_gated_rms_norm_qwen_backward_args;
 normkiln_status normkiln_gated_rms_norm_qwen_backward(
-    const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context);
+    const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_gated_rms_norm_qwen_backward_875bf0afee0c9bc7");
 normkiln_status normkiln_gated_rms_norm_qwen_backward_workspace_size(
-    const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_gated_rms_norm_qwen_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_gated_rms_norm_qwen_backward_workspace_size_875bf0afee0c9bc7");
 #endif
 
 /* layer_norm_heads: LayerNorm whose weight and bias may differ from head to head, as in Command R. */
-#ifndef NORMKILN_DECLARED_95FD43F32BF6DAE5
-#define NORMKILN_DECLARED_95FD43F32BF6DAE5
-typedef struct {
+#ifndef NORMKILN_DECLARED_14B7149D90902274
+#define NORMKILN_DECLARED_14B7149D90902274
+typedef struct normkiln_layer_norm_heads_args_92fc66777ad72d19 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -250,11 +274,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_layer_norm_heads_args;
 normkiln_status normkiln_layer_norm_heads(
-    const normkiln_layer_norm_heads_args *args, const normkiln_context *context);
+    const normkiln_layer_norm_heads_args *args, const normkiln_context *context)
+    __asm__("normkiln_layer_norm_heads_92fc66777ad72d19");
 normkiln_status normkiln_layer_norm_heads_workspace_size(
-    const normkiln_layer_norm_heads_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_layer_norm_heads_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_layer_norm_heads_workspace_size_92fc66777ad72d19");
 
-typedef struct {
+typedef struct normkiln_layer_norm_heads_backward_args_92fc66777ad72d19 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -269,16 +295,18 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_layer_norm_heads_backward_args;
 normkiln_status normkiln_layer_norm_heads_backward(
-    const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context);
+    const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_layer_norm_heads_backward_92fc66777ad72d19");
 normkiln_status normkiln_layer_norm_heads_backward_workspace_size(
-    const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_layer_norm_heads_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_layer_norm_heads_backward_workspace_size_92fc66777ad72d19");
 #endif
 
 /* layer_norm_i8: LayerNorm that quantises each row for an int8 matmul. */
 /* No backward: its output q is i8 */
-#ifndef NORMKILN_DECLARED_6899ABF02F8E0176
-#define NORMKILN_DECLARED_6899ABF02F8E0176
-typedef struct {
+#ifndef NORMKILN_DECLARED_4FE3DEEB10186F50
+#define NORMKILN_DECLARED_4FE3DEEB10186F50
+typedef struct normkiln_layer_norm_i8_args_008612006643c741 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -289,15 +317,17 @@ typedef struct {
   normkiln_output scale;   /* row, f32 (f64 for f64) */
 } normkiln_layer_norm_i8_args;
 normkiln_status normkiln_layer_norm_i8(
-    const normkiln_layer_norm_i8_args *args, const normkiln_context *context);
+    const normkiln_layer_norm_i8_args *args, const normkiln_context *context)
+    __asm__("normkiln_layer_norm_i8_008612006643c741");
 normkiln_status normkiln_layer_norm_i8_workspace_size(
-    const normkiln_layer_norm_i8_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_layer_norm_i8_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_layer_norm_i8_workspace_size_008612006643c741");
 #endif
 
 /* rms_norm_gemma: RMSNorm that scales by one plus the weight, as Gemma does. */
-#ifndef NORMKILN_DECLARED_80C306DD0EF5A072
-#define NORMKILN_DECLARED_80C306DD0EF5A072
-typedef struct {
+#ifndef NORMKILN_DECLARED_1B4162F478E0269C
+#define NORMKILN_DECLARED_1B4162F478E0269C
+typedef struct normkiln_rms_norm_gemma_args_c109e4a04ce7b67a {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -306,11 +336,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_rms_norm_gemma_args;
 normkiln_status normkiln_rms_norm_gemma(
-    const normkiln_rms_norm_gemma_args *args, const normkiln_context *context);
+    const normkiln_rms_norm_gemma_args *args, const normkiln_context *context)
+    __asm__("normkiln_rms_norm_gemma_c109e4a04ce7b67a");
 normkiln_status normkiln_rms_norm_gemma_workspace_size(
-    const normkiln_rms_norm_gemma_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_rms_norm_gemma_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_rms_norm_gemma_workspace_size_c109e4a04ce7b67a");
 
-typedef struct {
+typedef struct normkiln_rms_norm_gemma_backward_args_c109e4a04ce7b67a {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -323,15 +355,17 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_rms_norm_gemma_backward_args;
 normkiln_status normkiln_rms_norm_gemma_backward(
-    const normkiln_rms_norm_gemma_backward_args *args, const normkiln_context *context);
+    const normkiln_rms_norm_gemma_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_rms_norm_gemma_backward_c109e4a04ce7b67a");
 normkiln_status normkiln_rms_norm_gemma_backward_workspace_size(
-    const normkiln_rms_norm_gemma_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_rms_norm_gemma_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_rms_norm_gemma_backward_workspace_size_c109e4a04ce7b67a");
 #endif
 
 /* rms_norm_llama: RMSNorm that rounds before it applies the weight, as Llama, Qwen, Mistral and T5 do. */
-#ifndef NORMKILN_DECLARED_356C5634FAEE96CD
-#define NORMKILN_DECLARED_356C5634FAEE96CD
-typedef struct {
+#ifndef NORMKILN_DECLARED_FDF4512DE1CE3C2
+#define NORMKILN_DECLARED_FDF4512DE1CE3C2
+typedef struct normkiln_rms_norm_llama_args_edf9fb124f828a62 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype */
@@ -340,11 +374,13 @@ typedef struct {
   normkiln_output y;       /* element, the op's dtype */
 } normkiln_rms_norm_llama_args;
 normkiln_status normkiln_rms_norm_llama(
-    const normkiln_rms_norm_llama_args *args, const normkiln_context *context);
+    const normkiln_rms_norm_llama_args *args, const normkiln_context *context)
+    __asm__("normkiln_rms_norm_llama_edf9fb124f828a62");
 normkiln_status normkiln_rms_norm_llama_workspace_size(
-    const normkiln_rms_norm_llama_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_rms_norm_llama_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_rms_norm_llama_workspace_size_edf9fb124f828a62");
 
-typedef struct {
+typedef struct normkiln_rms_norm_llama_backward_args_edf9fb124f828a62 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
   normkiln_input x;        /* element, the op's dtype; read */
@@ -357,9 +393,11 @@ typedef struct {
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
 } normkiln_rms_norm_llama_backward_args;
 normkiln_status normkiln_rms_norm_llama_backward(
-    const normkiln_rms_norm_llama_backward_args *args, const normkiln_context *context);
+    const normkiln_rms_norm_llama_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_rms_norm_llama_backward_edf9fb124f828a62");
 normkiln_status normkiln_rms_norm_llama_backward_workspace_size(
-    const normkiln_rms_norm_llama_backward_args *args, const normkiln_context *context, size_t *size);
+    const normkiln_rms_norm_llama_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_rms_norm_llama_backward_workspace_size_edf9fb124f828a62");
 #endif
 
 #ifdef __cplusplus
@@ -373,8 +411,9 @@ extern "C++" {
 
 namespace normkiln::ops {
 
-#ifndef NORMKILN_DECLARED_B5BFF181688BD05D
-#define NORMKILN_DECLARED_B5BFF181688BD05D
+#ifndef NORMKILN_DECLARED_E5FA6CE8A89AD1DB
+#define NORMKILN_DECLARED_E5FA6CE8A89AD1DB
+inline namespace op_203e32c4f54ff50b {
 // Gives y.
 NORMKILN_API inline auto adaptive_layer_norm(
     const normkiln::View &x,
@@ -412,10 +451,12 @@ NORMKILN_API inline auto adaptive_layer_norm_backward(
   _call.write_like(_call.args.dshift, shift);
   return _call.run(::normkiln_adaptive_layer_norm_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_F96F19AFBACB83DC
-#define NORMKILN_DECLARED_F96F19AFBACB83DC
+#ifndef NORMKILN_DECLARED_9AA664E0881B7F87
+#define NORMKILN_DECLARED_9AA664E0881B7F87
+inline namespace op_8a37739e466bce2a {
 // Gives sum, y.
 NORMKILN_API inline auto add_rms_norm_f32(
     const normkiln::View &x,
@@ -458,10 +499,12 @@ NORMKILN_API inline auto add_rms_norm_f32_backward(
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_add_rms_norm_f32_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_BFDD9364B931DE76
-#define NORMKILN_DECLARED_BFDD9364B931DE76
+#ifndef NORMKILN_DECLARED_DDDA46938448F5F8
+#define NORMKILN_DECLARED_DDDA46938448F5F8
+inline namespace op_f207ff489b2eacfe {
 // Gives sum, q, scale.
 NORMKILN_API inline auto add_rms_norm_f8(
     const normkiln::View &x,
@@ -479,10 +522,12 @@ NORMKILN_API inline auto add_rms_norm_f8(
   _call.write_row(_call.args.scale);
   return _call.run(::normkiln_add_rms_norm_f8);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_D85269AF8B4EAEB9
-#define NORMKILN_DECLARED_D85269AF8B4EAEB9
+#ifndef NORMKILN_DECLARED_B2B5410BE376E561
+#define NORMKILN_DECLARED_B2B5410BE376E561
+inline namespace op_bd0e2fb4b0052361 {
 // Gives sum, q, scale.
 NORMKILN_API inline auto add_rms_norm_i8(
     const normkiln::View &x,
@@ -500,10 +545,12 @@ NORMKILN_API inline auto add_rms_norm_i8(
   _call.write_row(_call.args.scale);
   return _call.run(::normkiln_add_rms_norm_i8);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_318FDCE970C837B5
-#define NORMKILN_DECLARED_318FDCE970C837B5
+#ifndef NORMKILN_DECLARED_1AAD4614AB666998
+#define NORMKILN_DECLARED_1AAD4614AB666998
+inline namespace op_163b655cb8e719db {
 // Gives y.
 NORMKILN_API inline auto gated_rms_norm(
     const normkiln::View &x,
@@ -541,10 +588,12 @@ NORMKILN_API inline auto gated_rms_norm_backward(
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_gated_rms_norm_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_4AE23B4DC16ABB6E
-#define NORMKILN_DECLARED_4AE23B4DC16ABB6E
+#ifndef NORMKILN_DECLARED_68F1EF7519CC937E
+#define NORMKILN_DECLARED_68F1EF7519CC937E
+inline namespace op_f5c608e505bc2e99 {
 // Gives y.
 NORMKILN_API inline auto gated_rms_norm_mamba(
     const normkiln::View &x,
@@ -582,10 +631,12 @@ NORMKILN_API inline auto gated_rms_norm_mamba_backward(
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_gated_rms_norm_mamba_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_E42DBB43268217AF
-#define NORMKILN_DECLARED_E42DBB43268217AF
+#ifndef NORMKILN_DECLARED_91A0E1B23492DAB9
+#define NORMKILN_DECLARED_91A0E1B23492DAB9
+inline namespace op_875bf0afee0c9bc7 {
 // Gives y.
 NORMKILN_API inline auto gated_rms_norm_qwen(
     const normkiln::View &x,
@@ -623,10 +674,12 @@ NORMKILN_API inline auto gated_rms_norm_qwen_backward(
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_gated_rms_norm_qwen_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_65C5065F6342B097
-#define NORMKILN_DECLARED_65C5065F6342B097
+#ifndef NORMKILN_DECLARED_38606476ADA5591E
+#define NORMKILN_DECLARED_38606476ADA5591E
+inline namespace op_92fc66777ad72d19 {
 // Gives y.
 NORMKILN_API inline auto layer_norm_heads(
     const normkiln::View &x,
@@ -664,10 +717,12 @@ NORMKILN_API inline auto layer_norm_heads_backward(
   _call.write_like(_call.args.dbias, bias);
   return _call.run(::normkiln_layer_norm_heads_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_D69262F598EC874B
-#define NORMKILN_DECLARED_D69262F598EC874B
+#ifndef NORMKILN_DECLARED_68C81032D7BDAFE0
+#define NORMKILN_DECLARED_68C81032D7BDAFE0
+inline namespace op_008612006643c741 {
 // Gives q, scale.
 NORMKILN_API inline auto layer_norm_i8(
     const normkiln::View &x,
@@ -684,10 +739,12 @@ NORMKILN_API inline auto layer_norm_i8(
   _call.write_row(_call.args.scale);
   return _call.run(::normkiln_layer_norm_i8);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_6711C04B7C055AE4
-#define NORMKILN_DECLARED_6711C04B7C055AE4
+#ifndef NORMKILN_DECLARED_EF74E8D82B25F3F8
+#define NORMKILN_DECLARED_EF74E8D82B25F3F8
+inline namespace op_c109e4a04ce7b67a {
 // Gives y.
 NORMKILN_API inline auto rms_norm_gemma(
     const normkiln::View &x,
@@ -720,10 +777,12 @@ NORMKILN_API inline auto rms_norm_gemma_backward(
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_rms_norm_gemma_backward);
 }
+}
 #endif
 
-#ifndef NORMKILN_DECLARED_B5559CF5EAF6AA1E
-#define NORMKILN_DECLARED_B5559CF5EAF6AA1E
+#ifndef NORMKILN_DECLARED_E60885D7D6E3A56A
+#define NORMKILN_DECLARED_E60885D7D6E3A56A
+inline namespace op_edf9fb124f828a62 {
 // Gives y.
 NORMKILN_API inline auto rms_norm_llama(
     const normkiln::View &x,
@@ -755,6 +814,7 @@ NORMKILN_API inline auto rms_norm_llama_backward(
   _call.write_element(_call.args.dx);
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_rms_norm_llama_backward);
+}
 }
 #endif
 
