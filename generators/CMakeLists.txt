@@ -23,6 +23,7 @@ foreach(part normkiln_gen_main normkiln_gen_output)
   target_compile_definitions(${part} PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")
 endforeach()
 set_source_files_properties(output/packed_ptx.cpp PROPERTIES COMPILE_OPTIONS -O2)  # it sees 30 MB
+set_source_files_properties(output/symbols.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # <elf.h> clashes with LLVM's ELF
 
 # The kernel cache knows a back end by its objects, so an edit that changes none of them compiles no kernel again.
 set(shared $<TARGET_OBJECTS:normkiln_gen_algorithm> $<TARGET_OBJECTS:normkiln_gen_ir>)
