@@ -7,8 +7,8 @@ extern "C" {
 #endif
 
 /* adaptive_layer_norm: LayerNorm with a scale and a shift for each sample, as in diffusion transformers. */
-#ifndef NORMKILN_DECLARED_457ECD55D7A0BBA0
-#define NORMKILN_DECLARED_457ECD55D7A0BBA0
+#ifndef NORMKILN_DECLARED_8C53638B0524C09B
+#define NORMKILN_DECLARED_8C53638B0524C09B
 typedef struct normkiln_adaptive_layer_norm_args_203e32c4f54ff50b {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -33,7 +33,7 @@ typedef struct normkiln_adaptive_layer_norm_backward_args_203e32c4f54ff50b {
   normkiln_input shift;    /* column, the op's dtype or f32; not read, and may be absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dscale;  /* column, the op's dtype or f32; optional, shaped as scale */
   normkiln_output dshift;  /* column, the op's dtype or f32; optional, shaped as shift */
@@ -48,8 +48,8 @@ normkiln_status normkiln_adaptive_layer_norm_backward_workspace_size(
 #endif
 
 /* add_rms_norm_f32: Adds x to a residual stream that is kept in f32, and normalises the sum. */
-#ifndef NORMKILN_DECLARED_8F47691EF453F104
-#define NORMKILN_DECLARED_8F47691EF453F104
+#ifndef NORMKILN_DECLARED_968B47DF49423F7F
+#define NORMKILN_DECLARED_968B47DF49423F7F
 typedef struct normkiln_add_rms_norm_f32_args_8a37739e466bce2a {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -76,8 +76,8 @@ typedef struct normkiln_add_rms_norm_f32_backward_args_8a37739e466bce2a {
   double eps;                /* scalar */
   normkiln_input sum;        /* element, f32; read only in f32, f16, bf16 */
   normkiln_input y;          /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dsum;       /* element, f32; 0 if absent */
-  normkiln_input dy;         /* element, the op's dtype; 0 if absent */
+  normkiln_input dsum;       /* element, f32; adds nothing if absent */
+  normkiln_input dy;         /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;        /* element, the op's dtype; optional */
   normkiln_output dresidual; /* element, f32; optional */
   normkiln_output dweight;   /* column, the op's dtype or f32; optional, shaped as weight */
@@ -138,8 +138,8 @@ normkiln_status normkiln_add_rms_norm_i8_workspace_size(
 #endif
 
 /* gated_rms_norm: RMSNorm times the SiLU of a gate, as in linear attention. */
-#ifndef NORMKILN_DECLARED_D5667C6989F6480B
-#define NORMKILN_DECLARED_D5667C6989F6480B
+#ifndef NORMKILN_DECLARED_6E743BA2B3FCD0E0
+#define NORMKILN_DECLARED_6E743BA2B3FCD0E0
 typedef struct normkiln_gated_rms_norm_args_163b655cb8e719db {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -164,7 +164,7 @@ typedef struct normkiln_gated_rms_norm_backward_args_163b655cb8e719db {
   normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dgate;   /* element, the op's dtype; optional */
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
@@ -179,8 +179,8 @@ normkiln_status normkiln_gated_rms_norm_backward_workspace_size(
 #endif
 
 /* gated_rms_norm_mamba: RMSNorm of x times the SiLU of a gate, rounded before the weight, as in Mamba 2. */
-#ifndef NORMKILN_DECLARED_78ED811A57C56FE8
-#define NORMKILN_DECLARED_78ED811A57C56FE8
+#ifndef NORMKILN_DECLARED_DEF6A29137FEF6DB
+#define NORMKILN_DECLARED_DEF6A29137FEF6DB
 typedef struct normkiln_gated_rms_norm_mamba_args_f5c608e505bc2e99 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -205,7 +205,7 @@ typedef struct normkiln_gated_rms_norm_mamba_backward_args_f5c608e505bc2e99 {
   normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dgate;   /* element, the op's dtype; optional */
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
@@ -221,8 +221,8 @@ normkiln_status normkiln_gated_rms_norm_mamba_backward_workspace_size(
 
 /* gated_rms_norm_qwen: RMSNorm that rounds before and after the weight, times the SiLU of a gate, as in
  * Qwen3-Next. */
-#ifndef NORMKILN_DECLARED_F4C22C975CDCD107
-#define NORMKILN_DECLARED_F4C22C975CDCD107
+#ifndef NORMKILN_DECLARED_3F61C37F3AE069D5
+#define NORMKILN_DECLARED_3F61C37F3AE069D5
 typedef struct normkiln_gated_rms_norm_qwen_args_875bf0afee0c9bc7 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -247,7 +247,7 @@ typedef struct normkiln_gated_rms_norm_qwen_backward_args_875bf0afee0c9bc7 {
   normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dgate;   /* element, the op's dtype; optional */
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
@@ -262,8 +262,8 @@ normkiln_status normkiln_gated_rms_norm_qwen_backward_workspace_size(
 #endif
 
 /* layer_norm_heads: LayerNorm whose weight and bias may differ from head to head, as in Command R. */
-#ifndef NORMKILN_DECLARED_14B7149D90902274
-#define NORMKILN_DECLARED_14B7149D90902274
+#ifndef NORMKILN_DECLARED_239FAC996BE4A1B8
+#define NORMKILN_DECLARED_239FAC996BE4A1B8
 typedef struct normkiln_layer_norm_heads_args_92fc66777ad72d19 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -288,7 +288,7 @@ typedef struct normkiln_layer_norm_heads_backward_args_92fc66777ad72d19 {
   normkiln_input bias;     /* column, the op's dtype or f32; not read, and may be absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   normkiln_output dbias;   /* column, the op's dtype or f32; optional, shaped as bias */
@@ -325,8 +325,8 @@ normkiln_status normkiln_layer_norm_i8_workspace_size(
 #endif
 
 /* rms_norm_gemma: RMSNorm that scales by one plus the weight, as Gemma does. */
-#ifndef NORMKILN_DECLARED_1B4162F478E0269C
-#define NORMKILN_DECLARED_1B4162F478E0269C
+#ifndef NORMKILN_DECLARED_EC08F1DC3079A729
+#define NORMKILN_DECLARED_EC08F1DC3079A729
 typedef struct normkiln_rms_norm_gemma_args_c109e4a04ce7b67a {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -349,7 +349,7 @@ typedef struct normkiln_rms_norm_gemma_backward_args_c109e4a04ce7b67a {
   normkiln_input weight;   /* column, the op's dtype or f32; read; 0 if absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
@@ -363,8 +363,8 @@ normkiln_status normkiln_rms_norm_gemma_backward_workspace_size(
 #endif
 
 /* rms_norm_llama: RMSNorm that rounds before it applies the weight, as Llama, Qwen, Mistral and T5 do. */
-#ifndef NORMKILN_DECLARED_FDF4512DE1CE3C2
-#define NORMKILN_DECLARED_FDF4512DE1CE3C2
+#ifndef NORMKILN_DECLARED_A427E7361D21FA69
+#define NORMKILN_DECLARED_A427E7361D21FA69
 typedef struct normkiln_rms_norm_llama_args_edf9fb124f828a62 {
   size_t struct_size;
   int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
@@ -387,7 +387,7 @@ typedef struct normkiln_rms_norm_llama_backward_args_edf9fb124f828a62 {
   normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
   double eps;              /* scalar */
   normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
-  normkiln_input dy;       /* element, the op's dtype; 0 if absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
   normkiln_output dx;      /* element, the op's dtype; optional */
   normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
   int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
