@@ -62,6 +62,11 @@ if(NORMKILN_COMPILER_ONLY)
   return()
 endif()
 
+# Both wheels hold the kernels, and pip builds each in a temporary folder.
+if(SKBUILD AND NOT DEFINED ENV{NORMKILN_CACHE_DIR})
+  set(NORMKILN_CACHE_DIR "${PROJECT_SOURCE_DIR}/build/normkiln-cache" CACHE PATH "Keeps compiled kernels")
+endif()
+
 # The library, made as users make theirs.
 set_property(GLOBAL PROPERTY NORMKILN_GEN "${normkiln_gen}")
 if(NOT NORMKILN_GEN)
@@ -97,6 +102,9 @@ else()
   set_target_properties(normkiln PROPERTIES EXCLUDE_FROM_ALL ON)  # built only for a project that links it
 endif()
 
+if(NORMKILN_INSTALL OR NORMKILN_BUILD_PYTHON)
+  include(cmake/shared_library.cmake)
+endif()
 if(NORMKILN_BUILD_TOOLS OR NORMKILN_BUILD_TESTS)
   add_subdirectory(tools)
 endif()
@@ -115,4 +123,7 @@ if(NORMKILN_BUILD_TESTS)
 endif()
 if(NORMKILN_INSTALL)
   include(cmake/install.cmake)
+endif()
+if(SKBUILD)
+  include(cmake/wheels.cmake)
 endif()

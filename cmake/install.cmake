@@ -1,7 +1,6 @@
 # The folders of a prefix are fixed, since its parts find each other by relative paths, so that it can be moved.
+# It gets every component. The wheels leave out `folder`, and the compiler's wheel takes `compiler` and `static`.
 include(CMakePackageConfigHelpers)
-
-include("${CMAKE_CURRENT_LIST_DIR}/shared_library.cmake")
 
 add_custom_target(normkiln_installed)
 add_dependencies(normkiln_installed normkiln normkiln_shared)
@@ -9,9 +8,12 @@ if(TARGET normkiln_portable_command)
   add_dependencies(normkiln_installed normkiln_portable_command)
 endif()
 
-install(TARGETS normkiln normkiln_shared EXPORT normkiln-targets ARCHIVE DESTINATION lib LIBRARY DESTINATION lib)
+install(TARGETS normkiln EXPORT normkiln-targets ARCHIVE DESTINATION lib COMPONENT static)
+install(TARGETS normkiln_shared EXPORT normkiln-shared LIBRARY DESTINATION lib COMPONENT folder)
 install(DIRECTORY runtime/include/ DESTINATION include)
 install(DIRECTORY schedules ops DESTINATION share/normkiln)
+install(DIRECTORY examples DESTINATION share/normkiln  # add_subdirectory needs the checkout
+        PATTERN add_subdirectory EXCLUDE PATTERN build EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY runtime DESTINATION share/normkiln PATTERN include EXCLUDE)
 install(FILES "${normkiln_runtime_object}" DESTINATION lib/normkiln)
 install(FILES LICENSE README.md CONTRIBUTING.md DESTINATION share/doc/normkiln)
@@ -22,7 +24,8 @@ endif()
 
 # What was written against a release keeps working in every later one.
 write_basic_package_version_file(normkiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(EXPORT normkiln-targets NAMESPACE normkiln:: DESTINATION lib/cmake/normkiln)
+install(EXPORT normkiln-targets NAMESPACE normkiln:: DESTINATION lib/cmake/normkiln COMPONENT static)
+install(EXPORT normkiln-shared NAMESPACE normkiln:: DESTINATION lib/cmake/normkiln)
 install(FILES cmake/normkiln-config.cmake cmake/NormkilnAbi.cmake cmake/NormkilnAddLibrary.cmake
         "${PROJECT_BINARY_DIR}/normkiln-config-version.cmake" DESTINATION lib/cmake/normkiln)
 configure_file(cmake/normkiln.pc.in normkiln.pc @ONLY)

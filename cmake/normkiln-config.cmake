@@ -7,10 +7,21 @@ endif()
 
 block(SCOPE_FOR POLICIES VARIABLES)
   cmake_policy(VERSION 3.25)
-  include("${CMAKE_CURRENT_LIST_DIR}/normkiln-targets.cmake")
+  include("${CMAKE_CURRENT_LIST_DIR}/normkiln-shared.cmake")
+  include("${CMAKE_CURRENT_LIST_DIR}/normkiln-targets.cmake" OPTIONAL)
   include("${CMAKE_CURRENT_LIST_DIR}/NormkilnAddLibrary.cmake")
 
   get_filename_component(prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." REALPATH)
+  if(NOT TARGET normkiln::normkiln)  # only a project that links it gets an error, which names the missing target
+    add_library(normkiln::normkiln INTERFACE IMPORTED)
+    target_link_libraries(normkiln::normkiln INTERFACE normkiln::install-the-wheel-normkiln-compiler-or-link-normkiln::shared)
+  endif()
+  if(EXISTS "${prefix}/lib/libnormkiln_shared.so" AND NOT IS_SYMLINK "${prefix}/lib/libnormkiln_shared.so")  # as in a wheel
+    get_target_property(configurations normkiln::shared IMPORTED_CONFIGURATIONS)
+    foreach(configuration IN LISTS configurations)
+      set_property(TARGET normkiln::shared PROPERTY IMPORTED_LOCATION_${configuration} "${prefix}/lib/libnormkiln_shared.so")
+    endforeach()
+  endif()
   if(NOT NORMKILN_GEN AND EXISTS "${prefix}/bin/normkiln-gen")
     set(NORMKILN_GEN "${prefix}/bin/normkiln-gen")
   endif()

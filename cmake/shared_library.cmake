@@ -1,4 +1,5 @@
-# libnormkiln_shared.so: the kernels of the static library, from its cache, with the public functions exported.
+# libnormkiln_shared.so: the kernels of the static library, from its cache, with the public functions and the list
+# of tables exported.
 get_target_property(command normkiln NORMKILN_COMMAND)
 get_target_property(kernels normkiln NORMKILN_KERNELS)
 set(folder "${PROJECT_BINARY_DIR}/normkiln_shared.normkiln")

@@ -27,7 +27,7 @@ inline const char *problem_with_library(std::string_view bytes) {
   if (!names(NORMKILN_TABLE_SYMBOL) && names("normkiln_kernel_table_"))
     return "it is from another version of normkiln; generate it again with the normkiln-gen of this one";
   if (!names("normkiln_last_error")) return kForeign;
-  return "like libnormkiln_shared.so, it has no list of its kernels; expected a library that normkiln-gen wrote";
+  return "it has no list of its kernels; expected a library that normkiln-gen wrote";
 }
 
 }  // namespace normkiln::internal

@@ -72,13 +72,26 @@ else()
 endif()
 set_target_properties(normkiln_command PROPERTIES OUTPUT_NAME normkiln)
 
-# The installed command leaves oneDNN out and holds GCC's libraries, so that it can be copied to any machine.
-if(NORMKILN_INSTALL)
-  normkiln_add_command(normkiln_portable_command normkiln)
-  set_target_properties(normkiln_portable_command PROPERTIES OUTPUT_NAME normkiln RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+# An installed command leaves oneDNN out and holds GCC's libraries, so that it can be copied to any machine.
+function(normkiln_add_installed_command target folder)
+  normkiln_add_command(${target} "${ARGN}")
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME normkiln RUNTIME_OUTPUT_DIRECTORY "${folder}")
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    target_link_libraries(normkiln_portable_command PRIVATE -l:libgomp.a)
-    target_link_options(normkiln_portable_command PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
+    target_link_libraries(${target} PRIVATE -l:libgomp.a)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed)
   endif()
-  install(TARGETS normkiln_portable_command DESTINATION bin)
+endfunction()
+
+if(NORMKILN_INSTALL)
+  normkiln_add_installed_command(normkiln_portable_command "${CMAKE_CURRENT_BINARY_DIR}" normkiln)
+  install(TARGETS normkiln_portable_command DESTINATION bin COMPONENT folder)
+endif()
+
+# The wheel's command takes the kernels from the shared library: in a pack, or in the prefix. The older kind of path comes
+# before LD_LIBRARY_PATH, which may lead to another normkiln.
+if(SKBUILD)
+  normkiln_add_installed_command(normkiln_wheel_command "${CMAKE_CURRENT_BINARY_DIR}/wheel" normkiln_runtime normkiln_shared)
+  set_target_properties(normkiln_wheel_command PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN;$ORIGIN/../lib")
+  target_link_options(normkiln_wheel_command PRIVATE LINKER:--disable-new-dtags)
+  install(TARGETS normkiln_wheel_command DESTINATION bin COMPONENT wheel EXCLUDE_FROM_ALL)
 endif()

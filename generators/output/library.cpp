@@ -120,8 +120,8 @@ void compile_library(const std::vector<Table> &tables, const fs::path &folder, c
   const Identity identity = {library_name(options.output),
                              static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(compiled)->getBuffer()))};
   const ObjectPlace place = {folder, options.cpu};
-  std::vector<std::string> objects = linker || options.exports ? write_shared_objects(tables, linker.has_value(), place)
-                                                               : write_static_objects(tables, identity, place);
+  std::vector<std::string> objects =
+      linker || options.exports ? write_shared_objects(tables, place) : write_static_objects(tables, identity, place);
   for (const std::string &file : compiled) {
     if (file.ends_with(".o")) objects.push_back(copy_with_digests(file));
   }

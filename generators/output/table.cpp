@@ -227,10 +227,9 @@ std::vector<std::string> write_static_objects(const std::vector<Table> &tables, 
   return files;
 }
 
-std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, bool with_list,
-                                              const ObjectPlace &place) {
+std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, const ObjectPlace &place) {
   std::vector<std::string> files = write_objects(tables, /*shared=*/true, place);
-  if (with_list) files.push_back(write_list(tables, /*shared=*/true, place));
+  files.push_back(write_list(tables, /*shared=*/true, place));
   return files;
 }
 

@@ -52,9 +52,8 @@ struct ObjectPlace {
 };
 std::vector<std::string> write_static_objects(const std::vector<Table> &tables, const Identity &identity,
                                               const ObjectPlace &place);
-// They export the public functions and, `with_list`, the list of tables.
-std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, bool with_list,
-                                              const ObjectPlace &place);
+// They export the public functions and the list of tables.
+std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, const ObjectPlace &place);
 // It exports a table of this one kernel.
 std::string write_module_object(const KernelSpec &kernel, const ObjectPlace &place);
 

@@ -4,6 +4,7 @@
 
 #include "python/native/registry.h"
 #include "python/native/threads.h"
+#include "runtime/call/error.h"
 
 namespace normkiln::python {
 namespace {
@@ -73,7 +74,7 @@ PyObject *run_on_arrays(PyObject * /*module*/, PyObject *arguments) {
   PyThreadState *state = PyEval_SaveThread();
   const normkiln_status status = run_on_threads(op.entry, args, threads);
   PyEval_RestoreThread(state);
-  return status == NORMKILN_OK ? Py_NewRef(Py_None) : Py_BuildValue("is", status, normkiln_last_error());
+  return status == NORMKILN_OK ? Py_NewRef(Py_None) : Py_BuildValue("is", status, internal::own_error());
 }
 
 }  // namespace normkiln::python

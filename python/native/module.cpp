@@ -7,6 +7,7 @@
 #include "python/native/arrays.h"
 #include "python/native/dlpack.h"
 #include "python/native/registry.h"
+#include "python/native/shipped.h"
 #include "python/native/torch/direct.h"
 #include "python/native/torch/operators.h"
 #include "python/native/torch/stock.h"
@@ -66,6 +67,11 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "normkiln._native", nullptr, -1
 
 // NOLINTNEXTLINE(readability-identifier-naming, clang-diagnostic-reserved-*, misc-use-internal-linkage)
 PyMODINIT_FUNC PyInit__native() {
+  try {
+    normkiln::python::load_shipped();
+  } catch (const std::exception &error) {
+    return PyErr_Format(PyExc_ImportError, "%s", error.what());
+  }
   PyObject *module = PyModule_Create(&normkiln::python::definition);
   if (module == nullptr) return nullptr;
   PyObject *version =

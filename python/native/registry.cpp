@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "python/native/lists.h"
+#include "python/native/shipped.h"
 #include "runtime/library_file.h"
 
 namespace normkiln::python {
@@ -140,7 +141,7 @@ PyObject *norm_entries(PyObject * /*module*/, PyObject * /*unused*/) {
                  describe_entry);
 }
 
-PyObject *shipped_ops(PyObject * /*module*/, PyObject * /*unused*/) { return describe_tables(normkiln_kernel_tables); }
+PyObject *shipped_ops(PyObject * /*module*/, PyObject * /*unused*/) { return describe_tables(shipped_tables()); }
 
 PyObject *open_library(PyObject * /*module*/, PyObject *content) {
   char *first = nullptr;

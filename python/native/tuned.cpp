@@ -4,6 +4,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "python/native/shipped.h"
+
 namespace normkiln::python {
 namespace {
 
@@ -58,7 +60,7 @@ const TunedLibrary &tuned_library(const KernelTable *const *tables) {
   if (const auto found = kKnown->find(tables); found != kKnown->end()) return found->second;
   TunedLibrary library;
   for (const auto *own = tables; *own != nullptr; own++) {
-    for (const auto *shipped = normkiln_kernel_tables; *shipped != nullptr; shipped++) {
+    for (const auto *shipped = shipped_tables(); *shipped != nullptr; shipped++) {
       if (description_in(**own) == description_in(**shipped))
         library.tables.emplace(*shipped, merge(**own, **shipped, library.names));
     }
@@ -69,7 +71,7 @@ const TunedLibrary &tuned_library(const KernelTable *const *tables) {
 }  // namespace
 
 const KernelTable *table_in_use(const KernelTable *table) {
-  if (table == nullptr) table = &normkiln_kernel_table;
+  if (table == nullptr) table = shipped_norms();
   const MergedTables *tables = tuned.load(std::memory_order_acquire);
   if (tables == nullptr) return table;
   const auto found = tables->find(table);

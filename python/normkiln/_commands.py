@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 
-def _start(name: str) -> None:
+def start(name: str) -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a program would inherit that
         signal.signal(number, signal.SIG_DFL)
     program = Path(__file__).parent / "prefix/bin" / name
@@ -17,8 +17,4 @@ def _start(name: str) -> None:
 
 
 def normkiln() -> None:
-    _start("normkiln")
-
-
-def normkiln_gen() -> None:
-    _start("normkiln-gen")
+    start("normkiln")

@@ -73,6 +73,8 @@ void name_error_after(const char *op) {
   record_error("%s: %s", op, message.data());
 }
 
+const char *own_error() { return last_error.text.data(); }
+
 ShapeText::ShapeText(const int64_t *shape, int rank) : text_{'('} {
   constexpr size_t kReserve = 32;  // for one more size, and the ending
   size_t used = 1;

@@ -23,6 +23,9 @@ namespace normkiln::internal {
 // Puts the op in front of this thread's error.
 [[gnu::cold, gnu::noinline]] void name_error_after(const char *op);
 
+// This thread's last error in this copy of the runtime. Unlike normkiln_error(), it never takes the loader's lock.
+const char *own_error();
+
 // A shape as "(4, 8)".
 class ShapeText {
  public:

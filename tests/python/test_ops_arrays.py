@@ -185,7 +185,7 @@ def test_any_other_file_is_refused_with_a_message(libraries, tmp_path, load):
     for source, message in [
         ("int other;", "not a library"),
         ("int normkiln_user;", "not a library"),
-        ("void normkiln_last_error(void) {}", "like libnormkiln_shared.so, it has no list"),
+        ("void normkiln_last_error(void) {}", "it has no list"),
         ("int normkiln_kernel_table_0123456789abcdef_list;", "another version of normkiln"),
     ]:
         subprocess.run([shutil.which("cc"), "-shared", "-xc", "-", "-o", file], input=source.encode(), check=True)

@@ -47,6 +47,17 @@ bool is_for_arm(const fs::path &runner, Target target) {
   return arm;
 }
 
+// The wheel's command asks the loader for the shared library, and looks for it beside itself first. Gives the bytes.
+uintmax_t copy_runner(const fs::path &runner, const fs::path &pack) {
+  fs::copy_file(runner, pack / "normkiln");
+  const std::string bytes = read_text(runner), library = "libnormkiln_shared.so";
+  const size_t needed = bytes.find(library + '.');
+  if (needed == std::string::npos) return bytes.size();
+  const fs::path folder = fs::canonical(runner).parent_path(), soname = &bytes[needed];
+  fs::copy_file(fs::exists(folder / soname) ? folder / soname : folder.parent_path() / "lib" / library, pack / soname);
+  return bytes.size() + fs::file_size(pack / soname);
+}
+
 std::string for_shell(const std::string &word) {
   if (std::ranges::all_of(word,
                           [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("-+./_", c) != nullptr; }))
@@ -136,8 +147,7 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   Modules modules(work.path(), target, workload.compiler, is_for_arm(runner, target));
   const fs::path pack = staging.path() / "pack";
   fs::create_directories(pack / "candidates");
-  fs::copy_file(runner, pack / "normkiln");
-  Packer packer(modules, pack / "candidates", fs::file_size(runner));
+  Packer packer(modules, pack / "candidates", copy_runner(runner, pack));
 
   const std::vector<Job> jobs = jobs_for_any_cache(workload);
   std::deque<Candidates> candidates;

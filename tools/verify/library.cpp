@@ -10,6 +10,9 @@
 #include "tools/os/files.h"
 #include "tools/verify/arguments.h"
 
+// normkiln_kernel_tables is hidden, but the wheel's command finds the list in libnormkiln_shared.so.
+extern "C" const normkiln::internal::KernelTable *const normkiln_linked_tables[] __asm__(NORMKILN_TABLES_SYMBOL);
+
 namespace normkiln::verify {
 namespace {
 
@@ -29,7 +32,7 @@ Tables tables_in(const KernelTable *const *list) {
 }
 
 Tables &current() {
-  static Tables tables = tables_in(normkiln_kernel_tables);
+  static Tables tables = tables_in(normkiln_linked_tables);
   return tables;
 }
 

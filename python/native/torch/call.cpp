@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "python/native/torch/statistics.h"
+#include "runtime/call/error.h"
 
 namespace normkiln::python {
 namespace {
@@ -22,8 +23,8 @@ void run_on_torch_threads(void * /*pool*/, int32_t tasks, normkiln_task task, vo
 }
 
 const char *refusal(normkiln_status status) {
-  if (status == NORMKILN_DEVICE_ERROR) throw std::runtime_error(std::string("normkiln: ") + normkiln_last_error());
-  return status == NORMKILN_OK ? nullptr : normkiln_last_error();
+  if (status == NORMKILN_DEVICE_ERROR) throw std::runtime_error(std::string("normkiln: ") + internal::own_error());
+  return status == NORMKILN_OK ? nullptr : internal::own_error();
 }
 
 }  // namespace
