@@ -55,7 +55,6 @@ if(NOT TARGET normkiln::Halide)  # the compiler is built elsewhere
 endif()
 
 get_target_property(halide_root normkiln::Halide ROOT)
-_normkiln_cache_folder(kernel_cache)
 set(arm_build "${CMAKE_CURRENT_BINARY_DIR}/arm")
 # The environment of a test that goes through cmake/host_compiler.cmake.
 set(reuse_compiler "CMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CURRENT_SOURCE_DIR}/consumers/reuse_objects"

@@ -137,7 +137,7 @@ int check_formulas(int argc, char **argv) {
       ->check(CLI::NonNegativeNumber);
   app.add_flag("--every-target", every_target,
                "Compile each formula for every target that runs here, not for one in turn");
-  CLI::Option *keeps = app.add_option("--keep", keep, "Leave the op files in this folder");
+  CLI::Option *keeps = app.add_option("--keep", keep, "Leave the op files in this folder")->take_last();
   app.add_flag("--write-only", write_only, "Compile and check nothing")->needs(keeps);
   CLI11_PARSE(app, argc, argv);
 

@@ -9,7 +9,7 @@ target_compile_definitions(generator_tests PRIVATE
 
 # It leaves its kernels to the ARM build.
 add_test(NAME neon_loops COMMAND generator_tests --gtest_brief=1 --gtest_filter=Compiler.Neon*)
-set_tests_properties(neon_loops PROPERTIES ENVIRONMENT "NEON_CACHE=${kernel_cache}" COST 1000)
+set_tests_properties(neon_loops PROPERTIES COST 1000)
 
 if(NOT NORMKILN_ALL_TESTS)
   return()

@@ -81,7 +81,7 @@ std::vector<std::string> inner_loops(const std::string &assembly) {
 TEST_F(Compiler, NeonLoopsNeitherSpillNorConvertScalars) {
   ASSERT_EQ(shell("'" NORMKILN_GEN "' --with-defaults --targets arm-neon --ops layer_norm,rms_norm --dtypes "
                   "f32,f16,bf16 --kernels-only -o arm.a --listings . "
-                  "--cache \"${NEON_CACHE:-kept}\"")
+                  "--cache \"${NORMKILN_CACHE_DIR:-kept}\"")
                 .status,
             0);
   int kernels = 0;

@@ -12,11 +12,11 @@ EPS = 1e-3
 NARROW = [torch.float32, torch.float16, torch.bfloat16]
 
 
-def generate(library, *ops, dtypes="f32", passes="forward,backward"):
+def generate(library, *ops, dtypes="f32", passes="forward,backward", quickly=False):
     files = [library.with_name(f"{library.stem}_{op['name']}.json") for op in ops]
     for file, op in zip(files, ops, strict=True):
         file.write_text(json.dumps({"version": 1, **op}))
-    x86 = "x86-avx2" if torch.backends.cpu.get_cpu_capability().startswith("AVX") else "x86-baseline"
+    x86 = "x86-avx2" if torch.backends.cpu.get_cpu_capability().startswith("AVX") and not quickly else "x86-baseline"
     options = ["--targets", x86 if platform.machine() == "x86_64" else "arm-neon", "--dtypes", dtypes]
     command = [os.environ["NORMKILN_GEN"], *files, "--output", library, *options, "--passes", passes]
     run = subprocess.run(command, capture_output=True, text=True)

@@ -55,7 +55,7 @@ def op_files():
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("formulas") / "lib.so"
-    return normkiln.torch.load(generate(path, *op_files(), dtypes="f64"))
+    return normkiln.torch.load(generate(path, *op_files(), dtypes="f64", quickly=True))
 
 
 every_file = pytest.mark.parametrize("file", op_files(), ids=lambda file: file["name"])

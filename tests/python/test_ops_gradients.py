@@ -21,7 +21,7 @@ INF = float("inf")
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     files = [json.loads((OPS / f"{name}.json").read_text()) for name in ("edges", "row_statistics")]
-    return generate(tmp_path_factory.mktemp("gradients") / "lib.so", *files)
+    return generate(tmp_path_factory.mktemp("gradients") / "lib.so", *files, quickly=True)
 
 
 class Subclass(torch.Tensor):
