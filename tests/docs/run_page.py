@@ -14,7 +14,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[2]
 BLOCK = re.compile(r"(?ms)^( *)```(\w*)([^\n]*)\n(.*?)^\1```$")
 
 
@@ -56,8 +55,7 @@ def main():
             sys.exit(f"{page}: broken links: {', '.join(broken)}")
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            for name, target in {"prefix": prefix, "examples": SOURCE / "examples"}.items():
-                Path(name).symlink_to(target)
+            Path("prefix").symlink_to(prefix)
             path = f"{folder}/prefix/bin:{Path(sys.executable).parent}:{variables['PATH']}"
             os.environ.update(
                 PATH=path, CMAKE_PREFIX_PATH=f"{folder}/prefix", PKG_CONFIG_PATH=f"{folder}/prefix/lib/pkgconfig"

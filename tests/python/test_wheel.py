@@ -3,8 +3,10 @@
 They are those in NORMKILN_DIST, where scripts/release sets that. Otherwise pip builds them, narrowed for speed.
 """
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -54,19 +56,45 @@ def place(tmp_path_factory):
     else:
         (folder / "my.json").write_text(json.dumps({"version": 1, "target": "x86-baseline", "kernels": [KERNEL]}))
         narrowed = {
+            "CACHE_DIR": os.environ.get("NORMKILN_CACHE_DIR") or folder / "cache",
+            "SCHEDULES": folder / "my.json",
             "TARGETS": "x86-baseline",
             "DTYPES": "f32",
             "PASSES": "forward",
             "OPS": "layer_norm,rms_norm,rms_norm_gemma",
         }
-        build(SOURCE, folder, GEN=os.environ["NORMKILN_GEN"], SCHEDULES=folder / "my.json", **narrowed)
-        build(SOURCE / "python/compiler", folder, HALIDE_ROOT=os.environ.get("NORMKILN_HALIDE_ROOT", ""))
+        build(SOURCE, folder, GEN=os.environ["NORMKILN_GEN"], **narrowed)
+        build(SOURCE / "python/compiler", folder, HALIDE_ROOT=os.environ.get("NORMKILN_HALIDE_ROOT", ""), **narrowed)
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
     next(folder.glob("env/lib/*/site-packages")).joinpath("borrowed.pth").write_text(site.getsitepackages()[0])
-    place.run("python", "-m", "pip", "install", "--no-index", "--find-links", ".", "normkiln")
-    assert "normkiln[compiler]" in place.run("normkiln", "tune", "--shape", "1x8", "--out", "none.json", status=1)
     place.run("python", "-m", "pip", "install", "--no-index", "--find-links", ".", "normkiln[compiler]")
+    place.prefix = Path(place.run("normkiln", "--prefix").strip())
     return place
+
+
+@contextlib.contextmanager
+def without(place, wheel):
+    """As if it were uninstalled, and quicker."""
+    packages = place.prefix.parents[1]
+    names = zipfile.ZipFile(next(place.folder.glob(f"{wheel}-*.whl"))).namelist()
+    files = [packages / name for name in names if (packages / name).is_file()]
+    for file in files:
+        file.rename(f"{file}.away")
+    try:
+        yield
+    finally:
+        for file in files:
+            Path(f"{file}.away").rename(file)
+
+
+def link(place, *flags, status=0):
+    source = SOURCE / "tests/consumers/op_files/one_op.c"
+    return place.run("cc", source, f"-I{place.prefix}/include", f"-L{place.prefix}/lib", *flags, status=status)
+
+
+def configure(place, library, status=0):
+    flags = f"-DCMAKE_PREFIX_PATH={place.prefix}", f"-DLIBRARY={library}"
+    return place.run("cmake", "-S", SOURCE / "tests/consumers/op_files", "-B", "in_c", *flags, status=status)
 
 
 def test_the_wheel_holds_a_typed_package_for_every_python_and_nothing_else(place):
@@ -79,9 +107,36 @@ def test_the_wheel_holds_a_typed_package_for_every_python_and_nothing_else(place
     assert {name.partition("/")[0] for name in names} == {"normkiln", f"normkiln-{version}.dist-info"}
 
 
+def test_each_wheel_holds_the_kernels_once(place):
+    name = re.search(r"layer_norm_forward_f32_baseline\w*", place.run("normkiln", "list"))[0].encode()
+    for pattern, library in ("normkiln-*.whl", "libnormkiln_shared.so"), ("normkiln_compiler-*.whl", "libnormkiln.a"):
+        wheel = zipfile.ZipFile(next(place.folder.glob(pattern)))
+        binaries = [file for file in wheel.namelist() if wheel.open(file).read(4) in (b"\x7fELF", b"!<ar")]
+        assert [file for file in binaries if name in wheel.read(file)] == [f"normkiln/prefix/lib/{library}"]
+
+
+def test_the_wheels_are_pinned_to_each_other(place):
+    version = place.run("normkiln", "--version").strip()
+    script = "from importlib.metadata import requires; print(requires('normkiln'), requires('normkiln-compiler'))"
+    assert re.findall(r"(normkiln[-\w]*)==([\w.]+)", place.python(script)) == [
+        ("normkiln-compiler", version),
+        ("normkiln", version),
+    ]
+
+
+def test_one_wheel_alone_says_what_to_install(place):
+    with without(place, "normkiln_compiler"):
+        assert "normkiln[compiler]" in place.run("normkiln", "tune", "--shape", "1x8", "--out", "none.json", status=1)
+        assert "install-the-wheel-normkiln-compiler" in link(place, "-lnormkiln", "-lm", "-ldl", status=1)
+        assert "install-the-wheel-normkiln-compiler" in configure(place, "normkiln::normkiln", status=1)
+        configure(place, "normkiln::shared")
+    with without(place, "normkiln"):
+        (line,) = place.run("normkiln-gen", "--version", status=1).splitlines()
+        assert "install normkiln and normkiln-compiler" in line
+
+
 def test_a_release_needs_no_llvm_and_another_build_has_the_given_schedule(place):
-    prefix = place.run("normkiln", "--prefix").strip()
-    assert ("libLLVM" in place.run("ldd", f"{prefix}/bin/normkiln-gen")) != bool(RELEASE)
+    assert ("libLLVM" in place.run("ldd", place.prefix / "bin/normkiln-gen")) != bool(RELEASE)
     assert ("layer_norm_forward_f32_baseline_n43" in place.run("normkiln", "list")) != bool(RELEASE)
 
 
@@ -112,16 +167,41 @@ for dtype in (torch.float32, torch.float64):
 
 
 def test_cmake_finds_the_headers_and_the_libraries(place):
-    prefix = place.run("normkiln", "--prefix").strip()
     for library in ("normkiln::normkiln", "normkiln::shared"):
-        flags = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DLIBRARY={library}"
-        place.run("cmake", "-S", SOURCE / "tests/consumers/op_files", "-B", "in_c", *flags)
+        configure(place, library)
         place.run("cmake", "--build", "in_c")
         place.run("in_c/one_op")
 
 
+def test_both_libraries_are_found_by_their_names(place):
+    link(place, "-lnormkiln", "-lm", "-ldl")
+    place.run("./a.out")
+    link(place, "-lnormkiln_shared")
+    assert "[libnormkiln_shared.so.0]" in place.run("readelf", "-d", "a.out")
+    place.run("./a.out", LD_LIBRARY_PATH=f"{place.prefix}/lib")
+    for name in ("libnormkiln_shared.so", "libnormkiln_shared.so.0"):
+        place.python(f"import ctypes; ctypes.CDLL('{place.prefix}/lib/{name}').normkiln_forward")
+
+
+def test_another_shared_library_does_not_replace_the_wheels(place):
+    (other := place.folder / "other").mkdir()
+    place.run("cc", "-shared", "-xc", "/dev/null", "-Wl,-soname,libnormkiln_shared.so.0", "-o", "other/library")
+    for name in ("libnormkiln_shared.so", "libnormkiln_shared.so.0"):
+        (other / name).symlink_to("library")
+    place.run("normkiln", "list", LD_LIBRARY_PATH=str(other))
+    place.run("python", "-c", "import normkiln", LD_LIBRARY_PATH=str(other), LD_PRELOAD="libnormkiln_shared.so.0")
+
+
+def test_a_pack_runs_without_the_wheels(place):
+    place.run("normkiln", *"tune --shape 1x8 --pass forward --budget 3s --pack pack --out packed.json".split())
+    listed = place.run("normkiln", "list")
+    with without(place, "normkiln"):
+        assert place.run("pack/normkiln", "list") == listed
+
+
 def test_an_op_file_is_compiled_and_called_from_numpy_and_torch(place):
-    command = "normkiln-gen", SOURCE / "examples/op_file/my_op.json", *NARROW, "--output", "libmine.so"
+    example = place.prefix / "share/normkiln/examples/op_file/my_op.json"
+    command = "normkiln-gen", example, *NARROW, "--output", "libmine.so"
     assert '"cc" was not found' in place.run(*command, status=1, PATH=f"{place.folder}/env/bin")
     place.run(*command)
     script = """
