@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import site
 import subprocess
 import sys
@@ -44,7 +45,7 @@ class Place:
 def build(project, folder, **options):
     flags = [f"--config-settings=cmake.define.NORMKILN_{name}={value}" for name, value in options.items()]
     work = f"--config-settings=build-dir={folder}/{project.name}/wheel"
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "--no-deps", work, *flags, project], cwd=folder, check=True)
+    return subprocess.Popen([sys.executable, "-m", "pip", "wheel", "--no-deps", work, *flags, project], cwd=folder)
 
 
 @pytest.fixture(scope="module")
@@ -63,21 +64,29 @@ def place(tmp_path_factory):
             "PASSES": "forward",
             "OPS": "layer_norm,rms_norm,rms_norm_gemma",
         }
-        build(SOURCE, folder, GEN=os.environ["NORMKILN_GEN"], **narrowed)
-        build(SOURCE / "python/compiler", folder, HALIDE_ROOT=os.environ.get("NORMKILN_HALIDE_ROOT", ""), **narrowed)
+        halide = os.environ.get("NORMKILN_HALIDE_ROOT", "")
+        builds = [
+            build(SOURCE, folder, GEN=os.environ["NORMKILN_GEN"], **narrowed),
+            build(SOURCE / "python/compiler", folder, HALIDE_ROOT=halide, **narrowed),
+        ]
+        assert [process.wait() for process in builds] == [0, 0]
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
     next(folder.glob("env/lib/*/site-packages")).joinpath("borrowed.pth").write_text(site.getsitepackages()[0])
-    place.run("python", "-m", "pip", "install", "--no-index", "--find-links", ".", "normkiln[compiler]")
+    place.run("python", "-m", "pip", "install", "--no-compile", "--no-index", "--find-links", ".", "normkiln[compiler]")
     place.prefix = Path(place.run("normkiln", "--prefix").strip())
+    place.command = place.prefix / "bin/normkiln"  # it starts sooner than pip's script
     return place
+
+
+def files_of(place, wheel):
+    names = zipfile.ZipFile(next(place.folder.glob(f"{wheel}-*.whl"))).namelist()
+    return [file for name in names if (file := place.prefix.parents[1] / name).is_file()]
 
 
 @contextlib.contextmanager
 def without(place, wheel):
     """As if it were uninstalled, and quicker."""
-    packages = place.prefix.parents[1]
-    names = zipfile.ZipFile(next(place.folder.glob(f"{wheel}-*.whl"))).namelist()
-    files = [packages / name for name in names if (packages / name).is_file()]
+    files = files_of(place, wheel)
     for file in files:
         file.rename(f"{file}.away")
     try:
@@ -108,25 +117,24 @@ def test_the_wheel_holds_a_typed_package_for_every_python_and_nothing_else(place
 
 
 def test_each_wheel_holds_the_kernels_once(place):
-    name = re.search(r"layer_norm_forward_f32_baseline\w*", place.run("normkiln", "list"))[0].encode()
-    for pattern, library in ("normkiln-*.whl", "libnormkiln_shared.so"), ("normkiln_compiler-*.whl", "libnormkiln.a"):
-        wheel = zipfile.ZipFile(next(place.folder.glob(pattern)))
-        binaries = [file for file in wheel.namelist() if wheel.open(file).read(4) in (b"\x7fELF", b"!<ar")]
-        assert [file for file in binaries if name in wheel.read(file)] == [f"normkiln/prefix/lib/{library}"]
+    name = re.search(r"layer_norm_forward_f32_baseline\w*", place.run(place.command, "list"))[0].encode()
+    for wheel, library in ("normkiln", "libnormkiln_shared.so"), ("normkiln_compiler", "libnormkiln.a"):
+        files = [file for file in files_of(place, wheel) if file.suffix != ".md"]
+        assert [file.name for file in files if name in file.read_bytes()] == [library]
 
 
 def test_the_wheels_are_pinned_to_each_other(place):
-    version = place.run("normkiln", "--version").strip()
-    script = "from importlib.metadata import requires; print(requires('normkiln'), requires('normkiln-compiler'))"
-    assert re.findall(r"(normkiln[-\w]*)==([\w.]+)", place.python(script)) == [
-        ("normkiln-compiler", version),
-        ("normkiln", version),
-    ]
+    version = place.run(place.command, "--version").strip()
+    for wheel, other in ("normkiln", "normkiln-compiler"), ("normkiln_compiler", "normkiln"):
+        metadata = place.prefix.parents[1] / f"{wheel}-{version}.dist-info/METADATA"
+        assert f"Requires-Dist: {other}=={version}" in metadata.read_text()
 
 
 def test_one_wheel_alone_says_what_to_install(place):
     with without(place, "normkiln_compiler"):
-        assert "normkiln[compiler]" in place.run("normkiln", "tune", "--shape", "1x8", "--out", "none.json", status=1)
+        assert "normkiln[compiler]" in place.run(
+            place.command, "tune", "--shape", "1x8", "--out", "none.json", status=1
+        )
         assert "install-the-wheel-normkiln-compiler" in link(place, "-lnormkiln", "-lm", "-ldl", status=1)
         assert "install-the-wheel-normkiln-compiler" in configure(place, "normkiln::normkiln", status=1)
         configure(place, "normkiln::shared")
@@ -188,13 +196,17 @@ def test_another_shared_library_does_not_replace_the_wheels(place):
     place.run("cc", "-shared", "-xc", "/dev/null", "-Wl,-soname,libnormkiln_shared.so.0", "-o", "other/library")
     for name in ("libnormkiln_shared.so", "libnormkiln_shared.so.0"):
         (other / name).symlink_to("library")
-    place.run("normkiln", "list", LD_LIBRARY_PATH=str(other))
+    place.run(place.command, "list", LD_LIBRARY_PATH=str(other))
     place.run("python", "-c", "import normkiln", LD_LIBRARY_PATH=str(other), LD_PRELOAD="libnormkiln_shared.so.0")
 
 
 def test_a_pack_runs_without_the_wheels(place):
-    place.run("normkiln", *"tune --shape 1x8 --pass forward --budget 3s --pack pack --out packed.json".split())
-    listed = place.run("normkiln", "list")
+    command = [place.command, *"tune --shape 1x8 --pass forward --budget 1h --pack pack --out packed.json".split()]
+    with subprocess.Popen(command, cwd=place.folder, env=place.variables, stderr=subprocess.PIPE, text=True) as packing:
+        assert any("compiled" in line for line in packing.stderr)
+        packing.send_signal(signal.SIGINT)  # which keeps what it has
+        packing.communicate()
+    listed = place.run(place.command, "list")
     with without(place, "normkiln"):
         assert place.run("pack/normkiln", "list") == listed
 
