@@ -7,6 +7,8 @@
 #include "generators/contents.h"
 #include "generators/output/library.h"
 #include "generators/spec/kernel_list.h"
+#include "generators/unused.h"
+#include "tools/os/files.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -49,26 +51,6 @@ void choose_targets(std::vector<Target> &targets, const fs::path &runtime) {
                            "; give --runtime the lib/normkiln/runtime.o of a build for that architecture");
 }
 
-// One list of files can serve several builds, so a kernel that cannot run is no error. It should be no secret either.
-void mention_unused(const LibraryContents &contents, const std::vector<KernelSpec> &kernels) {
-  const auto is_used = [&](const ScheduleFile &file) {
-    return std::ranges::any_of(kernels, [&](const KernelSpec &kernel) { return kernel.file == file.path; });
-  };
-  const Target best =
-      *std::ranges::max_element(contents.targets, {}, [](Target t) { return t == Target::kCuda ? Target{} : t; });
-  const bool best_has_own =
-      std::ranges::any_of(contents.own, [&](const ScheduleFile &f) { return f.target == best && is_used(f); });
-  for (const ScheduleFile &file : contents.own) {
-    if (!is_used(file)) {
-      std::cerr << file.path
-                << ": not used, since it has no kernel for this library's targets, ops, dtypes and passes\n";
-    } else if (!best_has_own && file.target != Target::kCuda) {
-      std::cerr << file.path << ": not used on a CPU with " << name_of(best) << "; add a file for "
-                << file_name_of(best) << ", or leave that target out\n";
-    }
-  }
-}
-
 // Without a runtime or a library, a header does not stand in for normkiln.h.
 void choose_outputs(LibraryOptions &options, bool kernels_only) {
   const fs::path extension = options.output.extension();
@@ -90,7 +72,7 @@ void choose_outputs(LibraryOptions &options, bool kernels_only) {
 }
 
 int run(int argc, char **argv) {
-  const fs::path prefix = fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  const fs::path prefix = os::own_prefix();
   LibraryContents contents;
   contents.passes.assign(kPasses.begin(), kPasses.end());
   LibraryOptions options;

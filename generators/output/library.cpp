@@ -1,6 +1,5 @@
 #include "generators/output/library.h"
 
-#include <llvm/ADT/SmallString.h>
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Object/ObjectFile.h>
 #include <llvm/Support/FileSystem.h>
@@ -16,33 +15,13 @@
 #include "generators/output/kernel_cache.h"
 #include "generators/output/linker.h"
 #include "generators/output/processes.h"
+#include "tools/os/files.h"
 
 namespace normkiln::compiler {
 
 namespace fs = std::filesystem;
 
 namespace {
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    llvm::SmallString<256> name;
-    if (const std::error_code error = llvm::sys::fs::createUniqueDirectory("normkiln", name)) {
-      throw std::system_error(error, "cannot make a temporary folder");
-    }
-    path_ = name.c_str();
-  }
-  TemporaryFolder(const TemporaryFolder &) = delete;
-  TemporaryFolder &operator=(const TemporaryFolder &) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  const fs::path &path() const { return path_; }
-
- private:
-  fs::path path_;
-};
 
 // Gives the files: an object for each CPU kernel, and PTX for each CUDA kernel.
 std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, const fs::path &folder,
@@ -161,7 +140,7 @@ void write_library(const std::vector<Table> &tables, const LibraryOptions &optio
   for (const fs::path &output : {options.output, options.header}) {
     if (output.has_parent_path()) fs::create_directories(output.parent_path());
   }
-  const TemporaryFolder temporary;
+  const os::TemporaryFolder temporary;
   const fs::path &folder = temporary.path();
   if (!options.listings.empty()) fs::create_directories(options.listings);
   if (!options.output.empty()) compile_library(tables, folder, options);

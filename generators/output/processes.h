@@ -13,7 +13,8 @@ struct Job {
   std::function<void()> run;
 };
 
-// A job that throws prints its error. The first failure ends the run with a std::runtime_error.
+// A job that throws prints its error. The first failure ends the run with a std::runtime_error. If standard error is a
+// terminal, it shows how many jobs are done.
 void run_in_processes(const std::vector<Job> &jobs, size_t at_once);
 
 }  // namespace normkiln::compiler

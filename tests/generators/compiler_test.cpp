@@ -1,5 +1,7 @@
 // normkiln-gen, as a program.
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include "tests/support/files.h"
 
@@ -114,6 +116,58 @@ TEST_F(Compiler, ItShowsWhichKernelsAreUsed) {
   EXPECT_THAT(
       shell("'" NORMKILN_GEN "' my.json --targets x86-baseline,x86-avx2 --dtypes f32 --passes forward -o a.a").output,
       HasSubstr("my.json: not used on a CPU with avx2"));
+}
+
+TEST_F(Compiler, ItNamesTheEntriesThatALibraryLeavesOut) {
+  write(R"({"version": 1, "target": "x86-baseline", "kernels": [
+    {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": 1},
+    {"op": "layer_norm", "pass": "forward", "dtypes": ["f32", "bf16"], "width": 2},
+    {"op": "layer_norm", "pass": "forward", "dtypes": ["bf16"], "width": 3},
+    {"op": ["layer_norm", "rms_norm"], "pass": "backward", "dtypes": ["f32"], "width": 4},
+    {"op": "rms_norm_gemma", "pass": "forward", "dtypes": ["bf16"], "width": 5},
+    {"op": "*", "pass": "forward", "dtypes": ["f32"], "width": 6}]})");
+  write(
+      R"({"version": 1, "target": "arm-neon", "kernels": [{"op": "rms_norm", "pass": "forward", "dtypes": ["f32"]}]})",
+      "arm.json");
+  const Outcome outcome = shell("'" NORMKILN_GEN
+                                "' my.json arm.json --targets x86-baseline --ops layer_norm "
+                                "--dtypes f32 --passes forward -o a.a");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.output,
+            "my.json: kernels[1] to kernels[2], kernels[4]: left out where this library's dtypes lack bf16\n"
+            "my.json: kernels[5]: left out where this library's ops lack an op file for \"*\"\n"
+            "my.json: kernels[3]: left out where this library's ops lack rms_norm\n"
+            "my.json: kernels[4]: left out where this library's ops lack rms_norm_gemma\n"
+            "my.json: kernels[3]: left out where this library's passes lack backward\n"
+            "arm.json: not used, since it has no kernel for this library's targets, ops, dtypes and passes\n"
+            "arm.json: kernels[0]: left out where this library's targets lack arm-neon\n");
+}
+
+TEST_F(Compiler, ItNamesAnEntryInADtypeThatAShippedOpHasOnlyOnRequest) {
+  write(R"({"version": 1, "target": "x86-baseline", "kernels": [
+    {"op": "rms_norm_gemma", "pass": "forward", "dtypes": ["f32", "f64"], "width": 5}]})");
+  write("no folder", "file");  // so that nothing is compiled
+  EXPECT_THAT(shell("'" NORMKILN_GEN "' my.json --targets x86-baseline -o file/a.a").output,
+              testing::StartsWith("my.json: kernels[0]: left out where this library's dtypes lack f64\n"));
+}
+
+TEST_F(Compiler, ItShowsProgressOnATerminalAndNowhereElse) {
+  const std::string command =
+      "'" NORMKILN_GEN "' --targets x86-baseline --ops rms_norm --dtypes f32 --passes forward --cache kept -o a.a";
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+  ASSERT_TRUE(terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0);
+  const Outcome outcome = shell(command + " 2>" + ptsname(terminal));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.output, "");
+  std::string shown, expected;
+  for (char letter = 0; read(terminal, &letter, 1) == 1;) shown += letter;
+  close(terminal);
+  const auto total = std::ranges::count(shown, '\r') - 2;
+  ASSERT_GE(total, 3) << shown;
+  for (int done = 0; done <= total; done++)
+    expected += "\r" + std::to_string(done) + " of " + std::to_string(total) + " kernels compiled";
+  EXPECT_EQ(shown, expected + "\r\n");
+  EXPECT_EQ(shell(command).output, "");
 }
 
 TEST_F(Compiler, ItRefusesWhatIsNoRuntime) {

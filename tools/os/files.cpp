@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <iomanip>
 #include <sstream>
 
 namespace normkiln::os {
