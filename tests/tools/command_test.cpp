@@ -42,6 +42,36 @@ TEST(Command, SizesWithCommasOrSpacesAreRefusedWithBothReadings) {
               ContainsRegex("1x16.*1x8"));
 }
 
+TEST(Command, ACommaThatMayLieInsideAShapeIsRefusedWithEachReading) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"2,512x768",
+       "2x512x768 for one shape, or 1x2 --shape 512x768 for 2 shapes, or 2512x768 if a comma marks thousands"},
+      {"2 512x768", "2x512x768 for one shape, or 1x2 --shape 512x768 for 2 shapes"},
+      {"1,024x768", "1024x768 for one shape, or 1x1,24x768 for 2 shapes"},
+      {"8x4,096", "8x4096 for one shape, or 8x4,1x96 for 2 shapes"},
+      {"8x768,4096", "8x768x4096 for one shape, or 8x768,1x4096 for 2 shapes"},
+      {"8x1,536x768", "8x1536x768 for one shape, or 8x1 --shape 536x768 for 2 shapes"},
+      {"4x64,2x16,032x8", "2x16032x8 for one shape, or 2x16,32x8 for 2 shapes"},
+      {"2,1,024x768", "2x1024x768 for one shape, or 1x2,1x1,24x768 for 3 shapes"}};
+  for (const std::string command : {"explain", "bench", "tune --out nowhere/my.json"}) {
+    for (const auto &[shapes, readings] : cases) {
+      const Outcome outcome = normkiln(command + " --shape " + shapes);
+      EXPECT_EQ(outcome.status, 1) << command << " " << shapes;
+      EXPECT_THAT(outcome.output, HasSubstr("is ambiguous; write " + readings)) << command;
+    }
+  }
+}
+
+TEST(Command, ListsOfWholeShapesAreTaken) {
+  for (const auto &[shapes, lines] : {std::pair{"8x768,1x4096", "8x768.*1x4096"},
+                                      {"8x64,128x32", "8x64.*128x32"},
+                                      {"8x1 --shape 536x8", "8x1.*536x8"},
+                                      {"2x8x7x7,128x8x7x7 --channels-first", "2x8x49.*128x8x49"}}) {
+    EXPECT_THAT(normkiln(std::string("bench --seconds 0 --dtype f32 --pass forward --shape ") + shapes).output,
+                ContainsRegex(lines));
+  }
+}
+
 TEST(Command, CheckRunsWhatTheCapAllows) {
   const auto baseline =
       std::ranges::count_if(library_kernels({NORMKILN_RMS_NORM, op_named("rms_norm_gemma")}),

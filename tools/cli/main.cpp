@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstring>
 #include <iostream>
-#include <utility>
 
 #include "tools/bench/bench.h"
 #include "tools/cli/inspect.h"
@@ -29,31 +28,19 @@ CLI::Option *add_names(CLI::App &command, const std::string &flag, std::vector<T
       ->check(CLI::IsMember(names));
 }
 
-// Commas part shapes, but people also write them, or spaces, between the sizes of one.
-void refuse_list_of_sizes(std::vector<std::string> sizes) {
-  std::erase_if(sizes, [](std::string &size) { return CLI::detail::trim(size, " ()[]").empty(); });
-  const auto is_bare = [](const std::string &size) {
-    return size.find_first_not_of("0123456789") == std::string::npos;
-  };
-  if (sizes.size() < 2 || !std::ranges::all_of(sizes, is_bare)) return;
-  throw std::runtime_error("--shape " + CLI::detail::join(sizes, ",") + " can be read in two ways; write " +
-                           CLI::detail::join(sizes, "x") + " for one shape, or 1x" + CLI::detail::join(sizes, ",1x") +
-                           " for single rows of those widths");
-}
-
-// CLI11 does not say which --shape a value came from.
-void refuse_lists_of_sizes(std::span<char *> words) {
-  std::vector<std::string> items;
+// CLI11 does not say which --shape a value came from, or what stood between two.
+void refuse_ambiguous_flags(std::span<char *> words, bool channels_first) {
+  std::vector<std::string> typed;
   bool is_shape = false;
   for (std::string word : words) {
     if (word.starts_with('-')) {
-      refuse_list_of_sizes(std::exchange(items, {}));
       is_shape = word == "--shape" || word.starts_with("--shape=");
       word.erase(0, std::strlen("--shape="));
+      typed.emplace_back();
     }
-    if (is_shape) std::ranges::copy(CLI::detail::split(word, ','), std::back_inserter(items));
+    if (is_shape) typed.back() += " " + word;
   }
-  refuse_list_of_sizes(items);
+  for (const std::string &text : typed) refuse_ambiguous_shapes(text, channels_first);
 }
 
 // Fills in what the flags left open, from the library.
@@ -143,7 +130,7 @@ int run(int argc, char **argv) {
     throw std::runtime_error("--mean and --seconds take numbers, not NaN");
   if (options.device == NORMKILN_CUDA && options.threads != 1)
     throw std::runtime_error("--threads is for the CPU alone");
-  refuse_lists_of_sizes({argv, argv + argc});
+  refuse_ambiguous_flags({argv, argv + argc}, channels_first || tuning.channels_first);
   for (const std::string &shape : shapes) options.shapes.push_back(parse_shape(shape, channels_first));
   if (tuner.parsed()) return tune::tune(tuning);
   if (!library.empty()) use_library(library);

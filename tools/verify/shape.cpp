@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <stdexcept>
+#include <utility>
 
 #include "runtime/cpu/passes.h"
 #include "runtime/cpu/tasks.h"
@@ -15,6 +16,40 @@ bool is_left_out(const Operand &operand, const Habits &habits) {
 
 normkiln_dtype parameter_dtype(normkiln_dtype dtype, const Habits &habits) {
   return habits.parameters == Habits::kF32 ? compute_dtype(dtype) : dtype;
+}
+
+// A comma or a space, and what stands on each side of it.
+struct Gap {
+  std::string left, right;
+
+  std::string before() const { return left.substr(left.find_last_of("xX") + 1); }
+  std::string after() const { return right.substr(0, right.find_first_of("xX")); }
+  bool is_beside_a_number() const { return before() == left || after() == right; }
+  bool may_mark_thousands() const { return before().size() <= 3 && after().size() == 3; }
+  bool marks_thousands() const { return may_mark_thousands() && right[0] == '0'; }
+  // 8x768,512x768 is surely a list, and 8x1,536x768 hardly. Images, though, are often 7x7.
+  bool is_ambiguous(bool channels_first) const {
+    return is_beside_a_number() || marks_thousands() ||
+           (may_mark_thousands() && before().size() == 1 && !channels_first);
+  }
+};
+
+[[noreturn]] void refuse_with_readings(const std::vector<Gap> &gaps) {
+  const auto as_shape = [](std::string item) {
+    item.erase(0, std::min(item.find_first_not_of('0'), item.size() - 1));
+    return item.find_first_of("xX") == std::string::npos ? "1x" + item : item;
+  };
+  std::string typed = gaps[0].left, one = typed, thousands = typed, several = as_shape(typed);
+  for (const Gap &gap : gaps) {
+    typed += "," + gap.right;
+    one += (gap.is_beside_a_number() && !gap.marks_thousands() ? "x" : "") + gap.right;
+    thousands += (gap.may_mark_thousands() ? "" : "x") + gap.right;
+    const bool stays_ambiguous = Gap{as_shape(gap.left), as_shape(gap.right)}.is_ambiguous(false);
+    several += (stays_ambiguous ? " --shape " : ",") + as_shape(gap.right);
+  }
+  throw std::runtime_error("--shape " + typed + " is ambiguous; write " + one + " for one shape, or " + several +
+                           " for " + std::to_string(gaps.size() + 1) + " shapes" +
+                           (thousands == one ? "" : ", or " + thousands + " if a comma marks thousands"));
 }
 
 }  // namespace
@@ -90,6 +125,25 @@ Shape parse_shape(const std::string &text, bool channels_first) {
     throw std::runtime_error("--shape " + text + " is wider than the limit of " + std::to_string(NORMKILN_MAX_WIDTH));
   }
   return shape;
+}
+
+void refuse_ambiguous_shapes(const std::string &text, bool channels_first) {
+  constexpr const char *kBetween = ", ()[]";
+  std::vector<Gap> run;
+  std::string last;
+  for (size_t start = 0, end = 0; (start = text.find_first_not_of(kBetween, end)) != std::string::npos;) {
+    end = text.find_first_of(kBetween, start);
+    const std::string item = text.substr(start, end - start);
+    // What is no shape at all has its own message.
+    if (item.find_first_not_of("0123456789xX") != std::string::npos || item.front() > '9' || item.back() > '9') return;
+    const Gap gap = {std::exchange(last, item), item};
+    if (!gap.left.empty() && gap.is_ambiguous(channels_first)) {
+      run.push_back(gap);
+    } else if (!run.empty()) {
+      break;
+    }
+  }
+  if (!run.empty()) refuse_with_readings(run);
 }
 
 void require_form(normkiln_op op, bool residual, const std::vector<Pass> &passes) {

@@ -46,6 +46,10 @@ struct Shape {
 // second.
 Shape parse_shape(const std::string &text, bool channels_first);
 
+// Commas and spaces part the shapes of one flag, but people also write them between the sizes of a shape, and before
+// thousands. Throws, with each reading, if the text can mean either.
+void refuse_ambiguous_shapes(const std::string &text, bool channels_first);
+
 // One kind of call.
 struct Case {
   Shape shape;
