@@ -13,6 +13,7 @@ target_compile_definitions(tune_tests PRIVATE
   NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>"
   NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>"
   SCHEDULES_DIR="${PROJECT_SOURCE_DIR}/schedules"
+  KERNEL_CACHE="${PROJECT_BINARY_DIR}/normkiln.normkiln/cache"
   RELEASED_DIR="${PROJECT_SOURCE_DIR}/tests/released"
   STAND_IN_DIR="${PROJECT_BINARY_DIR}/stand_in"
   CXX_COMPILER="${CMAKE_CXX_COMPILER}"

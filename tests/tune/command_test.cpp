@@ -1,4 +1,4 @@
-// `normkiln tune` as a user meets it. Runs are ended by what they have done, never by the clock, and where one kernel
+// `normkiln tune` as a user meets it. Runs are ended by what they have done, not by the clock, and where one kernel
 // has to beat another, the other is made a thousand times slower.
 #include <gmock/gmock.h>
 #include <unistd.h>
@@ -27,6 +27,11 @@ Outcome run_until(const std::string &command, const std::string &condition, cons
                " $!; wait $!; status=$?; cat log; exit $status");
 }
 
+// Starts a run of normkiln-gen for layer_norm in f32, which takes the shipped kernels from the build if it can.
+constexpr const char *kGenerateLayerNorm =
+    "mkdir -p kept; cp '" KERNEL_CACHE "'/layer_norm_*_f32_* kept 2>/dev/null; '" NORMKILN_GEN
+    "' --cache kept --ops layer_norm --dtypes f32 ";
+
 std::vector<json> journal_lines(const std::string &key) {
   std::vector<json> found;
   std::ifstream lines("my.json.journal");
@@ -52,10 +57,11 @@ TEST_F(Tune, BadInputIsRefusedAndTheOutputLeftAlone) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {out, "needs --shape, --shapes-file or --from"},
       {"--shape 4x8", "--out is required"},
-      {"--shape 512,768" + out, "write 512x768 for one shape, or 1x512,1x768 for single rows"},
+      {"--shape 512,768" + out, "write 512x768 for one shape, or 1x512,1x768 for 2 shapes"},
       {"--shape 4x8 --budget 5d" + out, "expected a time such as"},
       {"--shape 4x8 --budget nan" + out, "expected a time such as"},
       {"--shape 4x8 --width-range 9-3" + out, "expected widths such as 256-511"},
+      {"--shape 4x8 --width-range 512-1,024" + out, "with no comma inside a number"},
       {"--shape 4x8 --width-range 1-9,9-" + out, "overlaps another"},
       {"--shape 999999999x99999" + out, "but this machine has"},
       {"--shapes-file typo.json" + out, R"(typo.json: shapes[0]: unknown key "widht"; did you mean "width"?)"},
@@ -88,6 +94,47 @@ TEST_F(Tune, WithNoTimeItWritesTheCurrentScheduleAndSaysSo) {
   EXPECT_THAT(outcome.output, HasSubstr("no time to measure"));
   ASSERT_GE(entries().size(), 2);
   for (const json &entry : entries()) EXPECT_EQ(entry["measured_on"], "nothing; a copy of the shipped entry");
+}
+
+// These are about the clock. `timeout` kills a command that runs on, here or five seconds after it passes on a signal.
+class PunctualTune : public Tune {
+ protected:
+  static std::string within(int seconds) { return "TMPDIR=. timeout -s KILL " + std::to_string(seconds) + " " + kTune; }
+  static Outcome signal_when(const std::string &flags, const std::string &condition, const std::string &signal) {
+    return run_until("timeout --foreground -k 5 1h " + (kTune + flags) + " --budget 1h", condition, signal);
+  }
+  static std::string most_shapes() {
+    json shapes;
+    for (size_t width = 1; width <= kMostShapes; width++) shapes.push_back({{"rows", 64}, {"width", width}});
+    return "--pass forward --shapes-file " + write(json{{"version", 1}, {"shapes", shapes}}.dump(), "shapes.json");
+  }
+  static void expect_whole(const Outcome &outcome, int status) {
+    EXPECT_EQ(outcome.status, status) << outcome.output.substr(0, 1000);
+    EXPECT_FALSE(open_output("my.json", target()).contents()["kernels"].empty());
+    EXPECT_EQ(shell("ls -d normkiln-* 2>/dev/null").output, "");
+    fs::remove("my.json");
+  }
+};
+
+TEST_F(PunctualTune, ThousandsOfShapesKeepTheBudgetAndStopAtASignal) {
+  const std::string flags = most_shapes() + " --out my.json";
+  const Outcome outcome = shell(within(5) + flags + " --budget 1s");
+  EXPECT_THAT(outcome.output, HasSubstr("4096 of 4096 groups are not measured; give a larger --budget"));
+  expect_whole(outcome, 0);
+  expect_whole(signal_when(flags, "grep -q '^.1/4096' log", "TERM"), 130);
+}
+
+TEST_F(PunctualTune, PackingThousandsOfShapesKeepsTheBudgetAndStopsAtASignal) {
+  const std::string flags = most_shapes() + " --pack pack --out my.json";
+  EXPECT_THAT(shell(within(5) + flags + " --budget 0.5s").output, HasSubstr("give a larger --budget"));
+  EXPECT_EQ(signal_when(flags, "ls -d normkiln-* >/dev/null 2>&1", "INT").status, 130);
+  EXPECT_EQ(shell("ls -d normkiln-* pack 2>/dev/null").output, "");
+}
+
+TEST_F(PunctualTune, GigabytesOfTensorsKeepTheBudgetAndStopAtASignal) {
+  const std::string flags = "--shape 131072x2048 --dtype f16 --pass backward --out my.json";
+  expect_whole(shell(within(3) + flags + " --budget 0.5s"), 0);
+  expect_whole(signal_when(flags, "grep -q '^.1/1' log", "INT"), 130);
 }
 
 TEST_F(Tune, TheOtherFormsAreTimedAndGetEntriesOfTheirOwn) {
@@ -129,6 +176,12 @@ TEST_F(Tune, ResumesAfterAKillAndWritesOnCtrlC) {
   EXPECT_THAT(other.output, testing::Not(HasSubstr("resuming")));
 }
 
+TEST_F(Tune, ProgressClaimsNoGainBeforeTheRounds) {
+  const Outcome outcome = run_until(kTune + std::string(kQuickShape) + "--out my.json", "grep -q tried log", "KILL");
+  EXPECT_THAT(outcome.output, HasSubstr("tried; to be compared with the current schedule: {"));
+  EXPECT_THAT(outcome.output, testing::Not(testing::ContainsRegex("[0-9]\\.[0-9]+[x%]")));
+}
+
 TEST_F(Tune, ACandidateThatDoesNotCompileIsRecordedAndSkipped) {
   fs::create_directories("it's $x/bin");
   fs::create_directories("it's $x/share/normkiln");
@@ -161,11 +214,11 @@ TEST_F(Tune, AShapeThatAFileRepeatsThousandsOfTimesIsPackedOnceAndThePrintedComm
 TEST(Children, TheTimeForWhichTheTunerWasStoppedIsNoHang) {
   const auto stops_its_parent = [] {
     kill(getppid(), SIGSTOP);
-    sleep(3);
+    usleep(1'200'000);
     kill(getppid(), SIGCONT);
     return std::string("done");
   };
-  const auto tuner = [&] { return run_in_child(stops_its_parent, 2, INFINITY).text; };
+  const auto tuner = [&] { return run_in_child(stops_its_parent, 1, INFINITY).text; };
   EXPECT_EQ(run_in_child(tuner, INFINITY, INFINITY).text, "done");
 }
 
@@ -191,7 +244,7 @@ TEST_F(Tune, APackForCudaIsCheckedAndTimedOnTheDriver) {
     EXPECT_THAT(entry["measured_on"].get<std::string>(), testing::ContainsRegex("sm_[0-9]+; 5x40 70x40"));
     EXPECT_FALSE(entry.contains("rows") || entry.contains("exceeds_cache"));
   }
-  EXPECT_THAT(shell("'" NORMKILN_GEN "' my.json --targets cuda --dtypes f32 --list -o libmy.a").output,
+  EXPECT_THAT(shell(kGenerateLayerNorm + std::string("my.json --targets cuda --list -o libmy.a")).output,
               testing::ContainsRegex("layer_norm_backward_f32_cuda_[a-z0-9_]+ +my.json: kernels"));
 
   // A kernel for narrower rows, in the place of a candidate, leaves columns unwritten.
@@ -319,7 +372,7 @@ class PackedTune : public Tune {
 
   json streaming_ = {{"rows_per_step", 4}, {"stores", "streaming"}}, manifest_;
   Job job_ = jobs_of({{{"op", "layer_norm"}, {"pass", "forward"}, {"dtype", "f32"}, {"rows", 67}, {"width", 1000}}}, {},
-                     {target(), 1})[0];
+                     {target(), 1, machine_for().vendor})[0];
   Document empty_{document_of({}, target()), ""};
   Document shipped_{compiler::read_json_file(SCHEDULES_DIR "/" + target_name() + ".json"), "shipped"};
   Candidates candidates_{job_, empty_, shipped_};
@@ -370,6 +423,18 @@ TEST_F(PackedTune, ALastRoundThatCtrlCFallsIntoIsRunAgainEvenForAFormWithNoShipp
   EXPECT_TRUE(fs::exists("my.json"));
 }
 
+TEST_F(PackedTune, APackHasTheShippedSchedulesOfEachVendorAndTakesThoseOfItsMachine) {
+  pack();
+  for (const Vendor vendor : kVendors) {
+    for (const int64_t cache_bytes : {int64_t{1}, INT64_MAX}) {
+      const Job job = jobs_of(manifest_["shapes"], {}, {target(), cache_bytes, vendor}).at(0);
+      EXPECT_EQ(Modules("pack/candidates", target()).failure_of(Candidates(job, empty_, shipped_).current()), "");
+    }
+  }
+  ASSERT_EQ(shell("NORMKILN_CACHE_BYTES=1 pack/normkiln tune --from pack --budget 1e-9s --out my.json").status, 0);
+  EXPECT_EQ(entries(), empty_.completed(job_, shipped_, "nothing; a copy of the shipped entry").contents()["kernels"]);
+}
+
 TEST_F(PackedTune, ASecondCtrlCEndsTheLastRoundAndTheEarlierOnesDecide) {
   pack();
   pool() = json::array({streaming_});
@@ -394,11 +459,10 @@ TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
   EXPECT_THAT(entries()[0]["measured_on"].get<std::string>(), HasSubstr("; 1 thread; 67x1000"));
 
   for (const std::string flag : {"", "--with-defaults"}) {
-    const Outcome probe =
-        shell("'" NORMKILN_GEN "' my.json --ops layer_norm --dtypes f32 --passes forward -o libmy.a --targets " +
-              target_name() + " " + flag +
-              " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY "' '" OPEN_RUNTIME
-              "' libmy.a -o probe && NORMKILN_CACHE_BYTES=1 ./probe");
+    const Outcome probe = shell(kGenerateLayerNorm + std::string("my.json --passes forward -o libmy.a --targets ") +
+                                target_name() + " " + flag +
+                                " && '" CXX_COMPILER "' '" SELECTION_PROBE "' '" VERIFY_LIBRARY "' '" OPEN_RUNTIME
+                                "' libmy.a -o probe && NORMKILN_CACHE_BYTES=1 ./probe");
     ASSERT_EQ(probe.status, 0) << probe.output;
     std::istringstream lines(probe.output);
     std::vector<int> shares;

@@ -1,12 +1,14 @@
 // The parts of the tuner, with made-up costs and no timing.
 #include <gmock/gmock.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 
 #include "generators/spec/kernel_list.h"
 #include "tests/support/files.h"
 #include "tools/tune/output.h"
+#include "tools/tune/rewrite.h"
 #include "tools/tune/search/tune_job.h"
 
 namespace normkiln::tune {
@@ -341,10 +343,9 @@ std::string on_full_disk(rlim_t bytes, const std::function<void()> &action) {
 
 using TunerFiles = tests::InTemporaryFolder;
 
-TEST_F(TunerFiles, TheOutputIsOldOrNewAndItsCommentsAreSaved) {
+TEST_F(TunerFiles, TheOutputIsOldOrNew) {
   const std::string old = "\xEF\xBB\xBF// mine\r\n" + file_of({entry(R"({"width": 7})")}).contents().dump() + "\r\n";
   fs::create_symlink(write(old, "real.json"), "my.json");
-  write("earlier", "my.json.orig");
   save_output("my.json", open_output("my.json", Target::kAvx2));
   EXPECT_EQ(read_text("my.json"), old);
 
@@ -353,13 +354,52 @@ TEST_F(TunerFiles, TheOutputIsOldOrNewAndItsCommentsAreSaved) {
   EXPECT_THAT(on_full_disk(old.size(), [&] { save_output("my.json", tuned); }),
               HasSubstr("my.json: cannot be written"));
   EXPECT_EQ(read_text("my.json"), old);
-  EXPECT_EQ(std::distance(fs::directory_iterator("."), {}), 4);
-  testing::internal::CaptureStderr();
   save_output("my.json", tuned);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              HasSubstr("loses its comments; the file as it was is in my.json.orig2"));
-  EXPECT_EQ(read_text("my.json.orig2"), old);
+  EXPECT_EQ(std::distance(fs::directory_iterator("."), {}), 2);
   EXPECT_EQ(compiler::read_json_file("real.json"), tuned.contents());
+  EXPECT_THAT(read_text("my.json"), testing::StartsWith("\xEF\xBB\xBF// mine\r\n"));
+  EXPECT_THAT(read_text("my.json"), testing::Not(testing::ContainsRegex("[^\r]\n")));
+}
+
+TEST_F(TunerFiles, TheOutputKeepsItsCommentsAndTheTextOfOtherEntries) {
+  const std::string head = R"(// Mine: "kernels": [{
+{"$schema": "a//b\"[", "version": 1, "kernels": [ // the list
+  /* stays, ] */
+  {"op":"rms_norm", "pass":"forward", /* inside */ "dtypes":["f32"], "width":9}, // beside)",
+                    tail = "\n  // last\n], \"target\": \"x86-avx2\"} // end";
+  write(head + R"(
+  // why 40
+  {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": 40, // was slow
+   "rows": {"min": 8}, "exceeds_cache": false} // hidden
+  , {"op": "rms_norm", "pass": "backward", "dtypes": ["f32"]} // has no comma)" +
+        tail);
+  const Job job = jobs({{8, 40}})[0];
+  save_output("my.json", open_output("my.json", Target::kAvx2).with({{"unroll", 2}}, job, shipped(), "here"));
+  EXPECT_EQ(read_text("my.json"), head + R"(
+    // why 40
+    // was slow
+    // hidden
+    {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": 40, "rows": {"min": 8}, "exceeds_cache": false,
+     "schedule": {"unroll": 2},
+     "measured_on": "here"},
+   {"op": "rms_norm", "pass": "backward", "dtypes": ["f32"]} // has no comma)" +
+                                      tail);
+}
+
+TEST_F(TunerFiles, ACommentSurvivesEachEditWhereverItStands) {
+  const std::vector<json> old = {entry(R"({"width": 7})"), entry(R"({"width": 8})")};
+  const json added = entry(R"({"width": 9})");
+  const std::string text = file_of(old).contents().dump();
+  for (size_t at = 0; at < text.size(); at++) {
+    if (std::string_view("{}[],:").find(text[at]) == std::string_view::npos) continue;
+    for (const std::vector<json> &entries :
+         {std::vector<json>{}, {old[1]}, {added, old[0]}, {old[0], added, old[1]}, {old[0], old[1], added}}) {
+      const std::string edited =
+          with_entries(std::string(text).insert(at + 1, "// ], \"\n"), old, entries, inline_text);
+      ASSERT_THAT(edited, HasSubstr("// ], \"\n"));
+      ASSERT_EQ(compiler::parse_json(edited, "my.json"), document_of(entries, Target::kAvx2)) << edited;
+    }
+  }
 }
 
 TEST_F(TunerFiles, AJournalOpensWhereverItWasCut) {
@@ -398,6 +438,27 @@ TEST(Child, ADeadlineIsNoFailureAndWordsMeetNoShell) {
   EXPECT_EQ(run_program({"sleep", "1000"}, INFINITY, now() + 0.1).kind, Ending::Kind::kStopped);
   EXPECT_EQ(run_program({"sleep", "1000"}, 0.1, INFINITY).kind, Ending::Kind::kFailed);
   EXPECT_EQ(run_program({"echo", "$(a) 'b"}, INFINITY, INFINITY).text, "$(a) 'b");
+}
+
+TEST(Child, AnInterruptBetweenTwoChildrenStopsTheSecond) {
+  const auto tuner = [] {
+    count_interrupts();
+    std::raise(SIGTERM);
+    return run_program({"sleep", "1000"}, 5, INFINITY).text;
+  };
+  EXPECT_EQ(run_in_child(tuner, INFINITY, INFINITY).text, "interrupted");
+}
+
+TEST(Child, WhatItHasStartedIsGoneWhenItEnds) {
+  const Ending ending = run_program({"sh", "-c", "sleep 9 >/dev/null 2>&1 & echo $!"}, INFINITY, INFINITY);
+  EXPECT_EQ(kill(std::stoi(ending.text), 0), -1);
+}
+
+// One that lived on would hold the pipe open until the limit.
+TEST(Child, TheCompilersChildrenDieWithIt) {
+  const auto kills_its_parent = [](size_t) { return kill(getppid(), SIGKILL) == 0 && pause() == 0; };
+  const auto compiler = [&] { return run_in_children(1, 1, kills_its_parent, [](size_t) {}) ? "failed" : "done"; };
+  EXPECT_EQ(run_in_child(compiler, 9, INFINITY).text, "crashed: Killed");
 }
 
 }  // namespace

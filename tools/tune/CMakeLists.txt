@@ -1,4 +1,5 @@
-set(untimed document.cpp jobs.cpp journal.cpp output.cpp pack.cpp tune.cpp run/modules.cpp search/search.cpp search/tune_job.cpp)
+set(untimed document.cpp jobs.cpp journal.cpp output.cpp pack.cpp rewrite.cpp tune.cpp run/modules.cpp
+            search/search.cpp search/tune_job.cpp)
 add_library(normkiln_tuner STATIC run/runner.cpp run/runner_gpu.cpp search/rounds.cpp
                                   ../bench/gpu_race.cpp ../bench/race.cpp ${untimed})
 normkiln_internal_target(normkiln_tuner)
@@ -10,5 +11,5 @@ target_link_options(normkiln_tuner PUBLIC ${OpenMP_CXX_FLAGS})
 # Compiling nlohmann_json takes most of the time, so its users are compiled as one.
 set_target_properties(normkiln_tuner PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${untimed} PROPERTIES UNITY_GROUP untimed)
-target_compile_options(normkiln_tuner PRIVATE -O0)
+target_compile_options(normkiln_tuner PRIVATE -O1)  # unoptimised, 4096 shapes take seconds to group
 set_source_files_properties(run/runner.cpp ../bench/gpu_race.cpp ../bench/race.cpp PROPERTIES COMPILE_OPTIONS -O3)

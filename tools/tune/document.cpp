@@ -2,6 +2,7 @@
 
 #include "generators/spec/kernel_list.h"
 #include "generators/spec/kernel_spec.h"
+#include "tools/os/clock.h"
 
 namespace normkiln::tune {
 
@@ -9,6 +10,8 @@ using compiler::Entry;
 using compiler::KernelSpec;
 
 namespace {
+
+constexpr size_t kMostEntriesOfJob = 24;
 
 bool same_family(const Conditions &a, const Conditions &b) { return family_of(a) == family_of(b); }
 
@@ -25,6 +28,10 @@ Conditions span_of(const Entry &entry) {
   return conditions;
 }
 
+Entry read_one_entry(const json &entry, Target target) {
+  return compiler::read_schedule(document_of({entry}, target), "the candidate").entries[0];
+}
+
 }  // namespace
 
 json width_key(Range range) {
@@ -39,9 +46,7 @@ json document_of(const std::vector<json> &entries, Target target) {
   return {{"version", compiler::kFormatVersion}, {"target", file_name_of(target)}, {"kernels", entries}};
 }
 
-Conditions conditions_of(const json &entry, Target target, const std::string &what) {
-  return span_of(compiler::read_schedule(document_of({entry}, target), what).entries[0]);
-}
+Conditions conditions_of(const json &entry, Target target) { return span_of(read_one_entry(entry, target)); }
 
 bool is_accepted(const json &entry, Target target) {
   try {
@@ -52,16 +57,6 @@ bool is_accepted(const json &entry, Target target) {
   }
 }
 
-// A kernel of the job's family.
-struct Document::Choice {
-  Conditions conditions;
-  json entry;    // for this kernel's dtype and widths alone
-  size_t index;  // of the entry in its file
-  bool is_own, is_general;
-  std::vector<int64_t> widths_reached = {};
-  bool leads = false;  // takes most rows of some shape
-};
-
 Document::Document(json contents, const std::string &path)
     : contents_(std::move(contents)), file_(compiler::read_schedule(contents_, path)) {
   compiler::LibraryContents alone;
@@ -69,53 +64,76 @@ Document::Document(json contents, const std::string &path)
   compiler::order_kernels(alone);
 }
 
-std::vector<Document::Choice> Document::choices(const Job &job, const Document &shipped) const {
+bool Document::is_full() const { return file_.entries.size() + kMostEntriesOfJob > compiler::kMaxEntries; }
+
+// Of the entries that reach into these widths.
+const std::vector<Document::Choice> &Document::in_order(const Job &job, Range widths) const {
   const Conditions &wanted = job.conditions;
-  compiler::LibraryContents library = {{file_},        {shipped.file_}, true, {target()}, {wanted.pass},
-                                       {wanted.dtype}, {wanted.form.op}};
-  library.own[0].path.clear();
-  for (auto *files : {&library.own, &library.shipped}) {
-    for (Entry &entry : files->front().entries) {
-      std::erase_if(entry.kernels, [&](const KernelSpec &kernel) {
-        const Conditions &c = kernel.conditions;
-        return !same_family(c, wanted) || c.splits_columns != 0 || (c.vendor != Vendor::kAny && c.vendor != job.vendor);
-      });
-      for (KernelSpec &kernel : entry.kernels) kernel.file = files->front().path;
-    }
+  const auto is_wanted = [&](const KernelSpec &kernel) {
+    const Conditions &c = kernel.conditions;
+    return same_family(c, wanted) && c.splits_columns == 0 && (c.vendor == Vendor::kAny || c.vendor == job.vendor);
+  };
+  const auto reaches = [&](const KernelSpec &k) { return overlap(k.conditions.width, widths) && is_wanted(k); };
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < file_.entries.size(); i++) {
+    if (std::ranges::any_of(file_.entries[i].kernels, reaches)) indices.push_back(i);
   }
-  std::vector<Choice> choices;
+  const auto [place, is_new] = orders_.try_emplace({family_of(wanted), job.vendor, indices});
+  std::vector<Choice> &choices = place->second;
+  if (!is_new) return choices;
+  compiler::LibraryContents library = {
+      {{file_.path, target(), {}}}, {}, true, {target()}, {wanted.pass}, {wanted.dtype}, {wanted.form.op}};
+  for (const size_t i : indices) {
+    const Entry &entry = file_.entries[i];
+    Entry &part = library.own[0].entries.emplace_back(Entry{entry.reach, {}, entry.is_for_every_op_file});
+    std::ranges::copy_if(entry.kernels, std::back_inserter(part.kernels), is_wanted);
+    for (KernelSpec &kernel : part.kernels) kernel.entry = "kernels[" + std::to_string(i) + "]";  // edits move entries
+  }
   for (const KernelSpec &kernel : compiler::order_kernels(library)) {
-    const Document &source = kernel.file.empty() ? *this : shipped;
     const size_t index = std::stoul(kernel.entry.substr(kernel.entry.find('[') + 1));
-    json entry = source.contents_["kernels"][index];
-    for (const char *key : {"op", "dtypes"}) entry[key] = job.entry[key];
-    entry.erase("vendor");
-    if (kernel.conditions.width != kAnyWidth) entry["width"] = width_key(kernel.conditions.width);
-    choices.push_back({kernel.conditions, entry, index, kernel.file.empty(),
-                       source.file_.entries[index].reach == Entry::Reach::kGeneral});
+    choices.push_back({kernel.conditions, index, file_.entries[index].reach == Entry::Reach::kGeneral});
   }
-  // Threads and strides cut a call into parts, so any number of rows can be at hand.
+  return choices;
+}
+
+std::vector<Document::Choice> Document::choices(const Job &job, const Document &shipped) const {
+  may_stop();
+  std::vector<Choice> choices = in_order(job, job.conditions.width);
+  for (Choice &choice : choices) choice.is_own = true;
+  std::ranges::copy(shipped.in_order(job, kAnyWidth), std::back_inserter(choices));
+  // Threads and strides cut a call into parts, so any number of rows can be at hand. Steps are powers of two.
   for (const Shape shape : job.shapes) {
     const int64_t most = std::min<int64_t>(shape.rows_at_once(), kMostPixelsPerStep);
-    for (int64_t rows = 1; rows <= most; rows++) {
-      const auto found = std::ranges::find_if(
-          choices, [&](const Choice &choice) { return job.takes(choice.conditions, shape, rows); });
+    for (int64_t rows = 1; rows <= most; rows *= 2) {
+      const auto found = std::ranges::find_if(choices, [&](const Choice &choice) {
+        return choice.conditions.width.contains(shape.width) && job.takes(choice.conditions, shape, rows);
+      });
       if (found == choices.end()) continue;  // pixels that are copied for a dense kernel
       Choice &chosen = *found;
       if (std::ranges::count(chosen.widths_reached, shape.width) == 0) chosen.widths_reached.push_back(shape.width);
-      chosen.leads = chosen.leads || rows == most;
+      chosen.leads = chosen.leads || 2 * rows > most;
     }
   }
   return choices;
 }
 
+// For this kernel's op, dtype and widths alone.
+json Document::entry_of(const Choice &choice, const Job &job, const Document &shipped) const {
+  json entry = (choice.is_own ? *this : shipped).contents_["kernels"][choice.index];
+  for (const char *key : {"op", "dtypes"}) entry[key] = job.entry[key];
+  entry.erase("vendor");
+  if (choice.conditions.width != kAnyWidth) entry["width"] = width_key(choice.conditions.width);
+  return entry;
+}
+
 Plan Document::plan(const Job &job, const Document &shipped, bool with_general) const {
   Plan plan;
-  for (Choice &choice : choices(job, shipped)) {
-    for (const char *key : {"rows", "exceeds_cache", "measured_on"}) choice.entry.erase(key);
-    if (choice.entry["schedule"].empty()) choice.entry.erase("schedule");
-    if (!choice.widths_reached.empty() || (with_general && choice.is_general))
-      plan.push_back({choice.conditions, choice.entry});
+  for (const Choice &choice : choices(job, shipped)) {
+    if (choice.widths_reached.empty() && !(with_general && choice.is_general)) continue;
+    json entry = entry_of(choice, job, shipped);
+    for (const char *key : {"rows", "exceeds_cache", "measured_on"}) entry.erase(key);
+    if (entry["schedule"].empty()) entry.erase("schedule");
+    plan.push_back({choice.conditions, entry});
   }
   return plan;
 }
@@ -123,9 +141,22 @@ Plan Document::plan(const Job &job, const Document &shipped, bool with_general) 
 std::vector<json> Document::schedules(const Job &job, const Document &shipped) const {
   std::vector<json> schedules;
   for (const Choice &choice : choices(job, shipped)) {
-    if (choice.leads) schedules.push_back(choice.entry.value("schedule", json::object()));
+    if (choice.leads) schedules.push_back(entry_of(choice, job, shipped).value("schedule", json::object()));
   }
   return schedules;
+}
+
+// Only the new entries are read, so that an edit costs little in a long file.
+void Document::splice(size_t index, size_t erased, const std::vector<json> &entries) {
+  std::vector<Entry> read;
+  std::ranges::transform(entries, std::back_inserter(read), [&](const json &e) { return read_one_entry(e, target()); });
+  const auto replace = [&](auto &list, const auto &items) {
+    const auto first = list.begin() + static_cast<ptrdiff_t>(index);
+    list.insert(list.erase(first, first + static_cast<ptrdiff_t>(erased)), items.begin(), items.end());
+  };
+  replace(contents_["kernels"].get_ref<json::array_t &>(), entries);
+  replace(file_.entries, read);
+  orders_.clear();
 }
 
 // The entry goes before `latest`, and after every earlier one that it could take calls from. Within those bounds, the
@@ -143,24 +174,22 @@ void Document::insert(const json &entry, size_t latest) {
                              sort_key(span_of(other)) > sort_key(added);
     if (!sorts_later || std::ranges::any_of(other.kernels, shares)) place = i + 1;
   }
-  contents_["kernels"].insert(contents_["kernels"].begin() + static_cast<ptrdiff_t>(place), entry);
-  parse();
+  splice(place, 0, {entry});
   if (is_hidden(place, added)) remove(place, added);
 }
 
 // An entry of several ops keeps the others as they are, and this op's other dtypes follow in an entry of their own.
 void Document::remove(size_t index, const Conditions &family) {
   const auto erase = [](json &list, const char *name) { list.erase(std::find(list.begin(), list.end(), name)); };
-  json &entries = contents_["kernels"];
-  if (entries[index]["op"].size() > 1) {
-    json own = entries[index];
-    own["op"] = name_of(family.form.op);
-    erase(entries[index]["op"], name_of(family.form.op));
-    entries.insert(entries.begin() + static_cast<ptrdiff_t>(++index), own);
+  std::vector<json> left = {contents_["kernels"][index]};
+  if (left[0]["op"].size() > 1) {
+    left.push_back(left[0]);
+    erase(left[0]["op"], name_of(family.form.op));
+    left[1]["op"] = name_of(family.form.op);
   }
-  erase(entries[index]["dtypes"], name_of(family.dtype));
-  if (entries[index]["dtypes"].empty()) entries.erase(index);
-  parse();
+  erase(left.back()["dtypes"], name_of(family.dtype));
+  if (left.back()["dtypes"].empty()) left.pop_back();
+  splice(index, 1, left);
 }
 
 bool Document::is_hidden(size_t index, const Conditions &family) const {
@@ -175,18 +204,18 @@ bool Document::is_hidden(size_t index, const Conditions &family) const {
 }
 
 // Earlier kernels for this width come along, and those for other widths bound the copies.
-void Document::copy_in(const std::vector<Choice> &shipped, size_t last, int64_t width, const Job &job,
+void Document::copy_in(const Document &shipped, size_t last, int64_t width, const Job &job,
                        const std::string &measured_on) {
   Conditions any_width = job.conditions;
   any_width.width = kAnyWidth;
   Range free = kAnyWidth;
-  for (const Choice &choice : shipped) {
+  for (const Choice &choice : shipped.in_order(job, kAnyWidth)) {
     if (!share_calls(choice.conditions, any_width)) continue;
     const Range its = choice.conditions.width, range = {std::max(its.min, free.min), std::min(its.max, free.max)};
     if (its.max < width) free.min = std::max(free.min, its.max + 1);
     if (its.min > width) free.max = std::min(free.max, its.min - 1);
     if (!its.contains(width)) continue;
-    json copy = choice.entry;
+    json copy = entry_of(choice, job, shipped);
     copy["width"] = width_key(range);
     if (job.entry.contains("exceeds_cache")) copy["exceeds_cache"] = job.entry["exceeds_cache"];
     copy["measured_on"] = measured_on;
@@ -196,15 +225,18 @@ void Document::copy_in(const std::vector<Choice> &shipped, size_t last, int64_t 
   }
 }
 
-Document Document::completed(const Job &job, const Document &shipped, const std::string &measured_on) const {
-  Document result = *this;
-  const std::vector<Choice> all = Document(document_of({}, target()), "").choices(job, shipped);
+void Document::complete(const Job &job, const Document &shipped, const std::string &measured_on) {
   for (const Choice &needed : choices(job, shipped)) {
     // General entries stand behind every file, so one that only takes leftover rows needs no copy. On CUDA, a
     // copy with a width would be another kernel.
     if (needed.is_own || (needed.is_general && (!needed.leads || target() == Target::kCuda))) continue;
-    for (const int64_t width : needed.widths_reached) result.copy_in(all, needed.index, width, job, measured_on);
+    for (const int64_t width : needed.widths_reached) copy_in(shipped, needed.index, width, job, measured_on);
   }
+}
+
+Document Document::completed(const Job &job, const Document &shipped, const std::string &measured_on) const {
+  Document result = *this;
+  result.complete(job, shipped, measured_on);
   return result;
 }
 
@@ -228,10 +260,11 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
     }
   }
   Document result = *this;
+  result.removals_.clear();
   result.insert(entry, latest);
   bool kept_new = false;
   for (size_t i = 0; i < result.file_.entries.size(); i++) {
-    const json other = result.contents_["kernels"][i];
+    const json &other = result.contents_["kernels"][i];
     if (other == entry && !std::exchange(kept_new, true)) continue;
     const auto related = [&](const KernelSpec &kernel) { return share_calls(kernel.conditions, job.conditions); };
     if (result.file_.entries[i].is_for_every_op_file && !is_norm(job.conditions.form.op)) continue;  // others use it
@@ -242,7 +275,8 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
     result.remove(i, job.conditions);
     if (result.file_.entries.size() < entries) i--;
   }
-  return result.completed(job, shipped, measured_on);
+  result.complete(job, shipped, measured_on);
+  return result;
 }
 
 }  // namespace normkiln::tune

@@ -2,6 +2,8 @@
 // library made from it would run. So a candidate is the whole edited file, and what is timed is what will be selected.
 #pragma once
 
+#include <map>
+
 #include "generators/spec/schedule_file.h"
 #include "tools/tune/jobs.h"
 
@@ -17,8 +19,8 @@ json document_of(const std::vector<json> &entries, Target target);
 
 bool is_accepted(const json &entry, Target target);
 
-// Throws what the compiler would say of an entry that it refuses, after `what`.
-Conditions conditions_of(const json &entry, Target target, const std::string &what = "the candidate");
+// Throws what the compiler would say of an entry that it refuses.
+Conditions conditions_of(const json &entry, Target target);
 
 // The order of the entries that the tuner adds, where selection leaves a choice.
 inline auto sort_key(const Conditions &c) {
@@ -43,7 +45,9 @@ class Document {
 
   const json &contents() const { return contents_; }
   Target target() const { return file_.target; }
-  // What the edits have removed, for the user to read.
+  // Whether the entries of one more job might not fit into a schedule file.
+  bool is_full() const;
+  // What with() has removed, for the user to read.
   const std::vector<std::string> &removals() const { return removals_; }
 
   Plan plan(const Job &job, const Document &shipped, bool with_general = false) const;
@@ -53,23 +57,36 @@ class Document {
   // Copies in the shipped entries that the job runs, so that it runs them whether or not all shipped kernels stand
   // behind this file. A copy takes no call that the shipped library gives to another kernel.
   Document completed(const Job &job, const Document &shipped, const std::string &measured_on) const;
+  void complete(const Job &job, const Document &shipped, const std::string &measured_on);
 
   // Completed, with an entry that has this schedule ahead of those that serve the job now.
   Document with(const json &schedule, const Job &job, const Document &shipped, const std::string &measured_on) const;
 
  private:
-  struct Choice;
+  // A kernel of the job's family.
+  struct Choice {
+    Conditions conditions;
+    size_t index;  // of the entry in its file
+    bool is_general;
+    bool is_own = false;
+    std::vector<int64_t> widths_reached = {};
+    bool leads = false;  // takes most rows of some shape
+  };
+
+  const std::vector<Choice> &in_order(const Job &job, Range widths) const;
   std::vector<Choice> choices(const Job &job, const Document &shipped) const;
-  void copy_in(const std::vector<Choice> &shipped, size_t last, int64_t width, const Job &job,
-               const std::string &measured_on);
+  json entry_of(const Choice &choice, const Job &job, const Document &shipped) const;
+  void copy_in(const Document &shipped, size_t last, int64_t width, const Job &job, const std::string &measured_on);
   void insert(const json &entry, size_t latest);
+  void splice(size_t index, size_t erased, const std::vector<json> &entries);
   void remove(size_t index, const Conditions &family);
   bool is_hidden(size_t index, const Conditions &family) const;
-  void parse() { file_ = compiler::read_schedule(contents_, file_.path); }
 
   json contents_;
   compiler::ScheduleFile file_;
   std::vector<std::string> removals_;
+  // What in_order() has found since the last edit, by family, vendor and entries. Thousands of jobs share a few.
+  mutable std::map<std::tuple<int64_t, Vendor, std::vector<size_t>>, std::vector<Choice>> orders_;
 };
 
 }  // namespace normkiln::tune

@@ -3,8 +3,10 @@
 #include <charconv>
 #include <cstdio>
 #include <map>
+#include <optional>
 #include <set>
 
+#include "tools/os/clock.h"
 #include "tools/tune/document.h"
 
 namespace normkiln::tune {
@@ -19,12 +21,41 @@ std::vector<std::string> names_of(const auto &values) {
   return names;
 }
 
-normkiln_op op_of(const json &call) {
-  const std::vector<normkiln_op> ops = compiler::known_ops();
-  return *std::ranges::find(ops, call["op"].get<std::string>(), [](normkiln_op op) { return name_of(op); });
+// The shape with each choice of the keys that it lacks.
+std::vector<json> with_choices(const json &shape, const std::vector<CallKey> &keys, const json &choices) {
+  std::vector<json> calls(1, shape);
+  for (const CallKey &key : keys) {
+    const auto values = choices.find(key.name);
+    if (values == choices.end() || values->empty() || shape.contains(key.name)) continue;
+    for (json &call : std::exchange(calls, {})) {
+      for (size_t i = 0; i + 1 < values->size(); i++) calls.emplace_back(call)[key.name] = (*values)[i];
+      calls.emplace_back(std::move(call))[key.name] = values->back();
+    }
+  }
+  return calls;
 }
 
-json entry_for(json call, const std::vector<Range> &ranges, const Machine &machine) {
+// The compiler's reader is too slow for thousands of entries, but they differ in little beside their widths.
+class EntryReader {
+ public:
+  explicit EntryReader(Target target) : target_(target) {}
+
+  Conditions read(json entry) {
+    const json width = std::exchange(entry["width"], 1);
+    const auto [place, is_new] = known_.try_emplace(entry.dump());
+    if (is_new) place->second = conditions_of(entry, target_);
+    Conditions conditions = place->second;
+    conditions.width = width.is_number() ? Range{width, width}
+                                         : Range{width.value("min", kAnyWidth.min), width.value("max", kAnyWidth.max)};
+    return conditions;
+  }
+
+ private:
+  Target target_;
+  std::map<std::string, Conditions> known_;
+};
+
+json entry_for(json call, const std::vector<Range> &ranges, const Machine &machine, EntryReader &reader) {
   const int64_t rows = call["rows"], width = call["width"];
   call["dtypes"] = json::array({call["dtype"]});
   if (call.contains("pixels")) call["channels_first"] = true;
@@ -41,8 +72,7 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
     if (machine.best_target == Target::kCuda) range.max = std::min<int64_t>(range.max, compiler::kMostResidentWidth);
     if (range.contains(width)) call["width"] = width_key(range);
   }
-  const Conditions conditions =
-      conditions_of(call, machine.best_target, "width " + std::to_string(width) + " cannot be tuned");
+  const Conditions conditions = reader.read(call);
   // On CUDA nothing that depends on the number of rows may choose a kernel, since a schedule changes the bits there.
   if (conditions.target == Target::kCuda) return call;
   if (rows <= kFewRows) call["rows"] = {{"max", kFewRows}};
@@ -62,29 +92,29 @@ std::vector<CallKey> call_keys() {
 }
 
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices) {
-  std::set<json> seen;
-  const auto is_repeat = [&](const json &call) { return !seen.insert(call).second; };
-  std::vector<json> calls = shapes;
-  std::erase_if(calls, is_repeat);
-  for (const CallKey &key : call_keys()) {
-    if (choices.value(key.name, json()).empty()) continue;
-    for (json call : std::exchange(calls, {})) {
-      const json values = call.contains(key.name) ? json::array({call[key.name]}) : choices.at(key.name);
-      for (const json &value : values) {
-        call[key.name] = value;
-        calls.push_back(call);
+  const std::vector<CallKey> keys = call_keys();
+  std::map<std::string, normkiln_op> ops;
+  for (const normkiln_op op : compiler::known_ops()) ops.emplace(name_of(op), op);
+  std::set<std::string> seen_shapes, seen;
+  std::vector<json> calls;
+  std::optional<normkiln_op> without_backward;
+  for (const json &shape : shapes) {
+    may_stop();
+    if (!seen_shapes.insert(shape.dump()).second) continue;
+    for (json &call : with_choices(shape, keys, choices)) {
+      const normkiln_op op = ops.at(call["op"]);
+      tools::require_form(op, call.value("residual", false), {Pass::kForward});
+      if (call["pass"] == name_of(Pass::kBackward) && !has_pass(op, Pass::kBackward)) {
+        without_backward = without_backward.value_or(op);
+      } else if (seen.insert(call.dump()).second) {
+        calls.push_back(std::move(call));
       }
+      if (calls.size() <= kMostShapes) continue;
+      throw std::runtime_error("the shapes, dtypes and passes make over " + std::to_string(kMostShapes) +
+                               " different calls");
     }
   }
-  const auto lacks_pass = [](const json &call) {
-    return call["pass"] == name_of(Pass::kBackward) && !has_pass(op_of(call), Pass::kBackward);
-  };
-  for (const json &call : calls) tools::require_form(op_of(call), call.value("residual", false), {Pass::kForward});
-  if (!calls.empty() && std::ranges::all_of(calls, lacks_pass))
-    tools::require_form(op_of(calls[0]), false, {Pass::kBackward});
-  std::erase_if(calls, lacks_pass);
-  seen.clear();
-  std::erase_if(calls, is_repeat);
+  if (calls.empty() && without_backward) tools::require_form(*without_backward, false, {Pass::kBackward});
   return calls;
 }
 
@@ -94,6 +124,7 @@ std::vector<json> read_shapes(const compiler::JsonPlace &list) {
   for (const CallKey &key : keys) names.push_back(key.name);
   std::vector<json> shapes;
   for (const compiler::JsonPlace &place : list.elements(1, compiler::kMaxFileBytes)) {
+    may_stop();
     place.expect_keys(names);
     json shape = {{"rows", place["rows"].integer(1, kMostRowsOfShape)},
                   {"width", place["width"].integer(1, kAnyWidth.max)}};
@@ -106,7 +137,7 @@ std::vector<json> read_shapes(const compiler::JsonPlace &list) {
     for (const CallKey &key : keys) {
       if (place.has(key.name)) shape[key.name] = key.values[place[key.name].choice(key.values)];
     }
-    shapes.push_back(shape);
+    shapes.push_back(std::move(shape));
   }
   return shapes;
 }
@@ -126,8 +157,9 @@ std::vector<Range> parse_width_ranges(const std::vector<std::string> &texts) {
     const char *end = text.data() + text.size(), *dash = std::from_chars(text.data(), end, range.min).ptr;
     const bool whole = *dash == '-' && std::from_chars(dash + 1, end, range.max).ptr == end;
     if (!whole || range.min < 1 || range.min > range.max || range.max > kAnyWidth.max) {
-      throw std::runtime_error("--width-range is \"" + text +
-                               "\"; expected widths such as 256-511, or 512- for no end");
+      throw std::runtime_error(
+          "--width-range is \"" + text +
+          "\"; expected widths such as 256-511, or 512- for no end, with no comma inside a number");
     }
     if (std::ranges::any_of(ranges, [&](Range other) { return overlap(range, other); })) {
       throw std::runtime_error("--width-range " + text + " overlaps another");
@@ -167,6 +199,7 @@ std::string Job::shapes_text() const {
 
 std::vector<Job> jobs_of(const std::vector<json> &calls, const std::vector<Range> &ranges, const Machine &machine) {
   std::map<json, std::set<std::pair<int64_t, Shape>>> groups;  // by width
+  EntryReader reader(machine.best_target);
   for (const json &call : calls) {
     const int64_t rows = call["rows"], width = call["width"], pixels = call.value("pixels", int64_t{0});
     if (pixels != 0 && (pixels < kLeastPixelsPerStep || width == 1 || machine.best_target == Target::kCuda)) {
@@ -178,17 +211,17 @@ std::vector<Job> jobs_of(const std::vector<json> &calls, const std::vector<Range
         const auto value = std::ranges::find(habit.values, call.value(habit.name, habit.values[0]));
         shape.habits.*habit.member = static_cast<int>(value - habit.values.begin());
       }
-      groups[entry_for(call, ranges, machine)].emplace(width, shape);
+      groups[entry_for(call, ranges, machine, reader)].emplace(width, shape);
     }
   }
   std::vector<Job> jobs;
   for (const auto &[entry, group] : groups) {
     const std::vector sizes(group.begin(), group.end());
     const size_t kept = std::min(sizes.size(), kMostShapesOfJob);
-    Job job = {entry, conditions_of(entry, machine.best_target), {}, sizes.size() - kept, machine.vendor};
+    Job job = {entry, reader.read(entry), {}, sizes.size() - kept, machine.vendor};
     for (size_t i = 0; i < kept; i++)
       job.shapes.push_back(sizes[i == 0 ? 0 : i * (sizes.size() - 1) / (kept - 1)].second);
-    jobs.push_back(job);
+    jobs.push_back(std::move(job));
   }
   std::ranges::stable_sort(jobs, {}, [](const Job &job) { return sort_key(job.conditions); });
   return jobs;

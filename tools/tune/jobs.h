@@ -28,7 +28,7 @@ constexpr int64_t kFewRows = 7;
 
 // A call is an object with "rows", "width" and every call key, and it may have "residual" and "pixels". A shape may
 // lack call keys, and then stands for a call with each of the values that `choices` lists for them. A backward that
-// does not exist is left out, unless nothing else is left.
+// does not exist is left out, unless nothing else is left. Throws if there are over kMostShapes calls.
 std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices);
 
 std::vector<json> read_shapes(const compiler::JsonPlace &list);

@@ -5,6 +5,8 @@
 
 #include <sstream>
 
+#include "tools/os/clock.h"
+
 namespace normkiln::tune {
 namespace {
 
@@ -35,6 +37,7 @@ Journal::Journal(fs::path path) : path_(std::move(path)), file_(std::fopen(path_
   if (!text.ends_with('\n')) append("\n");
   std::istringstream lines(text);
   for (std::string line; std::getline(lines, line);) {
+    may_stop();
     json record = json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (record.contains("context")) records_.push_back(std::move(record));
   }

@@ -2,22 +2,25 @@
 
 #include <unistd.h>
 
-#include <iostream>
-
 #include "generators/spec/knobs.h"
+#include "tools/tune/rewrite.h"
 
 namespace normkiln::tune {
 namespace {
 
-std::vector<std::string> ordered_keys(const json &object) {
-  std::vector<std::string> order = {"$schema", "version", "target"}, keys;
-  for (const CallKey &key : call_keys()) order.push_back(key.name);
-  order.insert(order.end(), {"dtypes", "residual", "channels_first", "width", "rows", "min", "max", "exceeds_cache",
-                             "vendor", "split_columns"});
+std::vector<std::string> key_order() {
+  std::vector<std::string> order = {"op",   "pass", "dtypes", "residual",      "channels_first", "width",
+                                    "rows", "min",  "max",    "exceeds_cache", "vendor",         "split_columns"};
   compiler::KernelSpec any;
   for (const compiler::Knob &knob : compiler::knobs_of(any)) order.emplace_back(knob.name);
+  return order;
+}
+
+std::vector<std::string> ordered_keys(const json &object) {
+  static const std::vector<std::string> kOrder = key_order();
+  std::vector<std::string> keys;
   for (const auto &member : object.items()) keys.push_back(member.key());
-  std::ranges::stable_sort(keys, {}, [&](const std::string &key) { return std::ranges::find(order, key); });
+  std::ranges::stable_sort(keys, {}, [&](const std::string &key) { return std::ranges::find(kOrder, key); });
   return keys;
 }
 
@@ -36,16 +39,10 @@ std::string entry_text(const json &entry) {
   return text.insert(text.size() - 1, rest);
 }
 
-std::string file_text(const Document &document) {
-  const json &contents = document.contents();
-  std::string text = "{\n", entries;
-  for (const std::string &key : ordered_keys(contents)) {
-    if (key != "kernels") text += "  " + member_text(contents, key) + ",\n";
-  }
-  for (const json &entry : contents["kernels"]) {
-    entries += (entries.empty() ? "\n    " : ",\n    ") + entry_text(entry);
-  }
-  return text + "  \"kernels\": [" + entries + "\n  ]\n}\n";
+std::string empty_file_text(Target target) {
+  const json contents = document_of({}, target);
+  return "{\n  " + member_text(contents, "version") + ",\n  " + member_text(contents, "target") +
+         ",\n  \"kernels\": [\n  ]\n}\n";
 }
 
 }  // namespace
@@ -75,18 +72,15 @@ Document open_output(const fs::path &path, Target target) {
 }
 
 void save_output(const fs::path &path, const Document &document) {
-  if (fs::exists(path)) {
-    if (compiler::read_json_file(path) == document.contents()) return;
-    if (const std::string old = read_text(path); !json::accept(old)) {
-      std::string copy = path.string() + ".orig";
-      for (int i = 2; fs::exists(copy) && read_text(copy) != old; i++)
-        copy = path.string() + ".orig" + std::to_string(i);
-      replace_file(copy, old);
-      std::cerr << path.string() << " loses its comments; the file as it was is in " << copy << "\n";
-    }
+  const bool exists = fs::exists(path);
+  const std::string old = exists ? read_text(path) : empty_file_text(document.target());
+  const json before = compiler::parse_json(old, path)["kernels"], &after = document.contents()["kernels"];
+  if (exists && before == after) return;
+  if (after.size() > compiler::kMaxEntries) {
+    throw std::runtime_error(path.string() + " would have over " + std::to_string(compiler::kMaxEntries) +
+                             " entries; tune with --width-range, or into another --out");
   }
-  replace_file(path, file_text(document));
-  for (const std::string &removal : document.removals()) std::cerr << "  replaced " << removal << "\n";
+  replace_file(path, with_entries(old, before, after, entry_text));
 }
 
 }  // namespace normkiln::tune

@@ -14,6 +14,7 @@ namespace {
 constexpr int kPackVersion = 1;
 constexpr uintmax_t kMostPackBytes = 45'000'000;
 constexpr size_t kPackBatch = 4, kMostPackedForJob = 200;
+constexpr double kPackEndingSeconds = 0.1, kPackEndingSecondsOfCall = 2e-4;  // for writing the folder
 
 // With the byte that ends it, since one version's symbol may be the start of another's.
 bool has_our_table(const std::string &binary) {
@@ -87,8 +88,9 @@ std::vector<Job> jobs_for_any_cache(const Workload &workload) {
   const std::vector<Range> ranges = parse_width_ranges(workload.width_ranges);
   const Target target = workload.shipped.target();
   std::vector<Job> jobs = jobs_of(workload.calls, ranges, {target, INT64_MAX});
-  for (const Job &job : jobs_of(workload.calls, ranges, {target, 1})) {
-    if (job.conditions.footprint == Footprint::kExceedsCache) jobs.push_back(job);
+  may_stop();
+  for (Job &job : jobs_of(workload.calls, ranges, {target, 1})) {
+    if (job.conditions.footprint == Footprint::kExceedsCache) jobs.push_back(std::move(job));
   }
   return jobs;
 }
@@ -103,17 +105,62 @@ Plan library_plan(Job job, const Document &shipped) {
   return plan;
 }
 
-// With no times to go by, the search spreads out from the shipped schedules. False if nothing more can be packed.
-bool pack_batch(const Candidates &candidates, Search &search, Modules &modules, Packer &packer, json &pool,
-                double deadline) {
-  if (search.tried() >= kMostPackedForJob / 2 || packer.is_full() || interrupts() > 0 || now() > deadline) return false;
-  const std::vector<json> batch = search.next(kPackBatch);
+// A job, and how far its search has come.
+struct PackedJob {
+  PackedJob(const Job &job, const Document &output, const Document &shipped)
+      : key(pool_key(job.entry)), candidates(job, output, shipped), search(candidates.search()) {}
+
+  json key;
+  Candidates candidates;
+  Search search;
+};
+
+// What the other machine needs before it can try any candidate, whoever made its CPU.
+struct Groundwork {
+  std::deque<PackedJob> jobs;
   std::vector<Plan> plans;
-  std::ranges::transform(batch, std::back_inserter(plans), [&](const json &s) { return candidates.plan_of(s); });
-  if (batch.empty() || !modules.build(plans, deadline)) return false;
+  std::set<std::string> op_files;
+
+  void add(Job job, const Document &output, const Document &shipped) {
+    const Document empty(document_of({}, shipped.target()), "");
+    for (const Vendor vendor : kVendors) {
+      job.vendor = vendor;
+      const bool is_first = vendor == kVendors[0];
+      if (!is_norm(job.conditions.form.op)) add(library_plan(job, shipped));
+      if (!is_first && empty.plan(job, shipped) == empty.plan(jobs.back().candidates.job(), shipped) &&
+          output.plan(job, shipped) == output.plan(jobs.back().candidates.job(), shipped)) {
+        continue;
+      }
+      add(jobs.emplace_back(job, output, shipped).candidates.current());
+      // For another --out on the other machine.
+      if (!output.contents()["kernels"].empty()) add(empty.completed(job, shipped, "").plan(job, shipped));
+    }
+    if (!is_norm(job.conditions.form.op)) op_files.insert(description_of(job.conditions.form.op));
+  }
+
+ private:
+  void add(const Plan &plan) {
+    for (const Part &part : plan) {
+      if (recipes_.insert(part.recipe).second) plans.push_back({part});
+    }
+  }
+
+  std::set<json> recipes_;
+};
+
+// With no times to go by, the search spreads out from the shipped schedules. False if nothing more can be packed.
+bool pack_batch(PackedJob &job, Modules &modules, Packer &packer, json &pool, double deadline) {
+  if (job.search.tried() >= kMostPackedForJob / 2 || pool.size() >= kMostPackedForJob || packer.is_full()) return false;
+  std::vector<json> batch;
+  std::vector<Plan> plans;
+  const auto propose = [&] {
+    batch = job.search.next(kPackBatch);
+    std::ranges::transform(batch, std::back_inserter(plans), [&](const json &s) { return job.candidates.plan_of(s); });
+  };
+  if (!run_until(deadline, propose) || batch.empty() || !modules.build(plans, deadline)) return false;
   for (size_t i = 0; i < batch.size(); i++) {
     const std::string failure = packer.add(plans[i]);
-    search.record(batch[i], failure.empty() ? 0 : INFINITY);
+    job.search.record(batch[i], failure.empty() ? 0 : INFINITY);
     if (!failure.empty()) std::cerr << "  skipped " << batch[i] << ": " << failure << "\n";
     if (failure.empty() && std::count(pool.begin(), pool.end(), batch[i]) == 0) pool.push_back(batch[i]);
   }
@@ -131,7 +178,7 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   }
   const fs::path runner =
       options.pack_command.empty() ? fs::read_symlink("/proc/self/exe") : fs::path(options.pack_command);
-  const Document output = open_output(options.out, target), empty(document_of({}, target), "");
+  const Document output = open_output(options.out, target);
   const TemporaryFolder work, staging(folder.parent_path());
   Modules modules(work.path(), target, workload.compiler, is_for_arm(runner, target));
   const fs::path pack = staging.path() / "pack";
@@ -139,33 +186,27 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
   fs::copy_file(runner, pack / "normkiln");
   Packer packer(modules, pack / "candidates", fs::file_size(runner));
 
-  const std::vector<Job> jobs = jobs_for_any_cache(workload);
-  std::deque<Candidates> candidates;
-  std::vector<Plan> current;
-  std::vector<Search> searches;
-  std::set<std::string> op_files;
-  for (const Job &job : jobs) {
-    current.push_back(candidates.emplace_back(job, output, workload.shipped).current());
-    current.push_back(Candidates(job, empty, workload.shipped).current());  // for another --out on the other machine
-    if (!is_norm(job.conditions.form.op)) {
-      current.push_back(library_plan(job, workload.shipped));
-      op_files.insert(description_of(job.conditions.form.op));
-    }
-    searches.push_back(candidates.back().search());
+  deadline -= kPackEndingSeconds + (kPackEndingSecondsOfCall * static_cast<double>(workload.calls.size()));
+  Groundwork ground;
+  const auto lay_ground = [&] {
+    for (const Job &job : jobs_for_any_cache(workload)) ground.add(job, output, workload.shipped);
+  };
+  if (!run_until(deadline, lay_ground) || !modules.build(ground.plans, deadline)) {
+    if (interrupts() > 0) throw std::runtime_error("interrupted before the current schedules were compiled");
+    throw std::runtime_error("the budget ended before the current schedules were compiled; give a larger --budget");
   }
-  if (!modules.build(current, deadline)) throw std::runtime_error("stopped before the current schedules were compiled");
-  for (const Plan &plan : current) {
+  for (const Plan &plan : ground.plans) {
     if (const std::string failure = packer.add(plan); !failure.empty()) throw std::runtime_error(failure);
   }
   if (packer.is_full())
     throw std::runtime_error("the runner and the current schedules alone exceed 45 MB; give fewer shapes");
 
   std::map<json, json> pools;
-  for (const Job &job : jobs) pools[pool_key(job.entry)] = json::array();
+  for (const PackedJob &job : ground.jobs) pools[job.key] = json::array();
   for (bool grew = true; std::exchange(grew, false);) {
     size_t count = 0;
-    for (size_t i = 0; i < jobs.size(); i++) {
-      grew = pack_batch(candidates[i], searches[i], modules, packer, pools[pool_key(jobs[i].entry)], deadline) || grew;
+    for (PackedJob &job : ground.jobs) {
+      if (!must_stop(deadline)) grew = pack_batch(job, modules, packer, pools[job.key], deadline) || grew;
     }
     for (const auto &[key, pool] : pools) count += pool.size();
     if (grew) std::cerr << count << " candidates compiled\n";
@@ -173,7 +214,7 @@ void write_pack(const Workload &workload, const Options &options, double deadlin
 
   const json manifest = {{"version", kPackVersion},
                          {"compiler", workload.compiler_id},
-                         {"ops", op_files},
+                         {"ops", ground.op_files},
                          {"shapes", workload.calls},
                          {"width_ranges", workload.width_ranges},
                          {"candidates", std::vector<std::pair<json, json>>(pools.begin(), pools.end())}};

@@ -15,6 +15,16 @@ namespace {
 
 constexpr int kInterruptedStatus = 128 + SIGINT;
 
+// Nothing can be measured in less.
+constexpr double kLeastShare = 0.05;
+// For writing the file and the table, beside what the length of the file adds.
+constexpr double kEndingSeconds = 0.1;
+// Copying shipped entries for the jobs that were not measured may always take this long, and ends this long after an
+// interrupt.
+constexpr double kCopyingSeconds = 0.25, kCopyingAfterInterrupt = 3.5;
+
+constexpr const char *kMeasuredOnNothing = "nothing; a copy of the shipped entry";
+
 // The target that the library's calls run on here.
 Target target_here() {
   const Conditions &some = library_tables().front()->kernels->conditions;
@@ -57,15 +67,12 @@ Workload workload_here(const Options &options) {
     if (options.residual && !shape.contains("residual")) shape["residual"] = true;
   }
   if (shapes.empty()) throw std::runtime_error("tune needs --shape, --shapes-file or --from");
-  const std::vector<json> calls = calls_of(shapes, choices);
-  if (calls.size() > kMostShapes) {
-    throw std::runtime_error("the shapes, dtypes and passes make over " + std::to_string(kMostShapes) +
-                             " different calls");
-  }
+  std::vector<json> calls = calls_of(shapes, choices);
   const Target target = options.target.empty() ? target_here() : target_named(options.target);
   const fs::path prefix = own_prefix();
   const fs::path program = prefix / "bin/normkiln-gen";
   const Ending version = run_program({program, "--version"}, INFINITY, INFINITY);
+  may_stop();
   if (version.kind != Ending::Kind::kDone) {
     throw std::runtime_error(
         version.text +
@@ -73,7 +80,7 @@ Workload workload_here(const Options &options) {
         "--from a folder that --pack has made.");
   }
   const fs::path shipped = prefix / "share/normkiln/schedules" / (std::string(file_name_of(target)) + ".json");
-  return {calls,
+  return {std::move(calls),
           options.width_ranges,
           {compiler::read_json_file(shipped), shipped},
           version.text + " " + fingerprint(read_text(program) + read_text(shipped)),
@@ -105,6 +112,25 @@ void print_table(const std::vector<Job> &jobs, const std::vector<JobResult> &res
   }
 }
 
+// So that a library without the shipped kernels behind the file is no slower on these jobs than one with them.
+void leave_unmeasured(const std::vector<Job> &jobs, std::vector<JobResult> &results, Document &output,
+                      const Document &shipped, double deadline) {
+  const size_t first = results.size();
+  std::fprintf(stderr, "%zu of %zu groups are not measured%s\n", jobs.size() - first, jobs.size(),
+               interrupts() > 0   ? ""
+               : output.is_full() ? ", since the file is full; tune with --width-range, or into another --out"
+                                  : "; give a larger --budget, or join widths with --width-range");
+  deadline = std::max(deadline, now() + kCopyingSeconds);
+  results.resize(jobs.size(), output.is_full() ? JobResult{{}, {}, {}, {}, "the file is full"} : unmeasured());
+  size_t next = first;
+  while (next < jobs.size() && !output.is_full() &&
+         now() < std::min(deadline, first_interrupt() + kCopyingAfterInterrupt))
+    output.complete(jobs[next++], shipped, kMeasuredOnNothing);
+  if (next == jobs.size()) return;
+  std::fprintf(stderr, "The last %zu got no copy of the shipped entry either, so build with --with-defaults\n",
+               jobs.size() - next);
+}
+
 void tune_jobs(const Workload &workload, const Options &options, double deadline) {
   const Target target = workload.shipped.target();
   const bool cuda = target == Target::kCuda;
@@ -114,21 +140,24 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
                              name_of(target_here()) + "; pack again, or cap it with NORMKILN_MAX_ISA");
   }
   const bool is_packed = !workload.modules.empty();
-  Machine machine = {target, machine_for().cache_bytes};
-  if (!is_packed) machine.vendor = machine_for().vendor;  // a pack was compiled without knowing it
+  const Machine machine = {target, machine_for().cache_bytes, machine_for().vendor};
   const std::vector<Job> jobs = jobs_of(workload.calls, parse_width_ranges(workload.width_ranges), machine);
   if (jobs.empty()) throw std::runtime_error("none of the shapes can be tuned");
   const TemporaryFolder work;
   Modules modules(is_packed ? workload.modules : work.path(), target, workload.compiler);
-  for (const Job &job : jobs) {
-    if (is_packed) use_packed_kernels(job, workload, modules);
-    Runner::require_runnable(job.conditions, job.shapes);
+  for (size_t i = 0; i < jobs.size(); i++) {
+    if (is_packed && (i == 0 || family_of(jobs[i].conditions) != family_of(jobs[i - 1].conditions)))
+      use_packed_kernels(jobs[i], workload, modules);
+    Runner::require_runnable(jobs[i].conditions, jobs[i].shapes);
   }
-  open_output(options.out, target);
+  const double opened = now();
+  Document output = open_output(options.out, target);
+  deadline -= kEndingSeconds + (2 * (now() - opened));
 
   const std::string processor = Runner::processor(target);
   const std::string threads = std::to_string(options.threads) + (options.threads == 1 ? " thread; " : " threads; ");
-  Journal journal(options.out + ".journal");
+  std::unique_ptr<Journal> journal;
+  run_until(deadline, [&] { journal = std::make_unique<Journal>(options.out + ".journal"); });
   json context = {{"compiler", workload.compiler_id},
                   {"machine", processor},
                   {"target", file_name_of(target)},
@@ -137,26 +166,32 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
   if (!options.library.empty()) context["library"] = fingerprint(read_text(options.library));
   std::vector<JobResult> results;
   for (const Job &job : jobs) {
-    const size_t left = jobs.size() - results.size();
+    const double share = (deadline - now()) / static_cast<double>(jobs.size() - results.size());
+    if (!journal || interrupts() > 0 || share < kLeastShare || output.is_full()) break;
+    const double job_deadline = now() + share;
     std::fprintf(stderr, "[%zu/%zu] %s: %s\n", results.size() + 1, jobs.size(), job.title().c_str(),
                  job.shapes_text().c_str());
     if (job.shapes_left_out > 0) std::fprintf(stderr, "  these stand for %zu more\n", job.shapes_left_out);
-    Setup setup = {modules, journal, context, options.threads, std::nullopt};
+    Setup setup = {modules, *journal, context, options.threads, std::nullopt};
     if (is_packed) {
       setup.pool = workload.pools.at(pool_key(job.entry));
       use_packed_kernels(job, workload, modules);
     }
-    const Document before = open_output(options.out, target);
-    const JobResult &result = results.emplace_back(tune_job(job, Candidates(job, before, workload.shipped), setup,
-                                                            now() + ((deadline - now()) / static_cast<double>(left))));
+    const JobResult &result =
+        results.emplace_back(tune_job(job, Candidates(job, output, workload.shipped), setup, job_deadline));
     std::fprintf(stderr, "  %s\n", result.remark.c_str());
 
-    const std::string measured_on = result.before.empty()
-                                        ? "nothing; a copy of the shipped entry"
-                                        : processor + "; " + (cuda ? "" : threads) + job.shapes_text();
-    const Document output = open_output(options.out, target);  // the user may have edited it meanwhile
-    save_output(options.out, result.winner ? output.with(*result.winner, job, workload.shipped, measured_on)
-                                           : output.completed(job, workload.shipped, measured_on));
+    const std::string measured_on =
+        result.before.empty() ? kMeasuredOnNothing : processor + "; " + (cuda ? "" : threads) + job.shapes_text();
+    output = open_output(options.out, target);  // the user may have edited it meanwhile
+    output = result.winner ? output.with(*result.winner, job, workload.shipped, measured_on)
+                           : output.completed(job, workload.shipped, measured_on);
+    save_output(options.out, output);
+    for (const std::string &removal : output.removals()) std::fprintf(stderr, "  replaced %s\n", removal.c_str());
+  }
+  if (results.size() < jobs.size()) {
+    leave_unmeasured(jobs, results, output, workload.shipped, deadline);
+    save_output(options.out, output);
   }
   print_table(jobs, results);
 }
@@ -166,14 +201,22 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
 int tune(const Options &options) {
   const double deadline = now() + options.budget;
   if (!fs::path(options.out).has_filename()) throw std::runtime_error("--out needs the name of a file");
-  const Workload workload = options.from.empty() ? workload_here(options) : read_pack(options.from);
   count_interrupts();
   std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on a file's size is reported like a full disk
-  if (options.pack.empty()) {
-    tune_jobs(workload, options, deadline);
-  } else {
-    write_pack(workload, options, deadline);
+  std::unique_ptr<Workload> workload;
+  try {
+    if (!run_until(INFINITY, [&] {
+          workload =
+              std::make_unique<Workload>(options.from.empty() ? workload_here(options) : read_pack(options.from));
+        }))
+      throw std::runtime_error("interrupted before the start");
+    if (!options.pack.empty()) write_pack(*workload, options, deadline);
+  } catch (const std::exception &error) {
+    if (interrupts() == 0) throw;
+    std::fprintf(stderr, "normkiln: %s\n", error.what());
+    return kInterruptedStatus;
   }
+  if (options.pack.empty()) tune_jobs(*workload, options, deadline);
   return interrupts() > 0 ? kInterruptedStatus : 0;
 }
 

@@ -10,6 +10,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "tools/os/clock.h"
+
 namespace normkiln::verify {
 namespace {
 
@@ -58,6 +60,11 @@ double decode_8(uint8_t bits, normkiln_dtype dtype) {
                                : std::copysign(magnitude_of(format_of(dtype), bits & 0x7f), static_cast<int8_t>(bits));
 }
 
+// A loop over a tensor of gigabytes outlasts a deadline. The divisor is a prime, so that every stride meets it.
+void may_stop_at(int64_t index) {
+  if (static_cast<uint64_t>(index + 1) % 65521 == 0) os::may_stop();
+}
+
 }  // namespace
 
 uint16_t encode_16(double value, normkiln_dtype dtype) {
@@ -88,7 +95,10 @@ double rounding_error(double value, normkiln_dtype dtype) {
   return power_of_two(std::max(exponent_in(format, value) - format.fraction_bits - 1, -1022));
 }
 
-Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : dtype_(dtype), size_(size) {
+// It delegates, so that the destructor runs if it is stopped.
+Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : Array() {
+  dtype_ = dtype;
+  size_ = size;
   const size_t page = sysconf(_SC_PAGESIZE), bytes = size * size_of(dtype);
   const size_t lead = placement == Placement::kOneElementIn   ? size_of(dtype)
                       : placement == Placement::kAsFromMalloc ? 16
@@ -100,7 +110,11 @@ Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : dtype_(d
   }
   mapping_ = {static_cast<std::byte *>(memory), usable + (2 * page)};
   data_ = &mapping_[page + (placement == Placement::kEndsAtGuard ? usable - bytes : lead)];
-  std::memset(data_, 0xff, bytes);
+  constexpr size_t kPiece = 16 << 20;
+  for (size_t start = 0; start < bytes; start += kPiece) {
+    os::may_stop();
+    std::memset(data_ + start, 0xff, std::min(kPiece, bytes - start));
+  }
 }
 
 Array::~Array() {
@@ -115,6 +129,7 @@ void Array::swap(Array &other) noexcept {
 }
 
 double Array::operator[](int64_t index) const {
+  may_stop_at(index);
   if (dtype_ == NORMKILN_F32) return reinterpret_cast<const float *>(data_)[index];
   if (dtype_ == NORMKILN_F64) return reinterpret_cast<const double *>(data_)[index];
   if (size_of(dtype_) == 1) return decode_8(static_cast<uint8_t>(data_[index]), dtype_);
@@ -122,6 +137,7 @@ double Array::operator[](int64_t index) const {
 }
 
 void Array::set(int64_t index, double value) {
+  may_stop_at(index);
   if (dtype_ == NORMKILN_F32) {
     reinterpret_cast<float *>(data_)[index] = static_cast<float>(value);
   } else if (dtype_ == NORMKILN_F64) {

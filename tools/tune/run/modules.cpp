@@ -41,6 +41,8 @@ bool Modules::compile(const std::vector<fs::path> &modules, double deadline) {
     if (linked.kind == Ending::Kind::kFailed)
       throw std::runtime_error("cannot link a candidate, which takes GNU ld (Debian: binutils): " + linked.text);
     fs::rename(part, module);
+    // Those of a long run would take seconds to remove at its end.
+    for (const char *extension : {"", ".a", ".json"}) fs::remove_all(with_extension(module, extension));
   }
   return true;
 }
@@ -51,8 +53,9 @@ bool Modules::build(const std::vector<Plan> &plans, double deadline) {
     for (const Part &part : plan) {
       const fs::path module = path_of(part);
       if (compiler_.empty() || fs::exists(module) || failures_.contains(module)) continue;
+      if (must_stop(deadline)) return false;
+      if (!missing.insert(module).second) continue;
       replace_file(with_extension(module, ".json"), document_of({part.recipe}, target_).dump());
-      missing.insert(module);
       const normkiln_op op = part.conditions.form.op;
       const fs::path op_file = folder_ / (std::string(name_of(op)) + ".op.json");
       if (!is_norm(op) && op_files_.insert(op_file).second)

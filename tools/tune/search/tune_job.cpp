@@ -16,7 +16,10 @@ constexpr int kTurnsInRound = 3;
 
 // The rounds get a share of the time between these, as the length of a trial asks.
 constexpr double kLeastRoundsShare = 0.25, kMostRoundsShare = 0.6, kTrialsInRounds = 20;
-constexpr double kLongestRounds = 30, kRoundsAfterInterrupt = 5;
+constexpr double kLongestRounds = 30, kRoundsAfterInterrupt = 2.5;
+
+// Ending a child and freeing the tensors take up to this share of the time that filling them took.
+constexpr double kFreeingShare = 0.25;
 
 // A candidate hangs if it takes this much longer than the current schedule's trial did.
 constexpr double kHangSeconds = 5, kHangTrials = 20;
@@ -57,16 +60,14 @@ class JobTuner {
         setup_(setup),
         deadline_(deadline),
         context_(setup.context),
-        search_(candidates.search(setup.pool)),
-        runner_(job.conditions, job.shapes, setup.threads) {
+        search_(candidates.search(setup.pool)) {
     context_["entry"] = job.entry;
     if (!is_norm(job.conditions.form.op)) context_["formula"] = fingerprint(description_of(job.conditions.form.op));
     context_["shapes"] = job.shapes_text();
   }
 
   JobResult run() {
-    resume();
-    if (!try_current()) return {{}, {}, {}, {}, "no time to measure"};
+    if (!run_until(deadline_, [&] { resume(); }) || !fill_tensors() || !try_current()) return unmeasured();
     const double left = deadline_ - now();
     explore(deadline_ -
             std::clamp(kTrialsInRounds * trial_seconds_, kLeastRoundsShare * left, kMostRoundsShare * left));
@@ -75,11 +76,27 @@ class JobTuner {
   }
 
  private:
+  bool fill_tensors() {
+    const double start = now();
+    const bool filled = run_until(start + ((deadline_ - start) / (1 + kFreeingShare)), [&] {
+      runner_ = std::make_unique<Runner>(job_.conditions, job_.shapes, setup_.threads);
+    });
+    freeing_seconds_ = kFreeingShare * (now() - start);
+    deadline_ -= freeing_seconds_;
+    return filled;
+  }
+
   // After the first Ctrl-C, once.
   bool begin_to_hurry() {
-    if (interrupts() != 1 || std::exchange(hurries_, true)) return false;
-    deadline_ = std::min(deadline_, now() + kRoundsAfterInterrupt);
+    if (!go_on_after_interrupt()) return false;
+    deadline_ = std::min(deadline_, first_interrupt() + kRoundsAfterInterrupt - freeing_seconds_);
     return true;
+  }
+
+  std::vector<Plan> plans_of(const std::vector<json> &schedules) const {
+    std::vector<Plan> plans;
+    std::ranges::transform(schedules, std::back_inserter(plans), [&](const json &s) { return candidates_.plan_of(s); });
+    return plans;
   }
 
   KernelSet kernels_of(const Plan &plan) const {
@@ -90,6 +107,7 @@ class JobTuner {
 
   void resume() {
     for (const json &record : setup_.journal.records(context_)) {
+      may_stop();
       if (!record.value("schedule", json()).is_object()) continue;
       const json cost = record.value("log_ratio", json());
       if (!cost.is_number() && !is_own_failure(record)) continue;
@@ -102,11 +120,11 @@ class JobTuner {
   Ending trial(const Plan &plan, double limit, double deadline, Times &times) {
     if (std::string failure = setup_.modules.failure_of(plan); !failure.empty())
       return {Ending::Kind::kFailed, failure};
-    return runner_.run({.sets = {{}, kernels_of(plan)}, .checks_kernels = true}, limit, deadline, times);
+    return runner_->run({.sets = {{}, kernels_of(plan)}, .checks_kernels = true}, limit, deadline, times);
   }
 
   bool try_current() {
-    if (interrupts() > 0 || !setup_.modules.build({candidates_.current()}, deadline_)) return false;
+    if (!setup_.modules.build({candidates_.current()}, deadline_)) return false;
     const double start = now();
     Times times;
     const Ending ending = trial(candidates_.current(), INFINITY, deadline_, times);
@@ -140,23 +158,24 @@ class JobTuner {
   }
 
   void explore(double deadline) {
-    double shown = now();
+    double shown = -INFINITY;
     while (interrupts() == 0 && now() + trial_seconds_ < deadline) {
       const auto fitting = static_cast<size_t>((deadline - now()) / trial_seconds_ / 2);
-      const std::vector<json> batch = search_.next(std::clamp<size_t>(fitting, 1, kBatch));
+      std::vector<json> batch;
       std::vector<Plan> plans;
-      std::ranges::transform(batch, std::back_inserter(plans), [&](const json &s) { return candidates_.plan_of(s); });
-      if (batch.empty() || !setup_.modules.build(plans, deadline)) return;
+      const auto propose = [&] { plans = plans_of(batch = search_.next(std::clamp<size_t>(fitting, 1, kBatch))); };
+      if (!run_until(deadline, propose) || batch.empty() || !setup_.modules.build(plans, deadline)) return;
       for (size_t i = 0; i < batch.size(); i++) {
-        if (interrupts() > 0 || !measure(batch[i], plans[i], deadline)) return;
+        if (!measure(batch[i], plans[i], deadline)) return;
         // The lowest of many noisy figures is often a lucky one, and would lead the search astray.
         if (search_.best(1) == std::vector{batch[i]} && !measure(batch[i], plans[i], deadline)) return;
       }
       if (now() - shown < kProgressSeconds) continue;
       shown = now();
+      // No figure is shown, since the lowest of many is too low. Only the rounds can tell whether there is a gain.
       for (const json &best : search_.best(1)) {
-        std::fprintf(stderr, "  %3.0f s left, %zu tried, best %.2fx of shipped: %s\n", deadline_ - now(),
-                     search_.tried(), std::exp(-search_.cost_of(best)), inline_text(best).c_str());
+        std::fprintf(stderr, "  %3.0f s left, %zu tried; to be compared with the current schedule: %s\n",
+                     deadline_ - now(), search_.tried(), inline_text(best).c_str());
       }
     }
   }
@@ -168,8 +187,7 @@ class JobTuner {
     if (std::isfinite(search_.cost_of(shipped)) && std::ranges::count(best, shipped) == 0) {
       best.push_back(shipped);
     }
-    std::vector<Plan> plans;
-    std::ranges::transform(best, std::back_inserter(plans), [&](const json &s) { return candidates_.plan_of(s); });
+    const std::vector<Plan> plans = plans_of(best);
     while (!setup_.modules.build(plans, deadline_)) {
       if (!begin_to_hurry()) return {};
     }
@@ -192,7 +210,7 @@ class JobTuner {
     std::vector<Times> rounds, with_copies;
     while (rounds.size() < kMostRounds && interrupts() < 2) {
       Times times;
-      const Ending ending = runner_.run(measurement, 4 * hang_limit(), deadline_, times);
+      const Ending ending = runner_->run(measurement, 4 * hang_limit(), deadline_, times);
       if (begin_to_hurry()) {
         measurement.seconds = round_seconds();
         continue;
@@ -232,9 +250,8 @@ class JobTuner {
   double start_ = now(), deadline_;
   json context_;
   Search search_;
-  Runner runner_;
-  double trial_seconds_ = 0;
-  bool hurries_ = false;
+  std::unique_ptr<Runner> runner_;
+  double trial_seconds_ = 0, freeing_seconds_ = 0;
 };
 
 }  // namespace
@@ -264,15 +281,16 @@ bool Candidates::is_useful(const json &schedule) const {
 
 Search Candidates::search(std::optional<std::vector<json>> pool) const {
   const auto is_valid = [this](const json &schedule) {
+    may_stop();
     if (!useful_.contains(schedule)) useful_[schedule] = is_useful(schedule);
     return useful_[schedule];
   };
   return {search_space(job_.conditions), starts_, is_valid, std::move(pool)};
 }
 
+JobResult unmeasured() { return {{}, {}, {}, {}, interrupts() > 0 ? "interrupted" : "no time to measure"}; }
+
 JobResult tune_job(const Job &job, const Candidates &candidates, Setup &setup, double deadline) {
-  if (interrupts() > 0) return {{}, {}, {}, {}, "interrupted"};
-  if (now() >= deadline) return {{}, {}, {}, {}, "no time to measure"};
   return JobTuner(job, candidates, setup, deadline).run();
 }
 

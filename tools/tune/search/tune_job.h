@@ -13,6 +13,7 @@ class Candidates {
  public:
   Candidates(Job job, const Document &output, const Document &shipped);
 
+  const Job &job() const { return job_; }
   const Plan &current() const { return current_; }
   Plan plan_of(const json &schedule) const;
   const std::vector<json> &starts() const { return starts_; }
@@ -43,6 +44,9 @@ struct JobResult {
   std::vector<double> before, after, copy;  // seconds, by shape; empty if there was no time
   std::string remark;
 };
+
+// Of a job that the budget or an interrupt left no time for.
+JobResult unmeasured();
 
 JobResult tune_job(const Job &job, const Candidates &candidates, Setup &setup, double deadline);
 
