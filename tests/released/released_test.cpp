@@ -1,5 +1,6 @@
 // Files that a release wrote, which are never edited. In 0.1.0/, `record_shapes` wrote shapes.json. `tune --pack` wrote
 // pack/, whose binaries are left out and whose modules are listed, and `tune --from` then wrote tuned.json.
+// In a6f0620/, `record_shapes` wrote shapes.json, and `tune` wrote tuned.json and its journal.
 #include <gmock/gmock.h>
 
 #include "generators/spec/knobs.h"
@@ -87,6 +88,56 @@ TEST_F(Released, APackWhoseKernelsCannotBeLoadedIsRefusedWithNothingWritten) {
   for (const std::string name : {"tuned.json", "tuned.json.journal"}) {
     EXPECT_EQ(read_text(name), read_text(RELEASED_DIR "/0.1.0/" + name));
   }
+}
+
+class ReleasedA6f0620 : public Released {
+ protected:
+  void SetUp() override {
+    InTemporaryFolder::SetUp();  // NOLINT(bugprone-parent-virtual-call): for its own files
+    fs::copy(RELEASED_DIR "/a6f0620", ".", fs::copy_options::recursive);
+    library_tables();  // which makes the shipped ops known
+  }
+};
+
+TEST_F(ReleasedA6f0620, AScheduleFileGivesEveryKernelAndIsWrittenBackAsItWas) {
+  std::vector<std::string> names;
+  for (const compiler::Entry &entry : compiler::read_schedule_file("tuned.json").entries) {
+    for (const compiler::KernelSpec &kernel : entry.kernels) names.push_back(kernel.name);
+  }
+  EXPECT_THAT(names, ElementsAre("layer_norm_forward_f32_avx2_n40_m8up_small_r16",
+                                 "rms_norm_gemma_forward_f32_avx2_n32up_m1to3_small_in_place",
+                                 "rms_norm_gemma_forward_f32_avx2_n32to511_small_r8"));
+  save_output("again.json", open_output("tuned.json", Target::kAvx2));
+  EXPECT_EQ(read_text("again.json"), read_text("tuned.json"));
+}
+
+TEST_F(ReleasedA6f0620, EveryShapeOfAShapeFileGetsAJob) {
+  std::vector<std::string> found;
+  for (const Job &job : jobs(read_shapes_file("shapes.json"))) found.push_back(job.title() + ": " + job.shapes_text());
+  EXPECT_THAT(found, testing::UnorderedElementsAre(
+                         "layer_norm forward f32, width 32, up to 7 rows: 1x32,parameters=none",
+                         "layer_norm forward f32, width 40: 9x40", "layer_norm backward f32, width 40: 9x40",
+                         "layer_norm residual forward f32, width 48, up to 7 rows: 7x48,statistics=none",
+                         "rms_norm forward bf16, width 64, up to 7 rows: 5x64,parameters=same,statistics=none",
+                         "rms_norm_gemma forward f32, width 40: 9x40"));
+}
+
+TEST_F(ReleasedA6f0620, EveryLineOfAJournalBelongsToOneOfItsJobs) {
+  const std::string text = read_text("tuned.json.journal");
+  const json choices = {{"op", {"layer_norm", "rms_norm_gemma"}}, {"pass", {"forward"}}, {"dtype", {"f32"}}};
+  size_t lines = 1;
+  for (const Job &job : jobs(calls_of({json{{"rows", 64}, {"width", 40}}}, choices))) {
+    json context = {{"compiler", "0.1.0 4283cf212c04303d"},
+                    {"machine", "AMD EPYC, cpu family 25, model 1"},
+                    {"target", file_name_of(Target::kAvx2)},
+                    {"threads", 1},
+                    {"entry", job.entry},
+                    {"shapes", job.shapes_text()}};
+    if (!is_norm(job.conditions.form.op)) context["formula"] = "84ad790a5666fa14";
+    lines += Journal("tuned.json.journal").records(context).size();
+  }
+  EXPECT_EQ(lines, std::ranges::count(text, '\n'));
+  EXPECT_EQ(read_text("tuned.json.journal"), text);
 }
 
 }  // namespace
