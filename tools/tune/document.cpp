@@ -147,9 +147,7 @@ std::vector<json> Document::schedules(const Job &job, const Document &shipped) c
 }
 
 // Only the new entries are read, so that an edit costs little in a long file.
-void Document::splice(size_t index, size_t erased, const std::vector<json> &entries) {
-  std::vector<Entry> read;
-  std::ranges::transform(entries, std::back_inserter(read), [&](const json &e) { return read_one_entry(e, target()); });
+void Document::splice(size_t index, size_t erased, const std::vector<json> &entries, const std::vector<Entry> &read) {
   const auto replace = [&](auto &list, const auto &items) {
     const auto first = list.begin() + static_cast<ptrdiff_t>(index);
     list.insert(list.erase(first, first + static_cast<ptrdiff_t>(erased)), items.begin(), items.end());
@@ -161,8 +159,8 @@ void Document::splice(size_t index, size_t erased, const std::vector<json> &entr
 
 // The entry goes before `latest`, and after every earlier one that it could take calls from. Within those bounds, the
 // tuner's entries follow the user's, and are sorted.
-void Document::insert(const json &entry, size_t latest) {
-  const Conditions added = conditions_of(entry, target());
+void Document::insert(const json &entry, const Entry &read, size_t latest) {
+  const Conditions added = span_of(read);
   size_t place = 0;
   for (size_t i = 0; i < latest; i++) {
     const Entry &other = file_.entries[i];
@@ -174,7 +172,7 @@ void Document::insert(const json &entry, size_t latest) {
                              sort_key(span_of(other)) > sort_key(added);
     if (!sorts_later || std::ranges::any_of(other.kernels, shares)) place = i + 1;
   }
-  splice(place, 0, {entry});
+  splice(place, 0, {entry}, {read});
   if (is_hidden(place, added)) remove(place, added);
 }
 
@@ -189,7 +187,9 @@ void Document::remove(size_t index, const Conditions &family) {
   }
   erase(left.back()["dtypes"], name_of(family.dtype));
   if (left.back()["dtypes"].empty()) left.pop_back();
-  splice(index, 1, left);
+  std::vector<Entry> read;
+  std::ranges::transform(left, std::back_inserter(read), [&](const json &e) { return read_one_entry(e, target()); });
+  splice(index, 1, left, read);
 }
 
 bool Document::is_hidden(size_t index, const Conditions &family) const {
@@ -220,7 +220,10 @@ void Document::copy_in(const Document &shipped, size_t last, int64_t width, cons
     if (job.entry.contains("exceeds_cache")) copy["exceeds_cache"] = job.entry["exceeds_cache"];
     copy["measured_on"] = measured_on;
     // The compiler refuses an entry whose range has become too narrow to hold a width that it can take.
-    if (choice.index == last || is_accepted(copy, target())) insert(copy, file_.entries.size());
+    const std::string text = copy.dump();
+    if (!shipped.copies_.contains(text) && (choice.index == last || is_accepted(copy, target())))
+      shipped.copies_.emplace(text, read_one_entry(copy, target()));
+    if (shipped.copies_.contains(text)) insert(copy, shipped.copies_.at(text), file_.entries.size());
     if (choice.index == last) return;
   }
 }
@@ -261,7 +264,7 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
   }
   Document result = *this;
   result.removals_.clear();
-  result.insert(entry, latest);
+  result.insert(entry, read_one_entry(entry, target()), latest);
   bool kept_new = false;
   for (size_t i = 0; i < result.file_.entries.size(); i++) {
     const json &other = result.contents_["kernels"][i];

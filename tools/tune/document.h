@@ -77,8 +77,8 @@ class Document {
   std::vector<Choice> choices(const Job &job, const Document &shipped) const;
   json entry_of(const Choice &choice, const Job &job, const Document &shipped) const;
   void copy_in(const Document &shipped, size_t last, int64_t width, const Job &job, const std::string &measured_on);
-  void insert(const json &entry, size_t latest);
-  void splice(size_t index, size_t erased, const std::vector<json> &entries);
+  void insert(const json &entry, const compiler::Entry &read, size_t latest);
+  void splice(size_t index, size_t erased, const std::vector<json> &entries, const std::vector<compiler::Entry> &read);
   void remove(size_t index, const Conditions &family);
   bool is_hidden(size_t index, const Conditions &family) const;
 
@@ -87,6 +87,7 @@ class Document {
   std::vector<std::string> removals_;
   // What in_order() has found since the last edit, by family, vendor and entries. Thousands of jobs share a few.
   mutable std::map<std::tuple<int64_t, Vendor, std::vector<size_t>>, std::vector<Choice>> orders_;
+  mutable std::map<std::string, compiler::Entry> copies_;  // of its entries, by their text, as copy_in() has read them
 };
 
 }  // namespace normkiln::tune

@@ -112,6 +112,14 @@ void print_table(const std::vector<Job> &jobs, const std::vector<JobResult> &res
   }
 }
 
+void require_runnable(const std::vector<Job> &jobs, const Workload &workload, const Modules &modules) {
+  for (size_t i = 0; i < jobs.size(); i++) {
+    const bool starts_family = i == 0 || family_of(jobs[i].conditions) != family_of(jobs[i - 1].conditions);
+    if (starts_family && !workload.modules.empty()) use_packed_kernels(jobs[i], workload, modules);
+    Runner::require_runnable(jobs[i].conditions, jobs[i].shapes);
+  }
+}
+
 // So that a library without the shipped kernels behind the file is no slower on these jobs than one with them.
 void leave_unmeasured(const std::vector<Job> &jobs, std::vector<JobResult> &results, Document &output,
                       const Document &shipped, double deadline) {
@@ -145,11 +153,7 @@ void tune_jobs(const Workload &workload, const Options &options, double deadline
   if (jobs.empty()) throw std::runtime_error("none of the shapes can be tuned");
   const TemporaryFolder work;
   Modules modules(is_packed ? workload.modules : work.path(), target, workload.compiler);
-  for (size_t i = 0; i < jobs.size(); i++) {
-    if (is_packed && (i == 0 || family_of(jobs[i].conditions) != family_of(jobs[i - 1].conditions)))
-      use_packed_kernels(jobs[i], workload, modules);
-    Runner::require_runnable(jobs[i].conditions, jobs[i].shapes);
-  }
+  require_runnable(jobs, workload, modules);
   const double opened = now();
   Document output = open_output(options.out, target);
   deadline -= kEndingSeconds + (2 * (now() - opened));
