@@ -5,29 +5,13 @@
 #include <cstring>
 
 #include "runtime/call/error.h"
-#include "runtime/cpu/tasks.h"
 
 namespace normkiln::internal {
 namespace {
 
-constexpr int64_t kPartsPerTask = 8;
-constexpr int64_t kShortestChunk = 16, kLongestChunk = 128;
 constexpr int64_t kWaveBytesPerTask = 256 << 10;
 
-constexpr int64_t kInterleavedRows = 64;
-
-int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
-
 }  // namespace
-
-// Longer chunks would lose accuracy, and shorter ones time. Few wide rows get short ones, so that threads can share
-// them.
-int64_t rows_per_chunk(int64_t all, int64_t width) {
-  int64_t rows = kLongestChunk;
-  while (rows > kMaxRowsPerStep && all < 4 * rows && rows * width > 2 * int64_t{kLeastElementsPerTask}) rows /= 2;
-  const bool is_halved = all <= rows && all > kShortestChunk && all * width >= 2 * int64_t{kLeastElementsPerTask};
-  return is_halved ? static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(all - 1))) : rows;
-}
 
 normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   const Matrix &x = call_.first();
@@ -40,15 +24,12 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   for (const int i : rows_.reads_in_place() ? TensorSet() : signature_.columns & signature_.inputs & call_.used())
     offsets_[i] = (call_.broadcast.has(i) ? of_task : layout).add(columns_.scratch_to_prepare(call_.tensors[i]));
 
-  const int64_t tasks = count_tasks(call_.context.threads, x.rows * x.width, dispatch);
-  chunk_rows_ = has_sums() ? rows_per_chunk(call_.group_rows(), x.width) : rows_per_share(std::min(tasks, x.rows));
-  chunks_in_group_ = divide_up(call_.group_rows(), chunk_rows_);
-  chunks_ = call_.groups * chunks_in_group_;
-  slices_ = has_sums() && call_.broadcast.empty() ? slices_per_chunk(tasks, chunks_, x.rows, x.width, dispatch) : 1;
-  kept_per_row_ = slices_ > 1 ? rows_.split_columns() : 0;
+  parts_ = cut_into_parts({x.rows, x.width, call_.groups, call_.groups_interleave, has_sums(), call_.broadcast.empty()},
+                          call_.context.threads, dispatch);
+  kept_per_row_ = parts_.slices > 1 ? rows_.split_columns() : 0;
   kept_ = layout.add(x.rows * kept_per_row_ * size_of(compute_dtype(x.dtype)));
-  if (kept_per_row_ == 0) slices_ = 1;
-  tasks_ = static_cast<int32_t>(std::min(tasks, chunks_ * slices_));
+  if (kept_per_row_ == 0) parts_.slices = 1;
+  tasks_ = parts_.tasks();
   rounds_bf16_ = dispatch.machine.rounds_bf16;
   if (has_sums()) plan_sums(layout);
   first_task_ = layout.size();
@@ -57,25 +38,17 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   return NORMKILN_OK;
 }
 
-// Groups that share cache lines and pages take turns. A power of two is whole steps for any kernel whose step it holds.
-int64_t CpuCall::rows_per_share(int64_t tasks) const {
-  const int64_t rows = call_.first().rows, share = rows / tasks;
-  if (call_.groups_interleave) return kInterleavedRows;
-  if (share == rows) return rows;
-  const int64_t wanted = std::max(share / kPartsPerTask, std::min<int64_t>(share / 2, kMostPixelsPerStep));
-  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max<int64_t>(wanted, 1))));
-}
-
 void CpuCall::plan_sums(ScratchLayout &layout) {
-  has_totals_ = chunks_ > 2 || call_.groups > 1 || call_.accumulates;
+  has_totals_ = parts_.chunks > 2 || call_.groups > 1 || call_.accumulates;
   ScratchLayout one_sum;
   one_sum.add(columns_.bytes());
   sums_stride_ = one_sum.size();
   const int64_t values_bytes = call_.shared_row_outputs().size() * kLongestChunk * int64_t{sizeof(double)};
   const auto sums_bytes = static_cast<int64_t>(signature_.summed.size() * sums_stride_),
              chunk_bytes = sums_bytes + values_bytes;
-  wave_chunks_ = has_totals_ ? 1 : chunks_;
-  if (tasks_ > 1) wave_chunks_ = std::min(chunks_, tasks_ * std::max<int64_t>(1, kWaveBytesPerTask / chunk_bytes));
+  wave_chunks_ = has_totals_ ? 1 : parts_.chunks;
+  if (tasks_ > 1)
+    wave_chunks_ = std::min(parts_.chunks, tasks_ * std::max<int64_t>(1, kWaveBytesPerTask / chunk_bytes));
 
   sums_ = layout.add(wave_chunks_ * sums_bytes);
   values_ = layout.add(wave_chunks_ * values_bytes);
@@ -106,7 +79,7 @@ void CpuCall::run(std::byte *scratch) const {
   for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
     pass_column(i, 0, arguments, scratch);
   if (has_sums()) return run_and_sum(arguments, scratch);
-  share_parts(call_.context, tasks_, chunks_,
+  share_parts(call_.context, tasks_, parts_.chunks,
               [&](int32_t task, int64_t chunk) { run_chunk(arguments, task, chunk, scratch); });
 }
 
@@ -122,22 +95,24 @@ void CpuCall::pass_column(int tensor, int64_t group, KernelArguments &arguments,
 
 int64_t CpuCall::group_of(int64_t chunk) const {
   if (call_.groups == 1) return 0;  // a division takes as long as a narrow row
-  return call_.groups_interleave ? chunk % call_.groups : chunk / chunks_in_group_;
+  return call_.groups_interleave ? chunk % call_.groups : chunk / parts_.chunks_in_group;
 }
 
 // The end is excluded.
 Range CpuCall::rows_of(int64_t chunk) const {
-  if (call_.groups == 1) return {chunk * chunk_rows_, std::min((chunk + 1) * chunk_rows_, call_.first().rows)};
+  if (call_.groups == 1)
+    return {chunk * parts_.chunk_rows, std::min((chunk + 1) * parts_.chunk_rows, call_.first().rows)};
   const int64_t rows = call_.group_rows(), first = group_of(chunk) * rows;
-  const int64_t begin = (call_.groups_interleave ? chunk / call_.groups : chunk % chunks_in_group_) * chunk_rows_;
-  return {first + begin, first + std::min(begin + chunk_rows_, rows)};
+  const int64_t begin =
+      (call_.groups_interleave ? chunk / call_.groups : chunk % parts_.chunks_in_group) * parts_.chunk_rows;
+  return {first + begin, first + std::min(begin + parts_.chunk_rows, rows)};
 }
 
 // Likewise. The last slice has all the slots that are left.
 Range CpuCall::columns_of(int64_t slice) const {
-  if (slices_ == 1) return {0, columns_.slots()};
-  const auto start_of = [&](int64_t i) { return (call_.first().width * i / slices_) & -kSliceMultiple; };
-  return {start_of(slice), slice + 1 == slices_ ? columns_.slots() : start_of(slice + 1)};
+  if (parts_.slices == 1) return {0, columns_.slots()};
+  const auto start_of = [&](int64_t i) { return (call_.first().width * i / parts_.slices) & -kSliceMultiple; };
+  return {start_of(slice), slice + 1 == parts_.slices ? columns_.slots() : start_of(slice + 1)};
 }
 
 void CpuCall::measure_rows(const KernelArguments &shared, std::byte *scratch) const {
@@ -173,7 +148,7 @@ void CpuCall::add_values(int tensor, int64_t chunk, const std::byte *values, std
   const auto [begin, end] = rows_of(chunk);
   for (int64_t row = begin; row < end; row++, values += m.element_size)
     totals[m.distinct_row(row)] += is_f64 ? read_field<double>(values, 0) : read_field<float>(values, 0);
-  for (int64_t row = 0; chunk == chunks_ - 1 && row < m.distinct_rows(); row++) {
+  for (int64_t row = 0; chunk == parts_.chunks - 1 && row < m.distinct_rows(); row++) {
     std::byte *place = m.row_address(m.repeat_of(row, 0));
     is_f64 ? write_field(place, 0, totals[row]) : write_field(place, 0, static_cast<float>(totals[row]));
   }
@@ -192,13 +167,14 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
   for (const int i : has_totals_ ? wanted : TensorSet())
     std::fill_n(totals_of(i, 0, scratch), call_.tensors[i].distinct_rows() * columns_.slots(), 0.0);
 
-  if (slices_ > 1) measure_rows(shared, scratch);
-  for (int64_t first = 0; first < chunks_; first += wave_chunks_) {
-    const int64_t chunks = std::min(wave_chunks_, chunks_ - first), parts = chunks * slices_;
+  if (parts_.slices > 1) measure_rows(shared, scratch);
+  for (int64_t first = 0; first < parts_.chunks; first += wave_chunks_) {
+    const int64_t chunks = std::min(wave_chunks_, parts_.chunks - first), parts = chunks * parts_.slices;
     const auto tasks = static_cast<int32_t>(std::min<int64_t>(tasks_, parts));
     share_parts(call_.context, tasks, parts, [&](int32_t task, int64_t part) {
-      const int64_t chunk = slices_ == 1 ? part : part / slices_, size = size_of(compute_dtype(call_.first().dtype));
-      const auto [begin, end] = columns_of(part - (chunk * slices_));
+      const int64_t chunk = parts_.slices == 1 ? part : part / parts_.slices,
+                    size = size_of(compute_dtype(call_.first().dtype));
+      const auto [begin, end] = columns_of(part - (chunk * parts_.slices));
       KernelArguments arguments = shared;
       arguments.phase = Phase::kWrite;
       arguments.width = static_cast<int32_t>(std::min<int64_t>(end, shared.width) - begin);

@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include "runtime/cpu/passes.h"
 #include "tools/os/files.h"
 
 namespace normkiln::tools {
@@ -78,10 +77,10 @@ void explain_pass(const Case &call) {
                 kernel->origin);
   }
   if (call.threads == 1 || signature_of(call.op, call.pass).summed.empty()) return;
-  std::printf("  split:  %" PRId64 " of %d threads work, on %" PRId64 " x %" PRId64 " parts: chunks of %" PRId64
+  std::printf("  split:  %d of %d threads work, on %" PRId64 " x %" PRId64 " parts: chunks of %" PRId64
               " rows, times slices of their columns\n",
-              selection.tasks, call.threads, selection.chunks, selection.slices,
-              std::min(shape.rows, rows_per_chunk(shape.rows, shape.width)));
+              selection.parts.tasks(), call.threads, selection.parts.chunks, selection.parts.slices,
+              std::min(shape.rows, selection.parts.chunk_rows));
 }
 
 void explain_cuda_pass(const Case &call) {

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/cpu/passes.h"
+#include "runtime/cpu/tasks.h"
 
 namespace normkiln::verify {
 namespace {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/cpu/tasks.h"
 #include "tools/verify/kernels.h"
 
 namespace normkiln::tools {
@@ -46,6 +47,10 @@ struct Shape {
 // second.
 Shape parse_shape(const std::string &text, bool channels_first);
 
+// Commas and spaces part the shapes of one flag, but people also write them between the sizes of a shape, and before
+// thousands. Throws, with each reading, if the text can mean either.
+void refuse_ambiguous_shapes(const std::string &text, bool channels_first);
+
 // One kind of call.
 struct Case {
   Shape shape;
@@ -77,7 +82,7 @@ struct Selection {
   Target target{};
   std::span<const Kernel> family, dense;
   Request request{};
-  int64_t tasks = 1, chunks = 1, slices = 1;  // of a backward that sums columns
+  Parts parts = {1, 1, 1, 1, 1};  // of a backward that sums columns
 };
 
 std::span<const Kernel> cuda_family(const Case &call);
