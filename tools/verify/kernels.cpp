@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/cpu/columns.h"
 #include "runtime/cpu/tasks.h"
 
 namespace normkiln::verify {

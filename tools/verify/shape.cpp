@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "runtime/cpu/columns.h"
 #include "runtime/cpu/tasks.h"
 
 namespace normkiln::tools {
