@@ -6,8 +6,9 @@ add_executable(normkiln-gen back_ends.cpp)
 target_link_libraries(normkiln-gen PRIVATE normkiln_parser normkiln::Halide normkiln::LLVM)
 
 # Each folder is compiled as one unit, since the headers of Halide and LLVM take most of the time.
-foreach(folder . algorithm ir cpu cuda output)
-  string(REPLACE . main part normkiln_gen_${folder})
+foreach(folder . algorithm ir cpu cuda output ../tools/os)
+  cmake_path(GET folder FILENAME part)
+  string(REPLACE . main part normkiln_gen_${part})
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   add_library(${part} OBJECT ${sources})
   set_target_properties(${part} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -4,10 +4,9 @@
 #include "runtime/call/scratch.h"
 #include "runtime/cpu/columns.h"
 #include "runtime/cpu/row_runner.h"
+#include "runtime/cpu/tasks.h"
 
 namespace normkiln::internal {
-
-[[gnu::noinline]] int64_t rows_per_chunk(int64_t all, int64_t width);
 
 // Each group's rows are cut into chunks, which threads share. Where tensors are summed, the chunks depend on the shape
 // alone, and are added in order, in f64. Threads then work on a wave of chunks at a time, so their number changes
@@ -22,7 +21,6 @@ class CpuCall {
 
  private:
   bool has_sums() const { return !(signature_.summed | call_.shared_row_outputs()).empty(); }
-  int64_t rows_per_share(int64_t tasks) const;
   void plan_sums(ScratchLayout &layout);
   void pass_column(int tensor, int64_t group, KernelArguments &arguments, std::byte *scratch) const;
   int64_t group_of(int64_t chunk) const;
@@ -46,7 +44,7 @@ class CpuCall {
   Columns columns_;
   bool rounds_bf16_;
   int32_t tasks_, kept_per_row_;
-  int64_t chunk_rows_, chunks_in_group_, chunks_, slices_;
+  Parts parts_;
   size_t kept_, first_task_, task_bytes_, scratch_bytes_;
   // In the scratch: of a column as kernels read it, or of a tensor's totals. For a column that broadcasts, in that of a
   // task.
