@@ -6,7 +6,7 @@ endif()
 find_package(Threads REQUIRED)
 
 set(sources arrays dlpack module registry shipped threads tuned
-            torch/api torch/call torch/direct torch/op_file torch/operators torch/statistics torch/stock torch/tensor
+            torch/api torch/call torch/direct torch/huge_pages torch/op_file torch/operators torch/statistics torch/stock torch/tensor
             torch/usage)
 list(TRANSFORM sources REPLACE "(.+)" "native/\\1.cpp")
 Python3_add_library(normkiln_python MODULE ${sources})

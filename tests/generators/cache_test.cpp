@@ -86,7 +86,8 @@ TEST_F(Cache, AnOpFileIsKnownByItsFormulaAndOperands) {
 }
 
 TEST_F(Cache, DropsWhatWasUsedLeastRecentlyAndNothingThatIsNotItsOwn) {
-  ASSERT_EQ(shell("touch -d '3 days ago' kept/* && cd kept && truncate -s 600K mine.txt {old,new}.normkiln-kernel && "
+  ASSERT_EQ(shell("touch -d '3 days ago' kept/* && cd kept && truncate -s 600K mine.txt old.normkiln-kernel "
+                  "new.normkiln-kernel && "
                   "touch -d '4 days ago' mine.txt && touch -d '2 days ago' old.* && touch -d yesterday new.*")
                 .status,
             0);

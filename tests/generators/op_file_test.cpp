@@ -182,8 +182,8 @@ TEST(OpFiles, FieldsFollowTheFileAndTensorsTheRuntime) {
   const Signature &forward = op.signature(Pass::kForward), &backward = op.signature(Pass::kBackward);
   EXPECT_EQ(names_in(op.fields(Pass::kForward)), "x w k s q a y m b");
   EXPECT_EQ(names_in(forward.tensors), "x w s q a m y b");
-  EXPECT_EQ(names_in(op.fields(Pass::kBackward)), "x w k s q a y m b dy db dx dw ds da accumulate");
-  EXPECT_EQ(names_in(backward.tensors), "x w s q a m y b dy db ds dw da dx");
+  EXPECT_EQ(names_in(op.fields(Pass::kBackward)), "x w k s q a y m b dy db dx dw ds da accumulate dm");
+  EXPECT_EQ(names_in(backward.tensors), "x w s q a m y b dy db dm ds dw da dx");
 
   struct Arguments {
     size_t struct_size;
@@ -193,6 +193,7 @@ TEST(OpFiles, FieldsFollowTheFileAndTensorsTheRuntime) {
     normkiln_input s, q, a, y, m, b, dy, db;
     normkiln_output dx, dw, ds, da;
     int32_t accumulate;
+    normkiln_input dm;
   };
   const auto tensor = [&](const char *name) { return backward.tensors[backward.index_of(name)]; };
   EXPECT_EQ(forward.layout.size, offsetof(Arguments, dy));
@@ -212,7 +213,7 @@ TEST(OpFiles, OneWithOnlyRowOutputsEndsInAHiddenElement) {
   const Op &op = OpText{{"y = row_sum(x)"}, R"("x": "element")", R"("y": "row")"}.read();
   EXPECT_EQ(names_in(op.signature(Pass::kForward).tensors), "x y _");
   EXPECT_EQ(names_in(op.fields(Pass::kForward)), "x y");
-  EXPECT_FALSE(has_pass(op.id(), Pass::kBackward));
+  EXPECT_EQ(names_in(op.fields(Pass::kBackward)), "x y dx accumulate dy");
 }
 
 TEST(OpFiles, ADescriptionGivesTheSameOpAgain) {

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -131,48 +133,23 @@ def test_a_bad_variable_is_an_error_that_names_it(call):
     assert run.returncode != 0 and 'NORMKILN_MAX_ISA is "avx-2"' in run.stderr
 
 
-def advised_mappings():
-    return sum(
-        " hg" in line for line in Path("/proc/self/smaps").read_text().splitlines() if line.startswith("VmFlags")
-    )
+def flags_of_mappings(address=None):
+    found = re.findall(r"(?ms)^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text())
+    return [flags.split() for start, end, flags in found if not address or int(start, 16) <= address < int(end, 16)]
 
 
-def test_no_advice_on_huge_pages_outlives_its_tensor_and_it_can_be_turned_off(monkeypatch):
-    before, x = advised_mappings(), torch.ones(1024).expand(12 * 1024, 1024)
-    has_huge_pages = Path("/sys/kernel/mm/transparent_hugepage").exists()
-    with enable():
-        for norm in (F.layer_norm, F.rms_norm):
-            for _ in range(4):  # from the second on, malloc takes these from its heap
-                norm(x[:2048], [1024])
-            assert advised_mappings() == before
-        ys = [F.layer_norm(x, [1024]) for _ in range(8)]  # the heap may have room for some
-        assert (advised_mappings() > before) == has_huge_pages
-        del ys
+def test_a_request_for_huge_pages_ends_with_the_call_on_any_thread_and_can_be_turned_off(monkeypatch):
+    modes = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    on_request = modes.exists() and "[madvise]" in modes.read_text()
+    x, results = torch.ones(1024).expand(12 * 1024, 1024), []
+
+    def was_requested():  # a withdrawn request leaves its opposite. The heap may have pages for some results
+        before = sum("hg" in flags for flags in flags_of_mappings())
+        results.extend(F.layer_norm(x, [1024]) for _ in range(4))
+        assert sum("hg" in flags for flags in flags_of_mappings()) == before
+        return any("nh" in flags_of_mappings(y.data_ptr() + y.nbytes // 2)[0] for y in results[-4:])
+
+    with enable(), ThreadPoolExecutor() as other_thread:
+        assert was_requested() == other_thread.submit(was_requested).result() == on_request
         monkeypatch.setenv("NORMKILN_HUGE_PAGES", "0")
-        ys = [F.layer_norm(x, [1024]) for _ in range(8)]
-        assert advised_mappings() == before, len(ys)
-
-
-HEAPS = """
-import threading, torch, normkiln.torch
-
-def fill_heap():
-    x = torch.ones(1024).expand(2048, 1024)
-    torch.layer_norm(x, [1024])  # once this is freed, malloc takes smaller blocks from its heaps
-    for width in range(1024, 2000):
-        ys = [torch.layer_norm(torch.ones(width).expand(1025, width), [width]) for _ in range(3)]
-        if any(y.data_ptr() % 4096 == 64 for y in ys):  # as a block with its own mapping starts
-            return
-
-normkiln.torch.enable()
-fill_heap()
-thread = threading.Thread(target=fill_heap)
-thread.start()
-thread.join()
-print(sum(" hg" in line for line in open("/proc/self/smaps") if line.startswith("VmFlags")))
-"""
-
-
-def test_no_heap_of_any_thread_is_advised():
-    environment = {**os.environ, "NUMPY_MADVISE_HUGEPAGE": "0"}
-    assert subprocess.check_output([sys.executable, "-c", HEAPS], env=environment, text=True) == "0\n"
+        assert not was_requested()

@@ -67,7 +67,7 @@ TEST_F(Tune, BadInputIsRefusedAndTheOutputLeftAlone) {
       {"--shape 4x8 --op mine" + out, R"(this library has no op "mine")"},
       {"--shape 4x8 --op layer_norm_i8 --pass backward" + out, "layer_norm_i8 has no backward"},
       {"--shape 4x8 --op rms_norm_gemma --residual" + out, "a residual is for layer_norm and rms_norm"},
-      {"--shape 4x8 --library arm.json" + out, "arm.json: not a normkiln library"},
+      {"--shape 4x8 --library arm.json" + out, "arm.json: it is not a library that normkiln-gen wrote"},
       {"--shapes-file later.json" + out, "unknown version 2"},
       {"--shape 4x8 --out arm.json", "arm.json is for arm-neon, but this run tunes " + target_name()},
       {"--shape 4x8 --out broken.json", "broken.json: parse error at line 1"},

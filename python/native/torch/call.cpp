@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "python/native/torch/huge_pages.h"
 #include "python/native/torch/statistics.h"
 #include "runtime/call/error.h"
 
@@ -50,7 +51,6 @@ void Call::set_tensor(int index, const View &tensor) {
 void Call::place_output(int index, const View &tensor) {
   set_tensor(index, tensor);
   placed_.add(index);
-  if (on_cpu()) advise_huge_pages(tensor);
 }
 
 bool Call::has_column_of_other_dtype() const {
@@ -90,6 +90,9 @@ const char *Call::run(TensorSet wanted) {
   }
 
   for (const int i : copied_ &inputs) widen(originals_[i], copy_of(i));
+  HugePages huge_pages;
+  for (const int i : on_cpu() ? signature.elements &(wanted | placed_) : TensorSet())
+    huge_pages.request(args_.tensor(i));
   if (const char *why = launch()) return why;
   for (const int i : copied_ &wanted) narrow(copy_of(i), originals_[i]);
   return nullptr;

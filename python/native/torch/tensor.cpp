@@ -1,17 +1,9 @@
 #include "python/native/torch/tensor.h"
 
-#include <dlfcn.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <functional>
-#include <memory>
 #include <numeric>
-#include <string_view>
 
 #include "runtime/abi/signature.h"
 
@@ -31,39 +23,7 @@ bool is_contiguous(Shape sizes, const int64_t *strides) {
   return true;
 }
 
-bool is_malloc_of_glibc() {
-  const auto library_of = [](const char *name) {
-    Dl_info place{};
-    dladdr(dlsym(RTLD_DEFAULT, name), &place);
-    return place.dli_fbase;
-  };
-  return library_of("posix_memalign") == library_of("gnu_get_libc_version");
-}
-
-// Advice cannot be taken back, so it is only for a block with a mapping of its own, which ends when it is freed.
-// glibc has nothing else outside its heaps. That of the main thread ends at the program break. Those of other threads
-// cannot be found, but have a limited size.
-bool is_own_mapping(const void *data, size_t bytes) {
-  constexpr size_t kLargestHeapOfThread = 64 << 20, kTorchAlignment = 64;
-  static const bool kIsGlibc = is_malloc_of_glibc();
-  if (!kIsGlibc || reinterpret_cast<uintptr_t>(data) % 4096 != kTorchAlignment) return false;  // it starts no mapping
-  return std::greater<const void *>()(data, sbrk(0)) &&
-         (bytes >= kLargestHeapOfThread || syscall(SYS_gettid) == getpid());
-}
-
 }  // namespace
-
-// A large result is fresh memory, and faulting that in by small pages takes several times as long as the kernel.
-void advise_huge_pages(const normkiln_input &tensor) {
-  constexpr size_t kHugePage = 2 << 20;
-  size_t bytes = product(sizes_of(tensor)) * internal::size_of(tensor.dtype);
-  void *data = const_cast<void *>(tensor.data);
-  if (bytes < 2 * kHugePage || !is_own_mapping(data, bytes)) return;
-  const char *setting = std::getenv("NORMKILN_HUGE_PAGES");
-  if ((setting == nullptr || std::string_view(setting) != "0") &&
-      std::align(kHugePage, kHugePage, data, bytes) != nullptr)
-    madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-}
 
 int64_t product(Shape shape) { return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies()); }
 
@@ -101,7 +61,6 @@ TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first
   tensor.strides = nullptr;
   if (channels_first) torch.get_strides(handle, const_cast<int64_t **>(&tensor.strides));
   torch.get_const_data_ptr(handle, &tensor.data);
-  if (device.type == torch.cpu) advise_huge_pages(tensor);
   return handle;
 }
 

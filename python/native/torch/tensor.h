@@ -29,9 +29,6 @@ struct View : normkiln_input {
   Device device;
 };
 
-// For a new tensor on the CPU. The advice does not outlive it.
-void advise_huge_pages(const normkiln_input &tensor);
-
 // Makes a tensor of the given one's shape and dtype, and puts its data and strides there. Null if that fails.
 // With `channels_first`, the last dimension lies second in memory.
 TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first = false);
