@@ -16,7 +16,7 @@ install(DIRECTORY examples DESTINATION share/normkiln  # add_subdirectory needs 
         PATTERN add_subdirectory EXCLUDE PATTERN build EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY runtime DESTINATION share/normkiln PATTERN include EXCLUDE)
 install(FILES "${normkiln_runtime_object}" DESTINATION lib/normkiln)
-install(FILES LICENSE README.md CONTRIBUTING.md DESTINATION share/doc/normkiln)
+install(FILES LICENSE README.md CHANGELOG.md CONTRIBUTING.md DESTINATION share/doc/normkiln)
 install(DIRECTORY docs DESTINATION share/doc/normkiln)
 if(normkiln_gen_build)
   install(SCRIPT "${normkiln_gen_build}/cmake_install.cmake")
