@@ -143,7 +143,7 @@ function(_normkiln_add_library name)
   list(TRANSFORM arg_TARGETS REPLACE "(.+)" "\\1.json" OUTPUT_VARIABLE shipped)
   list(TRANSFORM shipped PREPEND "${SCHEDULES_DIR}/")
   cmake_path(REPLACE_FILENAME SCHEDULES_DIR ops OUTPUT_VARIABLE ops_folder)
-  file(GLOB shipped_ops CONFIGURE_DEPENDS "${ops_folder}/*.json")
+  file(GLOB_RECURSE shipped_ops CONFIGURE_DEPENDS "${ops_folder}/*.json")
 
   if(NOT TARGET normkiln_runtime)
     _normkiln_check_compiler(${arg_TARGETS})

@@ -11,8 +11,8 @@ namespace normkiln::compiler {
 GivenFiles read_files(const std::vector<std::string> &files, const std::filesystem::path &shipped_schedules) {
   std::error_code no_folder;
   const auto folder = std::filesystem::canonical(shipped_schedules / ".." / "ops", no_folder);
-  for (const std::filesystem::path &file : std::filesystem::directory_iterator(folder, no_folder)) {
-    if (file.extension() == ".json") read_op_file(file);
+  for (const std::filesystem::path &file : std::filesystem::recursive_directory_iterator(folder, no_folder)) {
+    if (file.extension() == ".json") read_op_file(file, /*is_private=*/file.parent_path() == folder / "private");
   }
   GivenFiles given;
   std::vector<std::pair<std::string, std::string>> schedules;
@@ -33,7 +33,7 @@ GivenFiles read_files(const std::vector<std::string> &files, const std::filesyst
 
 std::vector<normkiln_op> choose_ops(const GivenFiles &given, const std::vector<std::string> &names, bool all) {
   std::vector<normkiln_op> chosen;
-  std::vector<std::string> known;
+  std::vector<std::string> known, offered;
   std::set<normkiln_op> scheduled;  // by name, as the tuner does
   for (const ScheduleFile &file : given.schedules) {
     for (const Entry &entry : file.entries) {
@@ -45,13 +45,14 @@ std::vector<normkiln_op> choose_ops(const GivenFiles &given, const std::vector<s
   }
   for (const normkiln_op op : known_ops()) {
     const std::string &name = known.emplace_back(name_of(op));
+    if (!is_private(op)) offered.push_back(name);
     const bool by_default = given.ops.empty() && names.empty() && (all || is_norm(op));
     if (by_default || scheduled.contains(op) || given.ops.contains(name) || std::ranges::count(names, name) > 0)
       chosen.push_back(op);
   }
   for (const std::string &name : names) {
     if (std::ranges::count(known, name) > 0) continue;
-    throw std::runtime_error("--ops: unknown op \"" + name + "\"; expected some of " + llvm::join(known, ", "));
+    throw std::runtime_error("--ops: unknown op \"" + name + "\"; expected some of " + llvm::join(offered, ", "));
   }
   return chosen;
 }
@@ -74,6 +75,8 @@ std::vector<Table> list_tables(const LibraryContents &contents, const GivenFiles
       part.dtypes.assign(kDtypes.begin(), kDtypes.end());
       if (table.op != nullptr && !given.ops.contains(table.op->name())) std::erase(part.dtypes, NORMKILN_F64);
     }
+    if (table.op != nullptr && table.op->is_private())
+      std::erase_if(part.dtypes, [](normkiln_dtype dtype) { return size_of(dtype) != 2; });
     table.kernels = list_kernels(part);
   }
   return tables;

@@ -23,7 +23,7 @@ std::string digest_of_bytes(llvm::StringRef bytes) {
 
 std::string digest_of(const Op &op) {
   const auto file = nlohmann::ordered_json::parse(op.description()).at("file");
-  std::string text;
+  std::string text = op.is_private() ? "private" : "";
   for (const char *key : {"version", "name", "inputs", "outputs"}) text += file.at(key).dump();
   for (std::string line : file.at("formula")) {
     std::erase_if(line, llvm::isSpace);

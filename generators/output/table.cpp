@@ -108,7 +108,7 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
 // A pass without kernels has its functions too, so that the runtime can say what is missing.
 void add_functions(ObjectModule &out, const Op *op, std::span<const Pass> passes, Constant *table, bool shared) {
   for (const Pass pass : passes) {
-    if (op != nullptr && !has_pass(op->id(), pass)) continue;
+    if (op != nullptr && (op->is_private() || !has_pass(op->id(), pass))) continue;
     const std::string name = function_name(op, pass);
     const std::array<Constant *, 2> more = {table, out.integer(static_cast<int32_t>(pass))};
     const auto add = [&](const std::string &plain, size_t parameters, const char *callee) {
@@ -157,7 +157,8 @@ std::vector<std::string> write_objects(const std::vector<Table> &tables, bool sh
   };
   for (const Table &table : tables) {
     Table forward = table;
-    const bool splits = std::erase_if(forward.kernels, [](auto &k) { return k.conditions.pass != Pass::kForward; }) > 0;
+    const bool splits = (table.op == nullptr || !table.op->is_private()) &&
+                        std::erase_if(forward.kernels, [](auto &k) { return k.conditions.pass != Pass::kForward; }) > 0;
     if (splits) write(forward, std::span(kPasses).first(1), false);
     write(table, std::span(kPasses).subspan(splits ? 1 : 0), true);
   }

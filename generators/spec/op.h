@@ -38,7 +38,12 @@ class Op {
 
   // For the table, as JSON: {"file": the op file, "nodes": [[function, arguments...]...], "results": {output: node}}.
   // The nodes are the forward's, such as ["input", "x"], ["number", 1.5], ["add", 0, 1] and ["rms_norm", 2, 3].
+  // A private op's also has "private": true.
   virtual std::string description() const = 0;
+
+  // One of ops/private, which serve normkiln.torch. It has a table, but no functions and no declarations. Its forward
+  // needs only the last output, and its file may say "backward": false.
+  virtual bool is_private() const = 0;
 };
 
 // Whether a document is an op file, and not a schedule file.
@@ -46,8 +51,8 @@ bool is_op_file(const nlohmann::json &document);
 
 // Each makes the op known, in the place of any other of its name, or throws a std::runtime_error that names the place.
 // They take text, since a nlohmann::json forgets the order of the inputs and outputs.
-const Op &read_op_file(const std::string &path);
-const Op &read_op_text(std::string_view text, const std::string &path);
+const Op &read_op_file(const std::string &path, bool is_private = false);
+const Op &read_op_text(std::string_view text, const std::string &path, bool is_private = false);
 const Op &read_op_description(const std::string &description);
 
 // Null for the norms, and for what is unknown.
@@ -56,6 +61,8 @@ const Op *find_op(normkiln_op id);
 inline bool is_long(normkiln_op id) {
   return find_op(id) != nullptr && is_long(find_op(id)->formula(Pass::kForward, NORMKILN_F32));
 }
+
+inline bool is_private(normkiln_op id) { return find_op(id) != nullptr && find_op(id)->is_private(); }
 
 // The norms, and then the op files in the order of their names.
 std::vector<normkiln_op> known_ops();

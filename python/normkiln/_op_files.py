@@ -99,7 +99,9 @@ class Library:
         return self
 
 
-SHIPPED = tuple(OpFile(*op) for op in _native.shipped_ops())
+_all_shipped = [OpFile(*op) for op in _native.shipped_ops()]
+PRIVATE = tuple(op for op in _all_shipped if op.name.startswith("private_"))  # they serve normkiln.torch alone
+SHIPPED = tuple(op for op in _all_shipped if op not in PRIVATE)
 # A library stays loaded, since a call on another thread may be in it. So each is loaded once.
 _opened: dict[bytes, object] = {}  # by the hash of its bytes
 

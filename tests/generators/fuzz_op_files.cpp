@@ -94,8 +94,9 @@ void mutate(std::string &text, std::mt19937 &random) {
 
 int fuzz(int rounds, int seed) {
   std::set<std::string> sorted;
-  for (const auto &file : std::filesystem::directory_iterator(SOURCE_DIR "/ops"))
-    sorted.insert(read_json_text(file.path()));
+  for (const auto &file : std::filesystem::directory_iterator(SOURCE_DIR "/ops")) {
+    if (!file.is_directory()) sorted.insert(read_json_text(file.path()));
+  }
   const std::vector seeds(sorted.begin(), sorted.end());
   std::mt19937 random(seed);
   int read = 0;

@@ -47,6 +47,13 @@ TEST_F(Library, AFileMayReplaceAShippedOpButNotAnotherFile) {
   EXPECT_FALSE(std::filesystem::exists("my.a"));
 }
 
+TEST_F(Library, APrivateOpHasNoDeclarationAndLeavesItsNameFree) {
+  EXPECT_THAT(header("--with-defaults"), Not(HasSubstr("private")));
+  EXPECT_THAT(header(write_op("private_llama", "a.json")), HasSubstr("normkiln_private_llama("));
+  EXPECT_THAT(generate("'" SOURCE_DIR "/ops/private/private_llama.json' --header my.h").output,
+              HasSubstr("unknown key \"backward\""));
+}
+
 TEST_F(Library, AnOpsSymbolFollowsItsOperandsAndFormulaButNotItsAboutOrSpacing) {
   const auto symbol = [](const std::string &about, const std::string &kind, const std::string &formula) {
     const std::string text =

@@ -228,6 +228,7 @@ TEST(OpFiles, AreToldFromScheduleFilesAndTheShippedOnesHaveTheirFilesNames) {
   EXPECT_FALSE(is_op_file(read_json_file(SCHEDULES_DIR "/cuda.json")));
   int files = 0;
   for (const auto &file : std::filesystem::directory_iterator(SOURCE_DIR "/ops")) {
+    if (file.is_directory()) continue;
     EXPECT_TRUE(is_op_file(read_json_file(file.path())));
     EXPECT_EQ(read_op_file(file.path()).name(), file.path().stem());
     files++;

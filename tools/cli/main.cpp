@@ -46,7 +46,7 @@ void refuse_ambiguous_flags(std::span<char *> words, bool channels_first) {
 // Fills in what the flags left open, from the library.
 void choose(BenchOptions &options, const std::vector<std::string> &ops, bool every_op, bool one_dtype) {
   std::ranges::transform(ops, std::back_inserter(options.ops), op_named);
-  if (ops.empty()) options.ops = every_op ? library_ops() : std::vector{library_ops().front()};
+  if (ops.empty()) options.ops = every_op ? library_ops(/*with_private=*/true) : std::vector{library_ops().front()};
   if (options.passes.empty()) options.passes = usual_passes(options.ops);
   if (options.dtypes.empty()) {
     options.dtypes = usual_dtypes(options.ops);

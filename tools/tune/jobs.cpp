@@ -84,7 +84,9 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
 }  // namespace
 
 std::vector<CallKey> call_keys() {
-  std::vector<CallKey> keys = {{"op", names_of(compiler::known_ops()), "layer_norm, or the first op of --library"},
+  std::vector<normkiln_op> ops = compiler::known_ops();
+  std::erase_if(ops, compiler::is_private);
+  std::vector<CallKey> keys = {{"op", names_of(ops), "layer_norm, or the first op of --library"},
                                {"pass", names_of(kPasses), "both"},
                                {"dtype", names_of(kDtypes), "f32"}};
   for (const tools::Habit &habit : tools::all_habits()) keys.push_back({habit.name, habit.values, habit.values[0]});

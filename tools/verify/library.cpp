@@ -112,11 +112,12 @@ std::vector<const Kernel *> library_kernels(const std::vector<normkiln_op> &ops)
   return kernels;
 }
 
-std::vector<normkiln_op> library_ops() {
+std::vector<normkiln_op> library_ops(bool with_private) {
   std::vector<normkiln_op> ops;
   for (const Kernel *kernel : library_kernels()) {
     if (std::ranges::count(ops, kernel->conditions.form.op) == 0) ops.push_back(kernel->conditions.form.op);
   }
+  std::erase_if(ops, [=](normkiln_op op) { return !with_private && compiler::is_private(op); });
   std::ranges::stable_partition(ops, is_norm);
   return ops;
 }
@@ -130,7 +131,7 @@ std::vector<Pass> usual_passes(const std::vector<normkiln_op> &ops) {
 }
 
 normkiln_op op_named(const std::string &name) {
-  for (const normkiln_op op : library_ops()) {
+  for (const normkiln_op op : library_ops(/*with_private=*/true)) {
     if (name == name_of(op)) return op;
   }
   refuse_op(name);

@@ -109,6 +109,7 @@ class OpFromFile final : public Op {
     return pass == Pass::kForward ? contents_.formula : derived_.at(dtype).formula;
   }
   std::string description() const override { return describe_op_file(contents_); }
+  bool is_private() const override { return contents_.is_private; }
 
  private:
   // The order of a signature's tensors.
@@ -152,6 +153,7 @@ class OpFromFile final : public Op {
       Operand operand = operand_of(output, Role::kWritten);
       const int node = std::ranges::find(contents_.formula.results, output.name, &Result::name)->node;
       operand.needs_columns = output.kind == Kind::kRow && !is_nan[node];
+      operand.optional = is_private() && &output != &contents_.outputs.back();
       forward_.add(operand, rank_of_output(output));
     }
     forward_.finish(*this, nullptr);
@@ -223,16 +225,7 @@ OpRegistry &op_registry() {
   return *kRegistry;
 }
 
-}  // namespace
-
-bool is_op_file(const nlohmann::json &document) {
-  if (document.contains("kernels") || document.contains("target")) return false;
-  return document.contains("formula") || document.contains("inputs") || document.contains("outputs") ||
-         document.contains("name");
-}
-
-const Op &read_op_text(std::string_view text, const std::string &path) {
-  OpFile contents = parse_op_file(text, path);
+const Op &make_known(OpFile contents, const std::string &path) {
   if (const Op *other = find_op(id_of_op_name(contents.name)); other != nullptr && other->name() != contents.name) {
     throw std::runtime_error(path + ": name: " + in_quotes(contents.name) + " has the same hash as " +
                              in_quotes(other->name()) + " of " + other->file() + "; rename one of the two");
@@ -242,11 +235,25 @@ const Op &read_op_text(std::string_view text, const std::string &path) {
   return op;
 }
 
-const Op &read_op_file(const std::string &path) { return read_op_text(read_json_text(path), path); }
+}  // namespace
+
+bool is_op_file(const nlohmann::json &document) {
+  if (document.contains("kernels") || document.contains("target")) return false;
+  return document.contains("formula") || document.contains("inputs") || document.contains("outputs") ||
+         document.contains("name");
+}
+
+const Op &read_op_text(std::string_view text, const std::string &path, bool is_private) {
+  return make_known(parse_op_file(text, path, is_private), path);
+}
+
+const Op &read_op_file(const std::string &path, bool is_private) {
+  return read_op_text(read_json_text(path), path, is_private);
+}
 
 const Op &read_op_description(const std::string &description) {
   const std::string path = "the library's op file";
-  return read_op_text(op_file_in(description, path), path);
+  return make_known(op_file_in(description, path), path);
 }
 
 const Op *find_op(normkiln_op id) {

@@ -103,13 +103,17 @@ void name_gradients_of_rows(OpFile &file) {
 
 }  // namespace
 
-OpFile parse_op_file(std::string_view text, const std::string &path) {
+OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private) {
   const nlohmann::json document = parse_json(text, path);
   const JsonPlace top(document, path);
   top.expect_version(kOpFormatVersion);
-  top.expect_keys({"$schema", "version", "name", "about", "inputs", "formula", "outputs"});
+  std::vector<std::string> keys = {"$schema", "version", "name", "about", "inputs", "formula", "outputs"};
+  if (is_private) keys.emplace_back("backward");
+  top.expect_keys(keys);
   if (top.has("$schema")) top["$schema"].text();
   OpFile file;
+  file.is_private = is_private;
+  file.wants_backward = !top.has("backward") || top["backward"].boolean();
   file.name = top["name"].text();
   if (const std::string problem = problem_with_op_name(file.name); !problem.empty()) top["name"].refuse(problem);
   if (top.has("about")) file.about = top["about"].text();
@@ -151,13 +155,15 @@ std::string describe_op_file(const OpFile &file) {
     description["nodes"].push_back(words);
   }
   for (const Result &result : file.formula.results) description["results"][result.name] = result.node;
+  if (file.is_private) description["private"] = true;
   return description.dump(-1, ' ', /*ensure_ascii=*/true);
 }
 
-std::string op_file_in(const std::string &description, const std::string &path) {
+OpFile op_file_in(const std::string &description, const std::string &path) {
   const nlohmann::json document = parse_json(description, path);
-  JsonPlace(document, path)["file"].expect_object();
-  return parse_in_order(description)["file"].dump();
+  const JsonPlace top(document, path);
+  top["file"].expect_object();
+  return parse_op_file(parse_in_order(description)["file"].dump(), path, top.is_true("private"));
 }
 
 }  // namespace normkiln::compiler

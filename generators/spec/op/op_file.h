@@ -31,12 +31,13 @@ struct OpFile {
   std::vector<Declaration> inputs, outputs;
   Formula formula;
   std::string text;  // as ASCII, without comments and spaces
+  bool is_private = false, wants_backward = true;
 };
 
-OpFile parse_op_file(std::string_view text, const std::string &path);
+OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private = false);
 
-// The JSON of Op::description(), and the text of the op file in it.
+// The JSON of Op::description(), and the op file in it.
 std::string describe_op_file(const OpFile &file);
-std::string op_file_in(const std::string &description, const std::string &path);
+OpFile op_file_in(const std::string &description, const std::string &path);
 
 }  // namespace normkiln::compiler
