@@ -5,10 +5,7 @@ if(NOT Python3_Development.Module_FOUND)
 endif()
 find_package(Threads REQUIRED)
 
-set(sources arrays dlpack module registry shipped threads tuned
-            torch/api torch/call torch/direct torch/huge_pages torch/op_file torch/operators torch/statistics torch/stock torch/tensor
-            torch/usage)
-list(TRANSFORM sources REPLACE "(.+)" "native/\\1.cpp")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
 Python3_add_library(normkiln_python MODULE ${sources})
 normkiln_internal_target(normkiln_python)
 target_compile_definitions(normkiln_python PRIVATE Py_LIMITED_API=0x030b0000)

@@ -6,6 +6,7 @@
 #include "generators/output/object_module.h"
 #include "generators/output/packed_ptx.h"
 #include "generators/output/symbols.h"
+#include "generators/spec/op/graphs.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -173,6 +174,11 @@ std::string write_list(const std::vector<Table> &tables, bool shared, const Obje
     std::vector<Constant *> list(tables.size() + 1, out.null());
     std::ranges::transform(tables, list.begin(), [&](const Table &table) { return out.external(table_symbol(table)); });
     export_if(shared, out.global(out.record(list), NORMKILN_TABLES_SYMBOL));
+    std::vector<const Op *> ops;
+    for (const Table &table : tables) {
+      if (table.op != nullptr) ops.push_back(table.op);
+    }
+    if (shared) export_if(true, out.global(out.record({out.text(export_graphs(ops))}), NORMKILN_GRAPHS_SYMBOL));
   });
 }
 

@@ -52,7 +52,7 @@ struct ObjectPlace {
 };
 std::vector<std::string> write_static_objects(const std::vector<Table> &tables, const Identity &identity,
                                               const ObjectPlace &place);
-// They export the public functions and the list of tables.
+// They export the public functions, the list of tables and the graphs.
 std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, const ObjectPlace &place);
 // It exports a table of this one kernel.
 std::string write_module_object(const KernelSpec &kernel, const ObjectPlace &place);

@@ -14,6 +14,8 @@ struct Field {
   const Operand *operand;  // null for `accumulate`, an int32_t in a backward's
 };
 
+struct OpFile;
+
 // It never moves, and lasts as long as the process.
 class Op {
  public:
@@ -42,8 +44,10 @@ class Op {
   virtual std::string description() const = 0;
 
   // One of ops/private, which serve normkiln.torch. It has a table, but no functions and no declarations. Its forward
-  // needs only the last output, and its file may say "backward": false.
+  // needs only the last output.
   virtual bool is_private() const = 0;
+
+  virtual const OpFile &contents() const = 0;
 };
 
 // Whether a document is an op file, and not a schedule file.

@@ -58,16 +58,14 @@ PyObject *run_on_arrays(PyObject * /*module*/, PyObject *arguments) {
   Args args(op.entry);
   Buffers buffers;
   args.set_normalized_rank(rank);
-  for (const auto *fields : {&op.inputs, &op.outputs}) {
-    for (const auto &[operand, index] : *fields) {
-      PyObject *given = PyList_GetItem(operands, next++);
-      if (given == nullptr) return nullptr;
-      if (operand->kind == Kind::kScalar) {
-        args.set_scalar(index, PyFloat_AsDouble(given));
-        if (PyErr_Occurred() != nullptr) return nullptr;
-      } else if (!buffers.borrow(index, given, args)) {
-        return nullptr;
-      }
+  for (const auto &[operand, index] : op.fields) {
+    PyObject *given = PyList_GetItem(operands, next++);
+    if (given == nullptr) return nullptr;
+    if (operand->kind == Kind::kScalar) {
+      args.set_scalar(index, PyFloat_AsDouble(given));
+      if (PyErr_Occurred() != nullptr) return nullptr;
+    } else if (!buffers.borrow(index, given, args)) {
+      return nullptr;
     }
   }
 

@@ -60,9 +60,9 @@ class Args {
   alignas(normkiln_input) std::array<std::byte, kMostBytes> bytes_;
 };
 
-template <normkiln_op kOp>
-inline constexpr Entry kForward = {internal::norm_signature(kOp, Pass::kForward)};
-template <normkiln_op kOp>
-inline constexpr Entry kBackward = {internal::norm_signature(kOp, Pass::kBackward)};
+// A process knows these first, so their places here are their numbers.
+inline constexpr std::array kNormEntries = {Entry{internal::norms::kLayerForward},
+                                            Entry{internal::norms::kLayerBackward}, Entry{internal::norms::kRmsForward},
+                                            Entry{internal::norms::kRmsBackward}};
 
 }  // namespace normkiln::python

@@ -19,7 +19,8 @@ struct Field {
 // It lasts as long as the process.
 struct KnownEntry {
   Entry entry;
-  std::vector<Field> inputs, outputs;  // in the order of the struct, which for an op file is the file's
+  int64_t number;
+  std::vector<Field> fields;  // the inputs and then the outputs, each in the order of the struct
   std::atomic<int64_t> torch_calls = 0;
 };
 
@@ -28,7 +29,6 @@ KnownEntry &known_entry(int64_t number);
 
 // _native.pyi has the signatures.
 PyObject *norm_entries(PyObject *module, PyObject *unused);
-PyObject *shipped_ops(PyObject *module, PyObject *unused);
 PyObject *open_library(PyObject *module, PyObject *content);
 PyObject *load_ops(PyObject *module, PyObject *library);
 PyObject *use_kernels(PyObject *module, PyObject *library);

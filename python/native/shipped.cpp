@@ -8,7 +8,7 @@
 namespace normkiln::python {
 namespace {
 
-const internal::KernelTable *const *all_shipped = nullptr;
+void *library_shipped = nullptr;
 const internal::KernelTable *norms_shipped = nullptr;
 
 }  // namespace
@@ -17,22 +17,24 @@ const internal::KernelTable *norms_shipped = nullptr;
 // place.
 void load_shipped() {
   Dl_info own{};
-  dladdr(static_cast<const void *>(&all_shipped), &own);
+  dladdr(static_cast<const void *>(&library_shipped), &own);
   std::string path = own.dli_fname;
   path.replace(path.rfind('/') + 1, std::string::npos, "prefix/lib/libnormkiln_shared.so");
-  void *library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void *list = library != nullptr ? dlsym(library, NORMKILN_TABLES_SYMBOL) : nullptr;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps it for each thread
-  if (list == nullptr) throw std::runtime_error(std::string(dlerror()) + "; install normkiln again");
-  all_shipped = static_cast<const internal::KernelTable *const *>(list);
-  for (const auto *table = all_shipped; *table != nullptr; table++) {
+  library_shipped = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library_shipped == nullptr || tables_in(library_shipped) == nullptr)
+    throw std::runtime_error(std::string(dlerror()) + "; install normkiln again");  // NOLINT(concurrency-mt-unsafe)
+  for (const auto *table = tables_in(library_shipped); *table != nullptr; table++) {
     if ((*table)->description == nullptr) norms_shipped = *table;
   }
   if (norms_shipped == nullptr)
     throw std::runtime_error(path + " has no norm; build normkiln with layer_norm or rms_norm in NORMKILN_OPS");
 }
 
-const internal::KernelTable *const *shipped_tables() { return all_shipped; }
+void *shipped_library() { return library_shipped; }
 const internal::KernelTable *shipped_norms() { return norms_shipped; }
+
+const internal::KernelTable *const *tables_in(void *library) {
+  return static_cast<const internal::KernelTable *const *>(dlsym(library, NORMKILN_TABLES_SYMBOL));
+}
 
 }  // namespace normkiln::python

@@ -9,8 +9,10 @@ namespace normkiln::python {
 // It comes before the other two.
 void load_shipped();
 
-// With a null behind them.
-const internal::KernelTable *const *shipped_tables();
+void *shipped_library();
 const internal::KernelTable *shipped_norms();
+
+// Of any library that dlopen gave, with a null behind them.
+const internal::KernelTable *const *tables_in(void *library);
 
 }  // namespace normkiln::python

@@ -60,7 +60,7 @@ const TunedLibrary &tuned_library(const KernelTable *const *tables) {
   if (const auto found = kKnown->find(tables); found != kKnown->end()) return found->second;
   TunedLibrary library;
   for (const auto *own = tables; *own != nullptr; own++) {
-    for (const auto *shipped = shipped_tables(); *shipped != nullptr; shipped++) {
+    for (const auto *shipped = tables_in(shipped_library()); *shipped != nullptr; shipped++) {
       if (description_in(**own) == description_in(**shipped))
         library.tables.emplace(*shipped, merge(**own, **shipped, library.names));
     }

@@ -10,7 +10,8 @@ class Operand(NamedTuple):
     fixed_dtype: int  # a normkiln_dtype, or 0
     optional: bool
     default: float
-    used_in: int  # the op's dtypes in which the kernel reads it, for has_dtype()
+    used_in: int  # a bit for each of the op's dtypes in which the kernel reads it, by normkiln_dtype less one
+    is_output: bool
 
 
 class Entry(NamedTuple):
@@ -19,15 +20,9 @@ class Entry(NamedTuple):
     pass_: str
     inputs: tuple[Operand, ...]  # both in the order of the C struct, which for an op file is the file's
     outputs: tuple[Operand, ...]
-    on_cpu: int  # the dtypes in which an op file has kernels, for has_dtype()
-    on_cuda: int
 
     @classmethod
     def read(cls, native: Any) -> "Entry":
-        number, op, pass_, inputs, outputs, on_cpu, on_cuda = native
-        operands = (tuple(map(Operand._make, side)) for side in (inputs, outputs))
-        return cls._make((number, op, pass_, *operands, on_cpu, on_cuda))
-
-
-def has_dtype(dtypes: int, code: int) -> bool:
-    return dtypes >> (code - 1) & 1 == 1
+        number, op, pass_, fields = native
+        operands = list(map(Operand._make, fields))
+        return cls(number, op, pass_, *(tuple(o for o in operands if o.is_output is side) for side in (False, True)))

@@ -3,35 +3,28 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Array: TypeAlias = tuple[NDArray[Any], int] | None  # with its normkiln_dtype
-_Operand: TypeAlias = tuple[str, str, str, int, bool, float, int]  # as _entry.Operand
-_Entry: TypeAlias = tuple[int, str, str, list[_Operand], list[_Operand], int, int]  # as _entry.Entry
+_Operand: TypeAlias = tuple[str, str, str, int, bool, float, int, bool]  # as _entry.Operand
+_Entry: TypeAlias = tuple[int, str, str, list[_Operand]]  # for _entry.Entry
 
 version: str
 
-def norm_entries() -> list[_Entry]: ...
-def shipped_ops() -> list[tuple[str, list[_Entry]]]:
-    """For each op file, its description and its passes."""
+class Refused(RuntimeError):
+    """No kernel took a call. Its arguments are a normkiln_status and a message."""
+
+def norm_entries() -> list[_Entry]:
+    """Both passes of both norms, under new numbers each time."""
 
 def open_library(content: bytes, /) -> object:
     """Loads a copy of a shared library, for good. A RuntimeError says why it is refused."""
 
-def load_ops(library: object, /) -> list[tuple[str, list[_Entry]]]:
-    """As shipped_ops, for an open library."""
+def load_ops(library: object | None, /) -> tuple[str, list[tuple[str, list[_Entry]]]]:
+    """Of an open library, or the shipped one: the graphs, and for each op file its description and its passes."""
 
 def use_kernels(library: object | None, /) -> list[str]:
     """Puts an open library's own kernels, or none, in front of the shipped ones. Gives their names."""
 
 def run(entry: int, operands: list[_Array | float], normalized_rank: int, threads: int, /) -> tuple[int, str] | None:
     """Takes the entry's inputs and then its outputs. A refusal is a normkiln_status and its message."""
-
-def run_on_tensors(entry: int, form: int, places: bytes, normalized_rank: int, /, *operands: Any) -> str | None:
-    """Each operand, a plain tensor of torch, a number or None, has a place among the entry's inputs and then outputs.
-
-    One whose place lies behind those is ignored. The result says why the call is refused.
-    """
-
-def stop_noting() -> None:
-    """From now on, this thread's calls are neither counted nor recorded."""
 
 def is_dlpack_host(device_type: int, /) -> bool: ...
 def read_dlpack(capsule: object, /) -> tuple[int, int, list[int], list[int] | None, bool] | None:
@@ -40,17 +33,37 @@ def read_dlpack(capsule: object, /) -> tuple[int, int, list[int], list[int] | No
     None for anything but an unused capsule of DLPack 0 or 1.
     """
 
-def torch_operators() -> list[tuple[str, list[tuple[str, str]], list[str]]]:
-    """For each operator, the types and names of the arguments that our kernel reads, and the names of its results."""
-
 def load_torch(path: bytes, /) -> None: ...
-def set_kernel(operator: str, key: str, registered: bool, /) -> None: ...
-def keep_error(error: BaseException, message: str, /) -> None: ...
-def call_counts() -> list[int]:
-    """For each form, the forward's and then the backward's."""
+def run_on_tensors(launch: tuple[int, int, bytes, bytes, bytes], /, *values: Any) -> Any:
+    """Gives one new tensor or a tuple of them, or raises Refused. The values are plain tensors, numbers or None.
 
-def entry_calls(entry: int, /) -> int:
-    """How often the pass of an op file has run for torch."""
+    `launch` has the entry, normalized_rank, the places of the values and of the results among the entry's inputs and
+    outputs, and the order of the results' dimensions in memory. A value in an output's place lends it shape and dtype.
+    """
 
-def watch_shapes(start: bool, /) -> list[tuple[tuple[int, ...], int]]:
-    """Starts or ends one watch. Gives how often each (form, backward, dtype, rows, width, pixels, entry) was seen."""
+def holds(guards: tuple[Any, ...], attributes: dict[str, Any], /) -> bool:
+    """A guard is (holder, key, value, type). It holds if its place has that value, or an equal one of that type.
+
+    A place is an item of a dict, of `attributes` for None, or any other holder's attribute. With a tuple for a key it
+    is the result of that call, with None the holder itself, and with an int an argument. Ellipsis stands for nothing.
+    """
+
+def repeat(memo: tuple[Any, ...] | None, module: object, arguments: tuple[Any, ...], /) -> Any:
+    """`memo` has a class, a count of arguments, guards, and then functions, each with the places of its arguments.
+
+    If all of that fits and each function but the last gives True, the result is the last one's. Otherwise it is None.
+    """
+
+def set_kernel(aten_operator: str, key: str, registered: bool, /) -> None: ...
+def why_declined() -> int:
+    """The normkiln_status for which this thread's call went to a kernel of torch's."""
+
+def keep_error(error: BaseException, message: str, /) -> None:
+    """Torch's C interface swallows exceptions, so that of such a kernel is left here."""
+
+def stop_noting() -> None:
+    """From now on, this thread's calls are neither counted nor recorded."""
+
+def entry_calls(entry: int, /) -> int: ...
+def watch_shapes(start: bool, /) -> list[tuple[tuple[int, str, int, int, int, str, int], int]]:
+    """Starts or ends one watch. Counts each (entry, dtype, rows, width, pixels, parameters, lacks statistics)."""

@@ -14,12 +14,17 @@ from normkiln._entry import Entry, Operand
 
 
 class OpFile:
-    def __init__(self, description: str, entries: Sequence[Any]) -> None:
-        self.description = description
+    """Or a norm. Its graph is one of those that generators/spec/op/graphs.h describes."""
+
+    def __init__(self, graph: Any, description: str, entries: Sequence[Any]) -> None:
+        self.graph = graph
         self.forward, *backward = map(Entry.read, entries)
         self.backward = backward[0] if backward else None
         self.name = self.forward.op
-        self.about: str = json.loads(description)["file"].get("about", "")
+        file = json.loads(description)["file"] if description else {}
+        self.about: str = file.get("about", "")
+        meaning = json.dumps([file.get(key) for key in ("inputs", "formula", "outputs")]).replace(" ", "")
+        self.digest = hashlib.sha256(meaning.encode()).hexdigest()[:16]
 
 
 class _Required:
@@ -32,8 +37,8 @@ class _Required:
 class Function:
     """What a user calls. Its signature is data, so that no text of an op file ever becomes code."""
 
-    def __init__(self, name: str, about: str, inputs: Sequence[Operand], options: Sequence[str], named: bool = False):
-        self.__name__, self.__doc__ = name, about
+    def __init__(self, op: OpFile, inputs: Sequence[Operand], options: Sequence[str], named: bool = False) -> None:
+        self.__name__, self.__doc__, self._digest = op.name, op.about, op.digest
         self.library: Library | None = None
         self._names = tuple(operand.name for operand in inputs)
         self._required = tuple(operand.name for operand in inputs if not operand.optional)
@@ -67,7 +72,11 @@ class Function:
         return f"<normkiln op {self.__name__}{self.__signature__}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return getattr, (self.library, self.__name__)
+        return getattr, (self.library, self.__name__), self._digest
+
+    def __setstate__(self, digest: str) -> None:
+        if digest != self._digest:
+            raise ValueError(f"the library's {self.__name__} has other operands or another formula than the pickled op")
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
@@ -99,9 +108,6 @@ class Library:
         return self
 
 
-_all_shipped = [OpFile(*op) for op in _native.shipped_ops()]
-PRIVATE = tuple(op for op in _all_shipped if op.name.startswith("private_"))  # they serve normkiln.torch alone
-SHIPPED = tuple(op for op in _all_shipped if op not in PRIVATE)
 # A library stays loaded, since a call on another thread may be in it. So each is loaded once.
 _opened: dict[bytes, object] = {}  # by the hash of its bytes
 
@@ -118,13 +124,20 @@ def _open(path: str | os.PathLike[str]) -> object:
 
 
 @functools.cache
-def _ops_of(library: object) -> tuple[OpFile, ...]:
-    return tuple(OpFile(*op) for op in _native.load_ops(library))
+def _contents(library: object) -> tuple[tuple[OpFile, ...], dict[str, Any]]:
+    text, ops = _native.load_ops(library)
+    graphs = json.loads(text)
+    return tuple(OpFile(graph, *op) for graph, op in zip(graphs["ops"], ops, strict=True)), graphs["norms"]
+
+
+_all_shipped, NORM_GRAPHS = _contents(None)
+PRIVATE = tuple(op for op in _all_shipped if op.name.startswith("private_"))  # they serve normkiln.torch alone
+SHIPPED = tuple(op for op in _all_shipped if op not in PRIVATE)
 
 
 def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
     try:
-        return _ops_of(_open(path))
+        return _contents(_open(path))[0]
     except RuntimeError as error:
         raise ValueError(f"{path}: {error}") from None
 

@@ -17,7 +17,7 @@ _OPTIONS = ("normalized_rank", "threads")
 
 class _Forward(Function):
     def __init__(self, op: OpFile) -> None:
-        super().__init__(op.name, op.about, op.forward.inputs, _OPTIONS)
+        super().__init__(op, op.forward.inputs, _OPTIONS)
         self._entry = op.forward
 
     def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
@@ -29,12 +29,12 @@ class _Forward(Function):
 
 
 class _Backward(Function):
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, op: OpFile, entry: Entry) -> None:
         # Which tensors it needs depends on the dtype, and the runtime names one that is missing.
         self._inputs = [o._replace(optional=o.kind != "scalar") for o in entry.inputs]
-        about = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row that is not given."
-        super().__init__(f"{entry.op}_backward", about, self._inputs, _OPTIONS, named=True)
-        self._entry = entry
+        super().__init__(op, self._inputs, _OPTIONS, named=True)
+        self.__doc__ = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row not given."
+        self.__name__, self._entry = f"{op.name}_backward", entry
 
     def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
         operands = _read(self._inputs, self._bind(given, named))
@@ -56,7 +56,7 @@ class _Backward(Function):
 
 def _read(inputs: Sequence[Operand], values: Sequence[Any]) -> list[Any]:
     operands: list[Any] = []
-    for (name, kind, _, fixed_dtype, optional, _, _), value in zip(inputs, values, strict=True):
+    for (name, kind, _, fixed_dtype, optional, *_), value in zip(inputs, values, strict=True):
         if kind == "scalar":
             if not hasattr(value, "__float__") or getattr(value, "ndim", 0) != 0:
                 raise TypeError(f"{name} is a {type(value).__name__}; expected a number")
@@ -89,7 +89,7 @@ def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], ran
 
 
 def _functions(files: Sequence[OpFile]) -> list[Function]:
-    return [*map(_Forward, files), *(_Backward(op.backward) for op in files if op.backward is not None)]
+    return [*map(_Forward, files), *(_Backward(op, op.backward) for op in files if op.backward is not None)]
 
 
 def load(path: str | os.PathLike[str]) -> Library:

@@ -173,6 +173,9 @@ extern "C" NORMKILN_API const normkiln::internal::KernelTable normkiln_kernel_ta
 extern "C" NORMKILN_API const normkiln::internal::KernelTable *const normkiln_kernel_tables[] __asm__(
     NORMKILN_TABLES_SYMBOL);
 
+// A shared library also has a pointer to the text of generators/spec/op/graphs.h, for the op files in that list.
+#define NORMKILN_GRAPHS_SYMBOL NORMKILN_TABLE_SYMBOL "_graphs"
+
 // It also writes each public function, as a call of one of these in the runtime, which so depends on no table.
 #define NORMKILN_RUN_SYMBOL NORMKILN_TABLE_SYMBOL "_run"
 #define NORMKILN_MEASURE_SYMBOL NORMKILN_TABLE_SYMBOL "_measure"

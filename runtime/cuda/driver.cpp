@@ -107,7 +107,9 @@ normkiln_status CudaDriver::check(int result, const char *action, const char *ob
   if (result == 0) return NORMKILN_OK;
   const char *reason = nullptr;
   cuGetErrorString(result, &reason);
-  return NORMKILN_FAIL(result == kCudaOutOfMemory ? NORMKILN_OUT_OF_MEMORY : NORMKILN_DEVICE_ERROR,
+  const bool cannot_compile = kCudaLacksCompiler <= result && result <= kCudaMayNotCompile;  // or the PTX is too new
+  const normkiln_status otherwise = cannot_compile ? NORMKILN_UNSUPPORTED : NORMKILN_DEVICE_ERROR;
+  return NORMKILN_FAIL(result == kCudaOutOfMemory ? NORMKILN_OUT_OF_MEMORY : otherwise,
                        "%s%s failed with CUDA error %d: %s", action, object, result,
                        reason != nullptr ? reason : "unknown");
 }

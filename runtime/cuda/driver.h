@@ -36,6 +36,8 @@ namespace normkiln::internal {
 // Each constant's name here and in cuda.h, and its value.
 #define NORMKILN_CUDA_CONSTANTS(X)                                         \
   X(kCudaOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                         \
+  X(kCudaLacksCompiler, CUDA_ERROR_JIT_COMPILER_NOT_FOUND, 221)            \
+  X(kCudaMayNotCompile, CUDA_ERROR_JIT_COMPILATION_DISABLED, 223)          \
   X(kMaxGridX, CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, 5)                      \
   X(kMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)        \
   X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                       \

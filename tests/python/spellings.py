@@ -1,7 +1,9 @@
 """Norms as libraries spell them, and modules that only look like one."""
 
 import math
+import os
 import random
+import types
 
 import numpy as np
 import torch
@@ -162,10 +164,6 @@ def by_chance(m, x, _):
     return x if random.random() < 1e-9 else once(m, x, None)
 
 
-def by_type(m, x, _):
-    return once(m, x, None) * (2 if isinstance(m.log, dict) else 1)
-
-
 class Clipped(torch.autograd.Function):
     forward = staticmethod(lambda _, y: y.clone())
     backward = staticmethod(lambda _, dy: dy.clamp(-100, 100))
@@ -179,21 +177,108 @@ def squeezed(m, x, _):
     return once(m, x, None).squeeze(1)
 
 
+LOSSES, SHARED = [], types.SimpleNamespace(gain=1.0)
+
+
+def with_a_loss(m, x, _):
+    LOSSES.append(x.mean())
+    return once(m, x, None)
+
+
+def by_an_object(m, x, _):
+    return once(m, x, None) * SHARED.gain
+
+
+def by_a_lambda(m, x, _):
+    return rms(x) * m.gain()
+
+
+def by_bytes(m, x, _):
+    return x if x.nbytes > 1 << 20 else once(m, x, None)
+
+
+def by_stride(m, x, _):
+    return x if x.stride(0) > 1 << 20 else once(m, x, None)
+
+
+def by_range(m, x, _):
+    return x if len(range(x.shape[0])) > 4096 else once(m, x, None)
+
+
+def by_a_caught_error(m, x, _):
+    try:
+        is_large = x.abs().max() > 1e9
+    except Exception:
+        is_large = False
+    return x if is_large else once(m, x, None)
+
+
+def by_gradient_mode(m, x, _):
+    return once(m, x, None) * (1 if torch.is_grad_enabled() else 2)
+
+
+def by_need(m, x, _):
+    return once(m, x, None) * (2 if x.requires_grad and x.itemsize == 2 else 1)
+
+
+def by_a_built_name(m, x, _):
+    return once(m, x, None) * getattr(m, "ga" + m.formula.__name__[:0] + "in2", 1)
+
+
+def by_the_environment(m, x, _):
+    return once(m, x, None) * float(os.environ.get("GAIN", "1"))
+
+
+def in_f64(m, x, _):
+    return (rms(x.double()) * m.gamma).to(x.dtype)
+
+
+def with_a_tiny_term(m, x, _):
+    return once(m, x, None) + x * 1e-20
+
+
+def with_a_smooth_switch(m, x, _):
+    return once(m, x, None) * torch.sigmoid(1e7 - x)
+
+
+def across_rows(m, x, _):
+    return once(m, x, None) + 0 * x.mean()
+
+
+def overwriting(m, x, _):
+    return once(m, x.mul_(1), None)
+
+
 IMPOSTORS = {
-    by_chance: "it draws random numbers",
-    by_type: "it uses self.log",
-    clipped: "its gradients are not those of its formula",
+    by_chance: "it uses random",
+    clipped: "it uses Clipped",
     squeezed: "it calls aten::squeeze",
     eps_outside: "no kernel computes its formula",
     unbiased: "no kernel computes its formula",
     clamped: "it calls aten::clamp",
-    dropped: "it calls aten::",
+    dropped: "it uses random",
     by_value: "it branches on a value",
     by_length: "it depends on the number of rows",
     by_logarithm: "it depends on the number of rows",
+    by_range: "it depends on the number of rows",
     cut_short: "it calls aten::slice",
-    frozen_statistic: "its gradients are not those of its formula",
-    counting_calls: "it changes its input or its own state",
-    logging_calls: "it uses self.log",
+    frozen_statistic: "it uses a tensor's detach",
+    counting_calls: "it changes group",
+    logging_calls: "it uses a dict's setdefault",
     with_statistic: "its result is not one tensor",
+    with_a_loss: "it uses a list's append",
+    by_an_object: "it uses SHARED",
+    by_a_lambda: "it uses model",
+    by_bytes: "it uses a tensor's nbytes",
+    by_stride: "it uses a tensor's stride",
+    by_a_caught_error: "it calls aten::abs",
+    by_gradient_mode: "it uses is_grad_enabled",
+    by_need: "it uses a tensor's requires_grad",
+    by_a_built_name: "it uses getattr with a name that is no constant",
+    by_the_environment: "it uses environ",
+    in_f64: "it computes in f64",
+    with_a_tiny_term: "no kernel computes its formula",
+    with_a_smooth_switch: "no kernel computes its formula",
+    across_rows: "it mixes rows",
+    overwriting: "it changes its input",
 }

@@ -1,7 +1,6 @@
 """The native module is built without torch. What it declares of torch is compared here with the installed one."""
 
 import ctypes
-import functools
 import re
 import subprocess
 import sys
@@ -11,16 +10,20 @@ from pathlib import Path
 import pytest
 import torch
 from torch._decomp import decomposition_table
+from torch_support import counting
 
-import normkiln.torch
 from normkiln import _native
 
 ROOT, TORCH = Path(__file__).resolve().parents[2], Path(torch.__file__).parent
 HEADERS = (TORCH if (TORCH / "include/torch").exists() else Path(sys.prefix)) / "include"  # conda moves them
 OURS = ROOT / "python/native/torch"
-OPERATORS = pytest.mark.parametrize(
-    "name, arguments, results", _native.torch_operators(), ids=[name for name, *_ in _native.torch_operators()]
-)
+# The names of the arguments and results, as schemas.h takes them.
+OPERATORS = {
+    "native_layer_norm": ("x shape weight bias eps", "y mean rstd"),
+    "native_layer_norm_backward": ("dy x shape mean rstd weight bias mask", "dx dweight dbias"),
+    "_fused_rms_norm": ("x shape weight eps", "y rstd"),
+    "_fused_rms_norm_backward": ("dy x shape rstd weight mask", "dx dweight"),
+}
 
 
 def assert_compiles(source):
@@ -60,11 +63,13 @@ def test_the_error_class_has_the_name_that_torch_catches():
 def test_the_functions_have_the_types_of_torchs_headers():
     source, header = (OURS / "api.cpp").read_text(), (OURS / "api.h").read_text()
     functions = dict(re.findall(r'find\(torch\.(\w+),\s+"(\w+)"', source))
-    assert set(functions) == set(re.findall(r"^  \w+ \(\*(\w+)\)", header, re.M))
+    assert set(functions) == set(re.findall(r"^  \w+ \*?\(\*(\w+)\)", header, re.M)) - {"free_"}
+    del functions["private_wrap"]
     constants = re.findall(r'constant\("(\w+)"', source)
     assert constants
-    if not hasattr(ctypes.CDLL(torch._C.__file__), functions["delete_stable_ivalue"]):  # before 2.13
-        del functions["delete_stable_ivalue"]
+    for later in ("delete_stable_ivalue", "tensor_from_pyobject", "tensor_to_pyobject"):  # from 2.13 and 2.14 on
+        if not hasattr(ctypes.CDLL(torch._C.__file__), functions[later]):
+            del functions[later]
     same = [(f"decltype(TorchApi::{member})", name) for member, name in functions.items()]
     same += [("int32_t (*)()", name) for name in constants]
     checks = "\n".join(f"static_assert(std::is_same_v<{ours}, decltype(&{name})>);" for ours, name in same)
@@ -87,46 +92,27 @@ def test_a_handle_points_at_what_python_calls_cdata():
     assert size.value == 77
 
 
-def operator(name):
-    space, _, short = name.partition("::")
-    return getattr(getattr(torch.ops, space), short).default
-
-
-@OPERATORS
-def test_a_kernel_reads_the_arguments_of_its_schema_and_gives_as_many_tensors(name, arguments, results):
-    schema, our_names = operator(name)._schema, {"input": "x", "grad_out": "dy"}
-    assert arguments == [(str(a.type), our_names.get(a.name, a.name)) for a in schema.arguments]
-    assert [str(result.type) for result in schema.returns] == ["Tensor"] * len(results)
-    assert [a.N for a in schema.arguments if a.name == "output_mask"] in ([], [len(results)])
-
-
-def run_ours(name, *operands):
-    with normkiln.torch.enable():
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_kernel_reads_the_arguments_of_torchs_schema_and_gives_its_results(name):
+    arguments, results = (names.split() for names in OPERATORS[name])
+    operator, centres = getattr(torch.ops.aten, name).default, "rms" not in name
+    x, dy = torch.randn(2, 3, 8, dtype=torch.float64).unbind()
+    x, weight, bias = (t.clone().requires_grad_() for t in (x, *torch.randn(2, 8, dtype=torch.float64)))
+    mean = x.mean(1, keepdim=True) * centres
+    rstd = ((x - mean).square().mean(1, keepdim=True) + 0.5).rsqrt()
+    y = (x - mean) * rstd * weight + bias * centres
+    dx, dweight, dbias = torch.autograd.grad(y, [x, weight, bias], dy)
+    values = dict(x=x, weight=weight, bias=bias, y=y, mean=mean, rstd=rstd, dy=dy, dx=dx, dweight=dweight, dbias=dbias)
+    values |= dict(shape=[8], eps=0.5, mask=[True] * len(results))
+    assert len(operator._schema.arguments) == len(arguments)
+    operands, wanted = ([values[name] for name in names] for names in (arguments, results))
+    # On the CPU, torch has its fused RMSNorm only as a decomposition, and enable() leaves it alone.
+    with torch.no_grad():
+        torch.testing.assert_close((operator if centres else decomposition_table[operator])(*operands), wanted)
         _native.set_kernel(name, "CPU", True)
         try:
-            return operator(name)(*operands)
+            with counting() as ran:
+                torch.testing.assert_close(operator(*operands), wanted)
         finally:
-            _native.set_kernel(name, "CPU", "rms" not in name)
-
-
-@OPERATORS
-def test_the_results_come_in_torchs_order(name, arguments, results):
-    """Schemas do not name results, so their values tell, from torch's own kernel where there is one."""
-    names = {argument for _, argument in arguments}
-    x, residual, dy, dsum = torch.randn(4, 3, 8, dtype=torch.float64)
-    weight, bias = torch.randn(2, 8, dtype=torch.float64, requires_grad=True)
-    total = (x + residual if "residual" in names else x).clone().requires_grad_()
-    mean = total.mean(1, keepdim=True) * ("rms" not in name)
-    rstd = ((total - mean).square().mean(1, keepdim=True) + 0.5).rsqrt()
-    y = (total - mean) * rstd * weight + bias * ("rms" not in name)
-    dx, dweight, dbias = torch.autograd.grad(y, [total, weight, bias], dy)
-    values = dict(x=x, residual=residual, weight=weight, bias=bias, y=y, sum=total, mean=mean, rstd=rstd)
-    values |= dict(dy=dy, dsum=dsum, dx=dx + dsum * ("dsum" in names), dweight=dweight, dbias=dbias)
-    values |= dict(normalized_shape=[8], eps=0.5, output_mask=[True] * len(results))
-    operands = [values[argument] for _, argument in arguments]
-    # On the CPU, torch has its fused RMSNorm only as a decomposition, and enable() leaves it alone.
-    theirs = decomposition_table[operator(name)] if "rms" in name else operator(name)
-    for function in (theirs, functools.partial(run_ours, name)):
-        with torch.no_grad():
-            given = function(*operands)
-        torch.testing.assert_close(given, [values[result] for result in results])
+            _native.set_kernel(name, "CPU", False)
+    assert sum(ran.values()) == 1

@@ -2,13 +2,24 @@
 
 import copy
 import pickle
+from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch import nn
-from torch_support import DTYPES, HAS_TORCHSCRIPT, both, counting, outputs_and_gradients, randomised
+from torch_support import (
+    DTYPES,
+    HAS_TORCHSCRIPT,
+    autocast_as_on_cuda,
+    both,
+    counting,
+    outputs_and_gradients,
+    randomised,
+)
 
-from normkiln.torch import AddLayerNorm, AddRMSNorm, LayerNorm2d
+from normkiln.torch import AddLayerNorm, AddRMSNorm, LayerNorm2d, fallback_counts, ops, strict
+from normkiln.torch._call.op import NORMS
 
 SHAPE = (2, 6, 5, 6)
 MODULES = pytest.mark.parametrize("kind, inputs", [(AddLayerNorm, 2), (LayerNorm2d, 1)])
@@ -60,20 +71,13 @@ def test_gradcheck_and_gradgradcheck(kind, inputs):
     assert torch.autograd.gradgradcheck(function, tensors)
 
 
-@pytest.mark.parametrize("name", ["add_layer_norm", "layer_norm_2d"])
+@pytest.mark.parametrize("name, order", [("add_layer_norm", []), ("layer_norm_2d", [0, 3, 1, 2])])
 @pytest.mark.parametrize("dtype, affine", [(torch.float32, True), (torch.bfloat16, False)])
-def test_the_operators_pass_opcheck(name, dtype, affine):
-    x, residual = (torch.randn(2, 6, 5, 3, dtype=dtype).permute(0, 2, 3, 1).requires_grad_() for _ in range(2))
-    weight, bias = (torch.randn(6, dtype=dtype, requires_grad=True) if affine else None for _ in range(2))
-    more = [residual] if name == "add_layer_norm" else []
-    forward, backward = getattr(torch.ops.normkiln, name), getattr(torch.ops.normkiln, f"{name}_backward")
-    verdicts = torch.library.opcheck(forward.default, (x, [6], weight, bias, 1e-5, *more))
-    assert set(verdicts.values()) == {"SUCCESS"}
-
-    y, mean, rstd, *_ = forward(x, [6], weight, bias, 1e-5, *more)
-    arguments = y, x, [6], mean, rstd, weight, bias, [True, affine, affine], *more
-    arguments = tuple(value.detach() if isinstance(value, torch.Tensor) else value for value in arguments)
-    assert set(torch.library.opcheck(backward.default, arguments).values()) == {"SUCCESS"}
+def test_the_operators_pass_opcheck(name, order, dtype, affine):
+    elements = [torch.randn(2, 6, 5, 3, dtype=dtype).permute(0, 2, 3, 1) for _ in range(1 + ("add" in name))]
+    tensors = [*elements, *(torch.randn(6, dtype=dtype) if affine else None for _ in range(2)), None]
+    arguments = NORMS[name].key, 1, order, [t if t is None else t.requires_grad_() for t in tensors], [1e-5], False
+    assert set(torch.library.opcheck(torch.ops.normkiln.forward.default, arguments).values()) == {"SUCCESS"}
 
 
 @MODULES
@@ -90,7 +94,7 @@ def test_the_transforms_of_torch_func_work(kind, inputs):
 def test_other_devices_work(kind, inputs):
     on_meta = kind(6, device="meta")(*torch.empty(inputs, *SHAPE, device="meta"))
     assert (on_meta[0] if kind is AddLayerNorm else on_meta).shape == SHAPE
-    with pytest.raises(RuntimeError, match="different devices"):
+    with pytest.raises(RuntimeError, match="expected device"):
         kind(6, device="meta")(*torch.randn(inputs, *SHAPE))
 
 
@@ -140,8 +144,8 @@ class Subclass(torch.Tensor):
 
 @pytest.mark.parametrize(
     "residual",
-    [torch.randn(6), torch.randn(SHAPE).bfloat16(), torch.randn(SHAPE).as_subclass(Subclass), 0],
-    ids=["broadcast", "bf16", "subclass", "number"],
+    [torch.randn(6), torch.randn(SHAPE).to(torch.int8), torch.randn(SHAPE).as_subclass(Subclass), 0],
+    ids=["broadcast", "i8", "subclass", "number"],
 )
 def test_a_residual_unlike_x_is_added_as_torch_adds_it(residual):
     norm, x = randomised(AddLayerNorm(6)), torch.randn(SHAPE)
@@ -200,5 +204,70 @@ def test_bad_input_is_a_runtime_error_that_names_the_cause():
         LayerNorm2d(5)(x)
     with pytest.raises(RuntimeError, match="normalized_shape"):
         AddLayerNorm(5)(x, x)
-    with pytest.raises(RuntimeError, match="weight has dtype f64"):
+    with pytest.raises(RuntimeError, match="mixed dtype"):
         AddLayerNorm(6, dtype=torch.float64)(x, x)
+
+
+ADD_MODULES = pytest.mark.parametrize("kind, name", [(AddLayerNorm, "add_layer_norm"), (AddRMSNorm, "add_rms_norm")])
+
+
+def unfused(norm):
+    return lambda x, residual: (type(norm).__base__.forward(norm, total := x + residual), total)
+
+
+@ADD_MODULES
+@pytest.mark.parametrize("dtypes", [(torch.bfloat16, torch.float32), (torch.float32, torch.float16)], ids=str)
+@pytest.mark.parametrize("way", ["eager", "autocast", "compiled"])
+def test_an_f32_stream_beside_a_narrow_branch_runs_our_kernels_with_torchs_dtypes(kind, name, dtypes, way):
+    norm, xs = randomised(kind(6)), [torch.randn(SHAPE).to(dtype) for dtype in dtypes]
+    torch.compiler.reset()
+    ours = torch.compile(norm, backend="aot_eager", fullgraph=True) if way == "compiled" else norm
+    with torch.autocast("cpu", enabled=way == "autocast"), counting() as ran, strict():
+        got = outputs_and_gradients(ours, *xs, parameters=norm.parameters())
+    assert ran == dict.fromkeys(both(name), 1)
+    torch.testing.assert_close(got, outputs_and_gradients(unfused(norm), *xs, parameters=norm.parameters()))
+
+
+@pytest.mark.parametrize("kind, name", [(AddLayerNorm, "layer_norm"), (AddRMSNorm, "rms_norm")])
+def test_an_autocast_that_widens_norms_gets_our_kernels_and_its_dtypes(kind, name):
+    norm, xs = randomised(kind(6)), torch.randn(2, *SHAPE).bfloat16()
+    with autocast_as_on_cuda():
+        with counting() as ran, strict():
+            got = outputs_and_gradients(norm, *xs, parameters=norm.parameters())
+        wanted = outputs_and_gradients(unfused(norm), *xs, parameters=norm.parameters())
+    assert ran == dict.fromkeys(both(name), 1) and got[0].dtype == torch.float32
+    torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_of_few_rows_passes_its_own_check():
+    norm, x = AddLayerNorm(8), torch.randn(3, 8)
+    torch.testing.assert_close(torch.jit._trace.trace(norm, (x, x + 1))(x, x), norm(x, x))
+
+
+@ADD_MODULES
+def test_under_vmap_a_large_row_is_right_or_nan(kind, name):
+    x = torch.tensor([[3e19, -3e19, 1e19, 2e19]])
+    wanted = kind(4).double()(x.double(), 0 * x.double())[0]
+    torch.testing.assert_close(torch.vmap(kind(4))(x, 0 * x)[0], wanted.float())
+
+
+def test_each_fallback_is_counted_by_its_reason_and_strict_raises_it():
+    norm, x = AddLayerNorm(6), torch.randn(SHAPE)
+    calls = {
+        "of a subclass": lambda: norm(x, x.as_subclass(Subclass)),
+        "mix of shapes": lambda: norm(x, x[0]),
+        "a tracer, a transform or a mode": lambda: torch.vmap(norm)(x, x),
+        "neither on the CPU": lambda: AddRMSNorm(6, device="meta")(x.to("meta"), x.to("meta")),
+        "no kernel for this dtype": lambda: ops.rms_norm_llama(x.double(), eps=1e-6),
+        "small LayerNorm": lambda: norm(x[0, 0, :1], x[0, 0, :1]),
+    }
+    for words, call in calls.items():
+        before = Counter(fallback_counts())
+        call(), call()
+        ((reason, count),) = (Counter(fallback_counts()) - before).items()
+        assert words in reason and count == 2
+        with strict(), nullcontext() if "small" in words else pytest.raises(RuntimeError, match=words):
+            call()
+    with strict():
+        norm(x, x)[0].sum().backward()

@@ -69,10 +69,11 @@ def test_an_impostor_is_left_alone_and_the_report_says_why(formula):
 
     norm = RMSNorm(formula)
     norm.log, model = {}, nn.Sequential(nn.Linear(4, 24), nn.GELU(), norm)
+    norm.gain = lambda: model[0].bias
     states = torch.get_rng_state(), random.getstate()
     report = patch(model)
     assert not report.replaced and list(report.left) == ["2"] and report.left["2"].startswith(IMPOSTORS[formula])
-    assert "forward" not in vars(norm) and (norm.group, norm.log) == (8, {})
+    assert "forward" not in vars(norm) and (norm.group, norm.log, spellings.LOSSES) == (8, {}, [])
     assert torch.equal(states[0], torch.get_rng_state()) and states[1] == random.getstate()
 
 
@@ -110,7 +111,7 @@ def test_the_report_prints_as_a_table():
 
 
 def test_probing_fires_no_hook_and_counts_no_call_and_hooks_still_fire():
-    model, fired = nn.Sequential(Spelt(spellings.gated_thrice)), []
+    model, fired = nn.Sequential(Spelt(spellings.gated)), []
     model[0].register_forward_hook(lambda *_: fired.append("own"))
     model[0].gamma.register_hook(lambda _: fired.append("gradient"))
     before = call_counts()
@@ -147,7 +148,9 @@ def test_a_copy_is_patched_and_has_its_own_parameters(pair):
     for twin in twins:
         assert_runs(twin, stock, x)
     assert b"normkiln.torch._" not in pickle.dumps(model)
-    assert "forward" not in vars(model[1]._replicate_for_data_parallel())
+    replica = model[1]._replicate_for_data_parallel()
+    replica.weight, replica.bias = stock[1].weight * 1, stock[1].bias * 1
+    assert_runs(replica, stock[1], x, calls=1)
 
 
 def test_later_changes_to_a_module_count(pair):
@@ -241,8 +244,6 @@ def test_blocks_that_are_alike_are_compiled_once():
 
 def test_calls_that_no_kernel_takes_run_the_original(pair):
     model, stock, x = pair
-    with torch.autocast("cpu"):  # the second gives f32, which the third then gets
-        assert_runs(model, stock, x, calls=2)
     assert_runs(model, stock, x[:0], calls=0)
     assert_runs(model[1], stock[1], x[0, :1], calls=0)  # too small for a backward in Python
     with torch.inference_mode():

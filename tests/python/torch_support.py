@@ -1,4 +1,5 @@
 import contextlib
+import functools
 
 import torch
 
@@ -22,6 +23,20 @@ def running(*kernels):
     with normkiln.torch.enable(), counting() as ran:
         yield
     assert set(ran) == set(kernels)
+
+
+@contextlib.contextmanager
+def autocast_as_on_cuda():
+    """The CPU's autocast, with the rule that a GPU's has for the norms."""
+
+    def widened(operator, *args):
+        with torch.autocast("cpu", enabled=False):
+            return operator(*(a.float() if isinstance(a, torch.Tensor) else a for a in args))
+
+    with torch.library._scoped_library("aten", "IMPL") as library, torch.autocast("cpu"):
+        for name in ("layer_norm", "rms_norm"):
+            library.impl(name, functools.partial(widened, getattr(torch.ops.aten, name).default), "AutocastCPU")
+        yield
 
 
 def both(name):

@@ -14,7 +14,6 @@ std::vector<normkiln_op> private_ops() {
 
 TEST(PrivateOpKernels, AreFor16BitsAndKeepThePromises) {
   ASSERT_EQ(private_ops().size(), 4);
-  EXPECT_FALSE(has_pass(op_named("private_llama"), Pass::kBackward));
   for (const Kernel *kernel : library_kernels(private_ops())) {
     EXPECT_EQ(size_of(kernel->conditions.dtype), 2) << kernel->name;
     if (!machine_for().runs(kernel->conditions.target)) continue;

@@ -51,6 +51,9 @@ TEST(Command, ACommaThatMayLieInsideAShapeIsRefusedWithEachReading) {
       {"8x4,096", "8x4096 for one shape, or 8x4,1x96 for 2 shapes"},
       {"8x768,4096", "8x768x4096 for one shape, or 8x768,1x4096 for 2 shapes"},
       {"8x1,536x768", "8x1536x768 for one shape, or 8x1 --shape 536x768 for 2 shapes"},
+      {"8x16,384x768", "8x16384x768 for one shape, or 8x16 --shape 384x768 for 2 shapes"},
+      {"8x32,768x64", "8x32768x64 for one shape, or 8x32 --shape 768x64 for 2 shapes"},
+      {"8x50,257x768", "8x50257x768 for one shape, or 8x50 --shape 257x768 for 2 shapes"},
       {"4x64,2x16,032x8", "2x16032x8 for one shape, or 2x16,32x8 for 2 shapes"},
       {"2,1,024x768", "2x1024x768 for one shape, or 1x2,1x1,24x768 for 3 shapes"}};
   for (const std::string command : {"explain", "bench", "tune --out nowhere/my.json"}) {

@@ -1,6 +1,7 @@
 #include "tools/verify/shape.h"
 
 #include <charconv>
+#include <cstdlib>
 #include <stdexcept>
 #include <utility>
 
@@ -27,10 +28,12 @@ struct Gap {
   bool is_beside_a_number() const { return before() == left || after() == right; }
   bool may_mark_thousands() const { return before().size() <= 3 && after().size() == 3; }
   bool marks_thousands() const { return may_mark_thousands() && right[0] == '0'; }
-  // 8x768,512x768 is surely a list, and 8x1,536x768 hardly. Images, though, are often 7x7.
+  // 8x768,512x768 is surely a list, and 8x50,257x768 or 8x32,768x64 hardly. Images, though, are often 7x7.
   bool is_ambiguous(bool channels_first) const {
-    return is_beside_a_number() || marks_thousands() ||
-           (may_mark_thousands() && before().size() == 1 && !channels_first);
+    if (is_beside_a_number() || marks_thousands()) return true;
+    if (channels_first || !may_mark_thousands()) return false;
+    const int64_t width = std::strtol(before().c_str(), nullptr, 10), rows = std::strtol(after().c_str(), nullptr, 10);
+    return width < 32 || width % 8 != 0 || ((1000 * width) + rows) % 2048 == 0;
   }
 };
 

@@ -89,7 +89,6 @@ TensorSet fewest_to_read(const FormulaGraph &graph, const std::vector<Result> &r
 }  // namespace
 
 std::string why_no_backward(const OpFile &file) {
-  if (!file.wants_backward) return "its file asks for none";
   for (const Declaration &output : file.outputs) {
     if (output.dtype && size_of(*output.dtype) == 1)
       return "its output " + output.name + " is " + name_of(*output.dtype);

@@ -94,6 +94,7 @@ class OpFromFile final : public Op {
     list_backward_operands();
   }
 
+  const OpFile &contents() const override { return contents_; }
   const std::string &name() const override { return contents_.name; }
   const std::string &about() const override { return contents_.about; }
   const std::string &file() const override { return path_; }

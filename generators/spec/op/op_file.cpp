@@ -107,13 +107,10 @@ OpFile parse_op_file(std::string_view text, const std::string &path, bool is_pri
   const nlohmann::json document = parse_json(text, path);
   const JsonPlace top(document, path);
   top.expect_version(kOpFormatVersion);
-  std::vector<std::string> keys = {"$schema", "version", "name", "about", "inputs", "formula", "outputs"};
-  if (is_private) keys.emplace_back("backward");
-  top.expect_keys(keys);
+  top.expect_keys({"$schema", "version", "name", "about", "inputs", "formula", "outputs"});
   if (top.has("$schema")) top["$schema"].text();
   OpFile file;
   file.is_private = is_private;
-  file.wants_backward = !top.has("backward") || top["backward"].boolean();
   file.name = top["name"].text();
   if (const std::string problem = problem_with_op_name(file.name); !problem.empty()) top["name"].refuse(problem);
   if (top.has("about")) file.about = top["about"].text();

@@ -31,7 +31,7 @@ struct OpFile {
   std::vector<Declaration> inputs, outputs;
   Formula formula;
   std::string text;  // as ASCII, without comments and spaces
-  bool is_private = false, wants_backward = true;
+  bool is_private = false;
 };
 
 OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private = false);

@@ -19,6 +19,9 @@ struct Spelling {
 constexpr auto kSpellings = std::to_array<Spelling>({
     {Fn::kInput, "input"}, {Fn::kNumber, "number"},
     {Fn::kAdd, "add"}, {Fn::kSub, "sub"}, {Fn::kMul, "mul"}, {Fn::kDiv, "div"}, {Fn::kNeg, "neg"},
+    {Fn::kGiven, "given"}, {Fn::kIfGiven, "if_given"}, {Fn::kIfLess, "if_less"}, {Fn::kIsEqual, "is_equal"},
+    {Fn::kSiluSlope, "silu_slope"}, {Fn::kGeluSlope, "gelu_slope"}, {Fn::kGeluTanhSlope, "gelu_tanh_slope"},
+    {Fn::kNormGradient, "norm_gradient"},
     {Fn::kLayerNorm, "layer_norm", "v, eps"}, {Fn::kRmsNorm, "rms_norm", "v, eps"},
     {Fn::kRowSum, "row_sum", "v"}, {Fn::kRowMean, "row_mean", "v"}, {Fn::kRowMax, "row_max", "v"},
     {Fn::kStored, "stored", "v"}, {Fn::kFma, "fma", "a, b, c"},

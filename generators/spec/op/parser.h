@@ -7,7 +7,7 @@ namespace normkiln::compiler {
 
 class JsonPlace;
 
-// Of a function that a forward can have. The operators are add, sub, mul, div and neg.
+// The operators are add, sub, mul, div and neg.
 const char *function_name(Fn fn);
 
 // Whether a formula can call it.

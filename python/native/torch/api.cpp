@@ -9,7 +9,9 @@ namespace normkiln::python {
 
 TorchApi torch;
 
-void load_torch(const char *path) {
+PyObject *load_torch(PyObject * /*module*/, PyObject *file) {
+  const char *path = PyBytes_AsString(file);
+  if (path == nullptr) return nullptr;
   void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
   if (library == nullptr) throw std::runtime_error(std::string(path) + " is not a loaded shared object");
   const auto try_find = [&]<typename Function>(Function &function, const char *name) {
@@ -48,6 +50,9 @@ void load_torch(const char *path) {
   find(torch.library_impl, "torch_library_impl");
   find(torch.delete_library_object, "aoti_torch_delete_library_object");
   try_find(torch.get_current_cuda_stream, "aoti_torch_get_current_cuda_stream");
+  try_find(torch.tensor_from_pyobject, "torch_tensor_from_pyobject");
+  if (!try_find(torch.tensor_to_pyobject, "torch_tensor_to_pyobject"))
+    find(torch.private_wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE");
   // Before 2.13, an optional's value came from plain `new`.
   if (!try_find(torch.delete_stable_ivalue, "torch_delete_stable_ivalue")) {
     torch.delete_stable_ivalue = [](Value *value) {
@@ -63,6 +68,7 @@ void load_torch(const char *path) {
   torch.float8_e4m3fn = constant("aoti_torch_dtype_float8_e4m3fn");
   torch.cpu = constant("aoti_torch_device_type_cpu");
   torch.cuda = constant("aoti_torch_device_type_cuda");
+  Py_RETURN_NONE;
 }
 
 }  // namespace normkiln::python

@@ -2,6 +2,10 @@
 // loaded, so one binary is built without torch and serves every release from 2.10 on.
 #pragma once
 
+#include <Python.h>
+
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -48,13 +52,34 @@ struct TorchApi {
   int32_t (*library_init_impl)(const char *space, const char *key, const char *file, uint32_t line, LibraryHandle *);
   int32_t (*library_impl)(LibraryHandle, const char *name, BoxedKernel, uint64_t version);
   int32_t (*delete_library_object)(LibraryHandle);
+  int32_t (*tensor_from_pyobject)(void *, TensorHandle *);  // both null before 2.14
+  int32_t (*tensor_to_pyobject)(TensorHandle, void *type, void **);
+  PyObject *(*private_wrap)(TensorHandle);  // THPVariable_Wrap, which gives its result
 
   int32_t float32, float16, bfloat16, float64, int8, float8_e4m3fn, cpu, cuda;
 };
 
 extern TorchApi torch;
 
-// Fills `torch` from a loaded shared object that depends on torch's libraries, or throws.
-void load_torch(const char *path);
+// Frees the handles of one call's arguments.
+template <typename Handle>
+class Owned {
+ public:
+  explicit Owned(int32_t (*free)(Handle)) : free_(free) {}
+  Owned(const Owned &) = delete;
+  Owned &operator=(const Owned &) = delete;
+  ~Owned() { std::for_each_n(handles_.begin(), count_, free_); }
+
+  Handle add(Handle handle) { return handle != nullptr ? handles_[count_++] = handle : nullptr; }
+  void forget() { count_ = 0; }
+
+ private:
+  int32_t (*free_)(Handle);
+  std::array<Handle, 32> handles_;
+  int count_ = 0;
+};
+
+// Fills `torch` from a loaded shared object that depends on torch's libraries. _native.pyi has the signature.
+PyObject *load_torch(PyObject *module, PyObject *file);
 
 }  // namespace normkiln::python

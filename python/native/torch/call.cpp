@@ -8,12 +8,13 @@
 
 #include "python/native/torch/huge_pages.h"
 #include "python/native/torch/statistics.h"
+#include "python/native/torch/usage.h"
 #include "runtime/call/error.h"
 
 namespace normkiln::python {
 namespace {
 
-constexpr const char *kNoMemory = "cannot allocate the results";
+constexpr Refusal kNoMemory = {NORMKILN_OUT_OF_MEMORY, "cannot allocate the results"};
 
 void run_on_torch_threads(void * /*pool*/, int32_t tasks, normkiln_task task, void *closure) {
   auto each = [&](int64_t begin, int64_t end) {
@@ -23,9 +24,9 @@ void run_on_torch_threads(void * /*pool*/, int32_t tasks, normkiln_task task, vo
       0, tasks, 1, [](int64_t begin, int64_t end, void *f) { (*static_cast<decltype(each) *>(f))(begin, end); }, &each);
 }
 
-const char *refusal(normkiln_status status) {
+Refusal refusal(normkiln_status status) {
   if (status == NORMKILN_DEVICE_ERROR) throw std::runtime_error(std::string("normkiln: ") + internal::own_error());
-  return status == NORMKILN_OK ? nullptr : internal::own_error();
+  return {status, status == NORMKILN_OK ? nullptr : internal::own_error()};
 }
 
 }  // namespace
@@ -48,25 +49,20 @@ void Call::set_tensor(int index, const View &tensor) {
   args_.set_tensor(index, tensor);
 }
 
-void Call::place_output(int index, const View &tensor) {
-  set_tensor(index, tensor);
-  placed_.add(index);
-}
-
 bool Call::has_column_of_other_dtype() const {
   bool found = false;
   for (const int i : entry_.signature.columns &given_) found |= args_.tensor(i).dtype != first().dtype;
   return found;
 }
 
-Parameters Call::parameters() const {
+const char *Call::parameters() const {
   const TensorSet columns = entry_.signature.columns & entry_.signature.inputs;
-  if (!columns.empty() && (columns & given_).empty()) return Parameters::kNone;
-  return internal::size_of(first().dtype) > 2 || has_column_of_other_dtype() ? Parameters::kF32 : Parameters::kSame;
+  if (!columns.empty() && (columns & given_).empty()) return "none";
+  return internal::size_of(first().dtype) > 2 || has_column_of_other_dtype() ? "f32" : "same";
 }
 
-const char *Call::run(TensorSet wanted) {
-  if (const char *why = check()) return why;
+Refusal Call::run(TensorSet wanted) {
+  if (const char *why = check()) return {NORMKILN_INVALID_ARGUMENT, why};
   const Signature &signature = entry_.signature;
   const Shape leading = sizes_of(first()).first(first().rank - normalized_shape.size());
   rows_ = product(leading);
@@ -76,9 +72,9 @@ const char *Call::run(TensorSet wanted) {
     for (int d = 0; d < first().rank; d++) row_shape_[d] = d < std::ssize(leading) ? leading[d] : 1;
   }
 
-  for (const int i : (signature.outputs() & given_) - wanted - placed_) args_.set_tensor(i, {});
+  for (const int i : (signature.outputs() & given_) - wanted) args_.set_tensor(i, {});
   for (const int i : wanted) {
-    if (const char *why = allocate_output(i)) return why;
+    if (const Refusal why = allocate_output(i)) return why;
   }
   const TensorSet inputs = signature.inputs & given_ & signature.used_in[first().dtype - 1];
   if (on_cpu()) {
@@ -91,11 +87,11 @@ const char *Call::run(TensorSet wanted) {
 
   for (const int i : copied_ &inputs) widen(originals_[i], copy_of(i));
   HugePages huge_pages;
-  for (const int i : on_cpu() ? signature.elements &(wanted | placed_) : TensorSet())
-    huge_pages.request(args_.tensor(i));
-  if (const char *why = launch()) return why;
+  for (const int i : on_cpu() ? signature.elements &wanted : TensorSet()) huge_pages.request(args_.tensor(i));
+  if (const Refusal why = launch()) return why;
   for (const int i : copied_ &wanted) narrow(copy_of(i), originals_[i]);
-  return nullptr;
+  note(op_, *this, wanted);
+  return {};
 }
 
 Value Call::release(int output) {
@@ -116,24 +112,24 @@ const char *Call::check() const {
   return devices_differ_ ? "the tensors are on different devices" : nullptr;
 }
 
-const char *Call::allocate_output(int index) {
+Refusal Call::allocate_output(int index) {
   const Operand &operand = entry_.signature.tensors[index];
   const int like = given_.has(index) ? index : operand.shape_like;
   const bool has_like = like >= 0 && given_.has(like);
   normkiln_input tensor = has_like ? args_.tensor(like) : first();
   if (!has_like) {
-    if (operand.kind == Kind::kColumn) return "an absent parameter has no gradient";
+    if (operand.kind == Kind::kColumn) return {NORMKILN_INVALID_ARGUMENT, "an absent parameter has no gradient"};
     const bool is_row = operand.kind == Kind::kRow;
     if (is_row) tensor.shape = row_shape_.data();
     if (!(is_row && narrow_rows)) tensor.dtype = operand.dtype_in_kernel(tensor.dtype);
   }
-  if (!make(index, tensor, channels_first && operand.kind == Kind::kElement)) return kNoMemory;
+  if (!make(index, tensor, operand.kind == Kind::kElement ? order : Order())) return kNoMemory;
   args_.set_tensor(index, tensor);
-  return nullptr;
+  return {};
 }
 
-bool Call::make(int index, normkiln_input &tensor, bool channels_first_in_memory) {
-  handles_[index] = allocate(tensor, device_, channels_first_in_memory);
+bool Call::make(int index, normkiln_input &tensor, Order in_memory) {
+  handles_[index] = allocate(tensor, device_, in_memory);
   owned_.add(index, handles_[index] != nullptr);
   return handles_[index] != nullptr;
 }
@@ -195,7 +191,7 @@ std::span<float> Call::copy_of(int row) {
   return {place, static_cast<size_t>(rows_)};
 }
 
-const char *Call::launch() {
+Refusal Call::launch() {
   normkiln_context context{};
   context.struct_size = sizeof(context);
   if (on_cpu()) {
@@ -206,8 +202,10 @@ const char *Call::launch() {
   } else {
     context.device = NORMKILN_CUDA;
     context.device_index = device_.index;
-    if (torch.get_current_cuda_stream(device_.index, &context.stream) != 0) return "torch has no current stream";
-    if (const char *why = refusal(entry_.workspace_size(args_.data(), &context, &context.workspace_size))) return why;
+    if (device_.type != torch.cuda || torch.get_current_cuda_stream == nullptr ||
+        torch.get_current_cuda_stream(device_.index, &context.stream) != 0)
+      return {NORMKILN_UNSUPPORTED, "torch has no CUDA stream for this device"};
+    if (const Refusal why = refusal(entry_.workspace_size(args_.data(), &context, &context.workspace_size))) return why;
     // Torch reuses this memory only behind the work of the current stream.
     const auto floats = static_cast<int64_t>((context.workspace_size + sizeof(float) - 1) / sizeof(float));
     normkiln_input workspace = {nullptr, NORMKILN_F32, 1, &floats, nullptr};

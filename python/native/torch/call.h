@@ -3,53 +3,60 @@
 
 #include <memory>
 
-#include "python/native/entry.h"
+#include "python/native/registry.h"
 #include "python/native/torch/tensor.h"
-#include "python/native/torch/usage.h"
 
 namespace normkiln::python {
+
+struct Refusal {
+  normkiln_status status = NORMKILN_OK;
+  const char *why = nullptr;
+
+  explicit operator bool() const { return status != NORMKILN_OK; }
+};
 
 // Tensors and scalars go by their indices in the entry's signature.
 class Call {
  public:
-  explicit Call(const Entry &entry) : entry_(entry), args_(entry) {}
+  explicit Call(KnownEntry &op) : op_(op), entry_(op.entry), args_(entry_) {}
   Call(const Call &) = delete;
   Call &operator=(const Call &) = delete;
   ~Call();
 
   // An input, or for an output the tensor whose shape and dtype it takes. A column output needs one, or a shape_like.
   void set_tensor(int index, const View &tensor);
-  void place_output(int index, const View &tensor);  // one that the caller has allocated
   void set_scalar(int index, double value) { args_.set_scalar(index, value); }
 
   // The first element tensor that has the op's dtype. A backward may go without x.
   normkiln_input first() const { return args_.tensor(first_); }
   bool on_cpu() const { return device_.type == torch.cpu; }
   bool has_column_of_other_dtype() const;
-  Parameters parameters() const;
+  const char *parameters() const;  // as a shape file says it
 
-  // Allocates the wanted outputs and computes them. Returns null, or why it did not run. Throws if the device fails.
-  const char *run(TensorSet wanted);
+  // Allocates the wanted outputs, computes them, and counts the call. Throws if the device fails.
+  Refusal run(TensorSet wanted);
 
   // After run().
   int64_t rows() const { return rows_; }
   int64_t width() const { return width_; }
+  TensorHandle output(int index) const { return handles_[index]; }
   Value release(int output);  // an undefined tensor if it was not wanted
 
   Shape normalized_shape;
-  bool channels_first = false;  // the layout of the element outputs; otherwise they are contiguous
-  bool narrow_rows = false;     // row outputs have the op's dtype, and not the arithmetic's
+  Order order;               // of the element outputs
+  bool narrow_rows = false;  // row outputs have the op's dtype, and not the arithmetic's
 
  private:
   const char *check() const;
-  const char *allocate_output(int index);
-  bool make(int index, normkiln_input &tensor, bool channels_first_in_memory = false);
+  Refusal allocate_output(int index);
+  bool make(int index, normkiln_input &tensor, Order in_memory = {});
   void align(int input);
   void spread(int element);
   void flatten(int row);
   std::span<float> copy_of(int row);
-  const char *launch();
+  Refusal launch();
 
+  KnownEntry &op_;
   const Entry &entry_;
   Args args_;
   int first_ = 0;
@@ -57,7 +64,7 @@ class Call {
   bool devices_differ_ = false;
   int64_t rows_ = 0, width_ = 0;
 
-  TensorSet given_, placed_, strided_, misaligned_;
+  TensorSet given_, strided_, misaligned_;
   TensorSet owned_;   // outputs, and the copies that stand in for inputs
   TensorSet copied_;  // rows in 16 bits
   std::array<TensorHandle, internal::kMostTensors> handles_;

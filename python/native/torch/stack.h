@@ -1,21 +1,16 @@
 // The arguments of a boxed operator. Reading them takes nothing, so that they can still go to another operator.
 #pragma once
 
-#include <algorithm>
 #include <array>
 #include <bit>
 
 #include "python/native/torch/tensor.h"
-#include "runtime/abi/signature.h"
 
 namespace normkiln::python {
 
 class Stack {
  public:
   explicit Stack(Value *values) : next_(values), values_(values) {}
-  Stack(const Stack &) = delete;
-  Stack &operator=(const Stack &) = delete;
-  ~Stack() { free_arguments(); }
 
   // Each of these reads the next argument.
   View tensor() { return View(own(tensors_, *next_++)); }
@@ -23,7 +18,6 @@ class Stack {
     const Value *value = own(optionals_, *next_++);
     return value != nullptr ? View(own(tensors_, *value)) : View();
   }
-  int64_t integer() { return std::bit_cast<int64_t>(*next_++); }
   double number() { return std::bit_cast<double>(*next_++); }
   double optional_number(double otherwise) {
     const Value *value = own(optionals_, *next_++);
@@ -49,22 +43,16 @@ class Stack {
 
   // Ends the call with an operator of the same signature, which takes over the arguments. Returns whether it ran.
   bool hand_to(const char *name) {
-    tensors_.count = optionals_.count = lists_.count = 0;
+    tensors_.forget();
+    optionals_.forget();
+    lists_.forget();
     return torch.call_dispatcher(name, "", values_, kTorchVersion) == 0;
   }
 
  private:
   template <typename Handle>
-  struct Owned {
-    std::array<Handle, internal::kMostTensors> handles;
-    int count = 0;
-  };
-
-  template <typename Handle>
   static Handle own(Owned<Handle> &owned, Value value) {
-    const auto handle = std::bit_cast<Handle>(value);
-    if (handle != nullptr) owned.handles[owned.count++] = handle;
-    return handle;
+    return owned.add(std::bit_cast<Handle>(value));
   }
 
   size_t read_list(std::span<int64_t> items) {
@@ -75,16 +63,10 @@ class Stack {
     return size;
   }
 
-  void free_arguments() {
-    std::for_each_n(tensors_.handles.begin(), tensors_.count, torch.delete_tensor_object);
-    std::for_each_n(optionals_.handles.begin(), optionals_.count, torch.delete_stable_ivalue);
-    std::for_each_n(lists_.handles.begin(), lists_.count, torch.delete_list);
-  }
-
   Value *next_, *values_;
-  Owned<TensorHandle> tensors_;
-  Owned<Value *> optionals_;
-  Owned<ListHandle> lists_;
+  Owned<TensorHandle> tensors_{torch.delete_tensor_object};
+  Owned<Value *> optionals_{torch.delete_stable_ivalue};
+  Owned<ListHandle> lists_{torch.delete_list};
   std::array<int64_t, NORMKILN_MAX_RANK> sizes_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 using internal::KernelFunction, internal::Support;
 
 // The library's own, for the best target that has it. Null if the library was built without the dtype.
-KernelFunction conversion(Support kind) {
+[[gnu::noinline]] KernelFunction conversion(Support kind) {
   internal::Machine machine{};
   KernelFunction best = nullptr;
   if (this_machine(machine) != NORMKILN_OK) return nullptr;

@@ -9,6 +9,7 @@
 namespace normkiln::python {
 namespace {
 
+thread_local normkiln_status declined = NORMKILN_OK;
 thread_local PyObject *kept_error = nullptr;
 thread_local std::string kept_message;
 
@@ -26,11 +27,14 @@ thread_local std::string kept_message;
 
 }  // namespace
 
-[[gnu::noinline]] void run_stock(const char *name, Stack &stack) {
-  const bool ran = stack.hand_to(name);
+[[gnu::noinline]] void run_stock(const char *name, Stack &stack, normkiln_status why) {
+  declined = why;
+  const bool ran = stack.hand_to((std::string("normkiln::stock_") + name).c_str());
   if (kept_error != nullptr) throw_kept_error();
   if (!ran) throw std::runtime_error(std::string("torch could not call ") + name);
 }
+
+PyObject *why_declined(PyObject * /*module*/, PyObject * /*unused*/) { return PyLong_FromLong(declined); }
 
 PyObject *keep_error(PyObject * /*module*/, PyObject *arguments) {
   PyObject *error = nullptr;

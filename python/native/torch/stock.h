@@ -1,4 +1,4 @@
-// Hands a call to torch's own kernel, through an operator of normkiln/torch/_stock.py.
+// Hands a call to torch's own kernel, through an operator of normkiln/torch/_switch/stock.py.
 #pragma once
 
 #include <Python.h>
@@ -8,9 +8,10 @@
 namespace normkiln::python {
 
 // Throws what the kernel raised.
-void run_stock(const char *name, Stack &stack);
+void run_stock(const char *name, Stack &stack, normkiln_status why);
 
-// Torch's C interface swallows exceptions, so that operator leaves its own here. _native.pyi has the signature.
+// For that operator. _native.pyi has the signatures.
+PyObject *why_declined(PyObject *module, PyObject *unused);
 PyObject *keep_error(PyObject *module, PyObject *arguments);
 
 }  // namespace normkiln::python

@@ -44,13 +44,13 @@ View::View(TensorHandle tensor) : View() {
   if (is_contiguous(sizes_of(*this), strides)) strides = nullptr;
 }
 
-TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first) {
+TensorHandle allocate(normkiln_input &tensor, Device device, Order order) {
   std::array<int64_t, NORMKILN_MAX_RANK> steps;
   if (tensor.dtype > NORMKILN_F8E4M3 || tensor.rank > NORMKILN_MAX_RANK) return nullptr;
   const int count = tensor.rank;
   int64_t step = 1;
   for (int place = count - 1; place >= 0; place--) {
-    const int d = !channels_first || place == 0 ? place : place == 1 ? count - 1 : place - 1;
+    const int d = std::ssize(order) == count ? order[place] : place;
     steps[d] = step;
     step *= std::max<int64_t>(tensor.shape[d], 1);
   }
@@ -59,7 +59,8 @@ TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first
   if (torch.empty_strided(count, tensor.shape, steps.data(), dtype, device.type, device.index, &handle) != 0)
     return nullptr;
   tensor.strides = nullptr;
-  if (channels_first) torch.get_strides(handle, const_cast<int64_t **>(&tensor.strides));
+  if (!is_contiguous(sizes_of(tensor), steps.data()))
+    torch.get_strides(handle, const_cast<int64_t **>(&tensor.strides));
   torch.get_const_data_ptr(handle, &tensor.data);
   return handle;
 }

@@ -9,6 +9,7 @@
 namespace normkiln::python {
 
 using Shape = std::span<const int64_t>;
+using Order = std::span<const uint8_t>;  // the dimensions, from the outermost in memory. Empty: contiguous
 
 struct Device {
   int32_t type = 0, index = -1;
@@ -30,7 +31,6 @@ struct View : normkiln_input {
 };
 
 // Makes a tensor of the given one's shape and dtype, and puts its data and strides there. Null if that fails.
-// With `channels_first`, the last dimension lies second in memory.
-TensorHandle allocate(normkiln_input &tensor, Device device, bool channels_first = false);
+TensorHandle allocate(normkiln_input &tensor, Device device, Order order = {});
 
 }  // namespace normkiln::python

@@ -1,44 +1,45 @@
 #include "python/native/torch/usage.h"
 
-#include <array>
-#include <atomic>
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "python/native/lists.h"
-#include "python/native/registry.h"
 
 namespace normkiln::python {
 namespace {
 
+// As _native.pyi has it.
+using Use = std::tuple<int64_t, const char *, int64_t, int64_t, int64_t, const char *, int>;
+
 thread_local bool is_unnoted = false;
-std::array<std::atomic<int64_t>, 2 * static_cast<size_t>(Form::kOpFile)> counts;
 std::atomic<int> watchers;
 std::mutex uses_mutex;
 std::map<Use, int64_t> uses;
 
-[[gnu::noinline]] void keep(const Use &use) {
+[[gnu::noinline]] void keep(const KnownEntry &op, const Call &call, TensorSet written) {
+  const normkiln_input x = call.first();
+  const Signature &signature = op.entry.signature;
+  const bool is_norm = op.entry.table == nullptr;
+  const int64_t step = is_norm && x.strides != nullptr ? x.strides[x.rank - 1] : 0;
+  const bool lacks_statistics = is_norm && signature.pass == Pass::kForward && (written & signature.rows).empty();
   const std::scoped_lock lock(uses_mutex);
-  uses[use]++;
+  uses[{op.number, internal::name_of(x.dtype), call.rows(), call.width(),
+        step > 1 && call.rows() % step == 0 ? step : 0, call.parameters(), lacks_statistics}]++;
 }
 
 }  // namespace
 
-void note(const Use &use) {
+void note(KnownEntry &op, const Call &call, TensorSet written) {
   if (is_unnoted) return;
-  std::atomic<int64_t> &count = use.form == Form::kOpFile
-                                    ? known_entry(use.entry).torch_calls
-                                    : counts[(2 * static_cast<int>(use.form)) + (use.backward ? 1 : 0)];
-  count.fetch_add(1, std::memory_order_relaxed);
-  if (watchers.load(std::memory_order_relaxed) != 0) keep(use);
+  op.torch_calls.fetch_add(1, std::memory_order_relaxed);
+  if (watchers.load(std::memory_order_relaxed) != 0) keep(op, call, written);
 }
 
 PyObject *stop_noting(PyObject * /*module*/, PyObject * /*unused*/) {
   is_unnoted = true;
   Py_RETURN_NONE;
 }
-
-PyObject *call_counts(PyObject * /*module*/, PyObject * /*unused*/) { return list_of(counts, PyLong_FromLong); }
 
 PyObject *entry_calls(PyObject * /*module*/, PyObject *number) {
   return PyLong_FromLong(known_entry(PyLong_AsLong(number)).torch_calls);
@@ -51,9 +52,7 @@ PyObject *watch_shapes(PyObject * /*module*/, PyObject *change) {
   if (watchers == 0) uses.clear();
   lock.unlock();
   return list_of(so_far, [](const auto &seen) {
-    const auto &[u, count] = seen;
-    return Py_BuildValue("(iiillliil)l", u.form, u.backward, u.dtype, u.rows, u.width, u.pixels, u.parameters,
-                         u.lacks_statistics, u.entry, count);
+    return std::apply([&](auto... parts) { return Py_BuildValue("(lslllsi)l", parts..., seen.second); }, seen.first);
   });
 }
 

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple, TypeVar
 
-import torch
 from torch import Tensor
 
 from normkiln import _native
+from normkiln.torch._call.autograd import Order
 
-Order = tuple[int, ...] | None  # the dimensions from the outermost in memory to the innermost. None: contiguous
 Result = TypeVar("Result")
 
 
@@ -52,13 +51,7 @@ def layout_of(tensor: Tensor) -> Layout | None:
 
 def order_of(tensor: Tensor) -> Order:
     layout = layout_of(tensor)
-    return None if layout is None else layout.order
-
-
-def allocate(like: Tensor, order: Order) -> Tensor:
-    if order is not None:
-        return torch.empty_permuted(like.shape, order, dtype=like.dtype, device=like.device)
-    return torch.empty_like(like, memory_format=torch.contiguous_format)
+    return () if layout is None else layout.order
 
 
 def apart(work: Callable[[], Result]) -> Result:

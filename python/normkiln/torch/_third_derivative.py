@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from normkiln.torch._direct import LAYER_NORM, Gradients, differentiate
-from normkiln.torch._library import LIBRARY, define
+from normkiln.torch._call import formula
+from normkiln.torch._call.op import NORMS
+from normkiln.torch._internals import LIBRARY, is_in_torch_func
 
+Gradients = tuple[Tensor | None, ...]
 _functorch = torch._C._functorch
 _DIFFERENTIATING = _functorch.TransformType.Grad, _functorch.TransformType.Jvp
 
@@ -27,7 +29,7 @@ def mend(_: object = None) -> None:
 
 
 # Our kernel of that backward calls this.
-define("mend_third_derivative", "() -> ()")
+LIBRARY.define("mend_third_derivative() -> ()")
 LIBRARY.impl("mend_third_derivative", mend, "CompositeImplicitAutograd")
 
 
@@ -51,7 +53,7 @@ def _after_second(gradients: Gradients, arriving: Gradients) -> Gradients | None
     shape, rstd = list(node._saved_normalized_shape), node._saved_rstd
     dims = list(range(-len(shape), 0))
 
-    def first(dy: Tensor, x: Tensor, _mean: None, _rstd: None, weight: Any, _bias: None) -> list[Tensor]:
+    def first(dy: Tensor, x: Tensor, weight: Any) -> list[Tensor]:
         wide = torch.promote_types(x.dtype, torch.float32)
         dy, x = dy.to(wide), x.to(wide)
         centred = x - x.mean(dims, keepdim=True)
@@ -62,15 +64,25 @@ def _after_second(gradients: Gradients, arriving: Gradients) -> Gradients | None
         results = dx, (dy * xhat).sum_to_size(shape), dy.sum_to_size(shape)
         return [results[i] + 0 * variance.sum() for i in places]  # so each has a graph, whichever input is wanted
 
-    inputs = node._saved_grad_out, node._saved_input, None, None, node._saved_weight, None
-    wanted = tuple(gradient is not None for gradient in gradients)
-    return differentiate(first, inputs, wanted, [arriving[i] for i in places]) if any(wanted) else None
+    saved, makes_graph = (node._saved_grad_out, node._saved_input, node._saved_weight), torch.is_grad_enabled()
+    with torch.enable_grad():  # views, since one input may be another, or depend on it
+        inputs = [t if t is None else t.view_as(t) for t in saved]
+        results = first(*inputs)
+    sources = {i: t for i, t in zip((0, 1, 4), inputs, strict=True) if gradients[i] is not None}
+    if not sources:
+        return None
+    found = torch.autograd.grad(
+        results, [*sources.values()], [arriving[i] for i in places], create_graph=makes_graph, allow_unused=True
+    )
+    return tuple(map(dict(zip(sources, found, strict=True)).get, range(len(gradients))))
 
 
 def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Tensor:
     """Torch's own, with a third derivative that is right."""
+    if is_in_torch_func() and x.shape[-len(shape) :] == shape:
+        return formula.forward(NORMS["layer_norm"], len(shape), x, weight, bias, eps)  # type: ignore[no-any-return]
     y = torch.layer_norm(x, shape, weight, bias, eps)
-    if type(y) is torch.Tensor and (node := y.grad_fn) is not None:
+    if not torch.compiler.is_compiling() and type(y) is torch.Tensor and (node := y.grad_fn) is not None:
         y._backward_hooks = {0: mend}  # a third of the time of register_hook()
         node._register_hook_dict(y)
         y._backward_hooks = None
@@ -85,7 +97,7 @@ def _under_transforms(stock: Any, keys: Any, x: Tensor, shape: list[int], *rest:
     if depth < 2 or (depth == 2 and (is_traced or not _levels(y)[-1].requires_grad)):
         return y
     weight, bias, eps = (*rest, *(None, None, 1e-5)[len(rest) :])[:3]
-    return LAYER_NORM.formula(len(shape), eps, x, None, weight, bias).contiguous()
+    return formula.forward(NORMS["layer_norm"], len(shape), x, weight, bias, eps)
 
 
 def register(library: torch.library.Library) -> None:

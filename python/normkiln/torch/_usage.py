@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import itertools
 import json
 import os
 import warnings
@@ -11,14 +10,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from normkiln import _native
-from normkiln.torch import _ops, _switch
-from normkiln.torch._library import FORMS
+from normkiln._call import ENTRIES
+from normkiln.torch import _switch
+from normkiln.torch._call import switch
+from normkiln.torch._call.op import NAMES, NORMS
 
-# In the order of native/torch/usage.h and of normkiln_dtype.
-_PASSES = ("forward", "backward")
-_PARAMETERS = ("f32", "same", "none")
-_DTYPES = {1: "f32", 2: "f16", 3: "bf16", 4: "f64"}
-
+NAMES.update({entry.number: (entry.op, entry) for entry in ENTRIES.values()})  # those of aten's kernels
 _MOST_SHAPES = 4096  # normkiln tune takes no more
 
 
@@ -27,10 +24,10 @@ def call_counts() -> dict[str, int]:
 
     A pass of an op file has a key once it has run, and reads as 0 until then.
     """
-    counts = Counter(dict(zip(map("_".join, itertools.product(FORMS, _PASSES)), _native.call_counts(), strict=True)))
-    for number, entry in list(_ops.entries.items()):
-        if calls := _native.entry_calls(number):
-            counts[f"{'ops.' if entry.op in FORMS else ''}{entry.op}_{entry.pass_}"] += calls
+    counts: Counter[str] = Counter()
+    for number, (name, entry) in list(NAMES.items()):
+        if (calls := _native.entry_calls(number)) or name in NORMS:
+            counts[f"{name}_{entry.pass_}"] += calls
     return counts
 
 
@@ -45,18 +42,19 @@ def record_shapes(path: str | os.PathLike[str]) -> AbstractContextManager[object
     if not os.access(file.parent, os.W_OK) or not file.parent.is_dir():
         raise ValueError(f"{file.parent} is not a folder that can be written to")
     finish = contextlib.ExitStack()
-    if not _switch.enabled_keys:
+    if not switch["CPU"]:
         finish.enter_context(_switch.enable())
     before, process = Counter(dict(_native.watch_shapes(True))), os.getpid()
 
     @finish.callback
     def write() -> None:
         atexit.unregister(finish.close)
-        calls = Counter(dict(_native.watch_shapes(False))) - before
-        busiest = sorted(calls, key=lambda use: -calls[use] * use[3] * use[4])
+        work: Counter[str] = Counter()
+        for use, calls in (Counter(dict(_native.watch_shapes(False))) - before).items():
+            work[_entry(*use)] += calls * use[2] * use[3]
         if os.getpid() == process:
-            _write(file, [_entry(use) for use in busiest if use[3] * use[4] > 0][:_MOST_SHAPES])
-            if not busiest:
+            _write(file, [shape for shape, _ in (+work).most_common(_MOST_SHAPES)])
+            if not work:
                 advice = "A model that spells its norms out needs normkiln.torch.patch(model)"
                 warnings.warn(f"{path} has no shapes, since none of normkiln's kernels ran. {advice}", stacklevel=2)
 
@@ -64,25 +62,20 @@ def record_shapes(path: str | os.PathLike[str]) -> AbstractContextManager[object
     return finish
 
 
-def _entry(use: tuple[int, ...]) -> dict[str, object]:
-    form, backward, dtype, rows, width, pixels, parameters, lacks_statistics, number = use
-    entry = {"rows": rows, "width": width, "dtype": _DTYPES[dtype], "pass": _PASSES[backward]}
-    if parameters:
-        entry["parameters"] = _PARAMETERS[parameters]
-    if lacks_statistics:
-        entry["statistics"] = "none"
-    if form == len(FORMS):
-        return entry | {"op": _ops.entries[number].op}
-    entry["op"] = "rms_norm" if "rms" in FORMS[form] else "layer_norm"
-    if FORMS[form].startswith("add_"):
-        entry["residual"] = True
-    if pixels > 0:
-        entry["pixels"] = pixels
-    return entry
+def _entry(number: int, dtype: str, rows: int, width: int, pixels: int, parameters: str, lacks_statistics: int) -> str:
+    name, entry = NAMES[number]
+    unusual = {
+        "parameters": parameters != "f32" and parameters,
+        "statistics": lacks_statistics and "none",
+        "residual": name == f"add_{entry.op}",
+        "pixels": pixels,
+    }
+    usual = {"rows": rows, "width": width, "dtype": dtype, "pass": entry.pass_, "op": entry.op}
+    return json.dumps(usual | {key: value for key, value in unusual.items() if value})
 
 
-def _write(file: Path, shapes: list[dict[str, object]]) -> None:
-    lines = ",".join(f"\n    {json.dumps(shape)}" for shape in shapes)
+def _write(file: Path, shapes: list[str]) -> None:
+    lines = ",".join(f"\n    {shape}" for shape in shapes)
     part = file.with_name(f"{file.name}.{os.getpid()}.part")
     try:
         part.write_text(f'{{\n  "version": 1,\n  "shapes": [{lines}\n  ]\n}}\n')

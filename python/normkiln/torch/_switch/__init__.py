@@ -5,15 +5,15 @@ import functools
 import warnings
 from contextlib import AbstractContextManager
 
-import numpy as np
 import torch
 from torch.nested._internal.nested_tensor import NestedTensor
 
-from normkiln import _native, layer_norm
-from normkiln.torch import _checkpoints, _rms_norm, _stock, _third_derivative
-from normkiln.torch._library import KEYS, LIBRARY, define
+from normkiln import _native
+from normkiln.torch import _third_derivative
+from normkiln.torch._call import check_environment, checkpoints, switch
+from normkiln.torch._internals import LIBRARY
+from normkiln.torch._switch import rms_norm, stock
 
-enabled_keys: tuple[str, ...] = ()
 _in_python: list[torch.library.Library] = []  # has the kernels of ours that are written in Python, while there are any
 
 
@@ -22,7 +22,7 @@ def enable(*, cuda: bool = False) -> AbstractContextManager[object]:
 
     It acts at once. In a `with` statement, the end of the block brings back the state from before.
     """
-    if cuda and "CUDA" not in KEYS:
+    if cuda and torch.version.cuda is None:
         raise RuntimeError(f"cuda=True needs a torch that was built for CUDA, but this is {torch.__version__}")
     check_environment()
     return _switch_to(("CPU", "CUDA") if cuda else ("CPU",))
@@ -33,42 +33,33 @@ def disable() -> AbstractContextManager[object]:
     return _switch_to(())
 
 
-def check_environment() -> None:
-    """A bad variable makes the library refuse every call, and torch's kernels would take them without a word."""
-    with contextlib.suppress(NotImplementedError):  # from a narrowed build
-        layer_norm(np.ones(1, np.float32), 1)
-
-
 def _switch_to(keys: tuple[str, ...]) -> AbstractContextManager[object]:
     undo = contextlib.ExitStack()
-    undo.callback(_set, enabled_keys)
+    undo.callback(_set, tuple(filter(switch.get, switch)))
     _set(keys)
     return undo
 
 
 def _set(keys: tuple[str, ...]) -> None:
-    global enabled_keys
     _spend_override_warning()
-    for key in set(keys) ^ set(enabled_keys):
-        for name in _stock.OPERATORS[key]:
+    for key in [key for key in switch if switch[key] != (key in keys)]:
+        for name in stock.OPERATORS[key]:
             if key in keys:
-                _stock.remember(name, key)
-            _native.set_kernel(f"aten::{name}", key, key in keys)
-    enabled_keys, _rms_norm.is_enabled = keys, bool(keys)
+                stock.remember(name, key)
+            _native.set_kernel(name, key, key in keys)
+        switch[key] = key in keys
     if keys and not _in_python:
         _in_python.append(_register_python_kernels())
-    elif not keys and _in_python and not _checkpoints.pending:
+    elif not keys and _in_python and not checkpoints.pending:
         _in_python.pop()._destroy()
 
 
 def _register_python_kernels() -> torch.library.Library:
     library = torch.library.Library("aten", "IMPL")
     for key in ("AutogradCPU", "AutogradNestedTensor"):
-        library.impl("rms_norm", _rms_norm.above_autograd, key)
-    library.impl("rms_norm", _rms_norm.without_autograd, "BackendSelect", with_keyset=True)
-    torch.library.register_torch_dispatch(
-        "aten::rms_norm", NestedTensor, _rms_norm.jagged_without_autograd, lib=library
-    )
+        library.impl("rms_norm", rms_norm.above_autograd, key)
+    library.impl("rms_norm", rms_norm.without_autograd, "BackendSelect", with_keyset=True)
+    torch.library.register_torch_dispatch("aten::rms_norm", NestedTensor, rms_norm.jagged_without_autograd, lib=library)
     _third_derivative.register(library)
     return library
 
@@ -76,7 +67,7 @@ def _register_python_kernels() -> torch.library.Library:
 @functools.cache
 def _spend_override_warning() -> None:
     """Torch warns of the first kernel that covers another. From C++ that goes straight to stderr, past any filter."""
-    define("overridden", "() -> ()")
+    LIBRARY.define("overridden() -> ()")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for _ in range(2):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normkiln.torch._library import LIBRARY, are_plain, define, is_captured
+from normkiln.torch._internals import LIBRARY, is_captured
 
 
 def _raise_unless_zero(gradient: Tensor, message: str) -> Tensor:
@@ -15,7 +15,7 @@ def _raise_unless_zero(gradient: Tensor, message: str) -> Tensor:
 
 
 # As an operator it raises when a backward runs, and not when torch.compile traces one that may never run.
-define("no_backward", "(Tensor gradient, str message) -> Tensor")
+LIBRARY.define("no_backward(Tensor gradient, str message) -> Tensor")
 LIBRARY.impl("no_backward", _raise_unless_zero, "CompositeExplicitAutograd")
 torch.library.register_fake("normkiln::no_backward", lambda g, _: g.new_empty((), dtype=torch.float32), lib=LIBRARY)
 
@@ -47,9 +47,7 @@ class _Eager(_Traced):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        if not are_plain([gradient]):
-            raise RuntimeError(ctx.message)
-        return _Traced.backward(ctx, gradient)
+        raise RuntimeError(ctx.message)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:

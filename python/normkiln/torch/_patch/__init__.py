@@ -1,5 +1,6 @@
 """patch(), unpatch() and the report."""
 
+import itertools
 import warnings
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,11 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from normkiln.torch._call import check_environment, fallbacks, switch
+from normkiln.torch._call.autograd import is_plain
 from normkiln.torch._modules import AddLayerNorm, AddRMSNorm, LayerNorm2d
-from normkiln.torch._patched import has_foreign_forward, install, remove
-from normkiln.torch._survey import proofs, survey
-from normkiln.torch._switch import check_environment
-from normkiln.torch._watch import STATE, Reach, Unproved
+from normkiln.torch._patch.install import has_foreign_forward, install, remove
+from normkiln.torch._patch.reads import Reach, Reads, Unproved
+from normkiln.torch._patch.survey import guess_call
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,6 +41,21 @@ def _require_module(model: object) -> None:
         raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
 
 
+def _device_of(module: nn.Module, model: nn.Module) -> torch.device:
+    """Where its calls will be. Accelerate keeps offloaded tensors on the meta device until then."""
+    if (device := getattr(getattr(module, "_hf_hook", None), "execution_device", None)) is not None:
+        return torch.device(device)
+    return next(itertools.chain(module.parameters(), module.buffers(), model.parameters()), torch.empty(0)).device
+
+
+def _why_not_yet(module: nn.Module, device: torch.device) -> str | None:
+    if module._compiled_call_impl is not None:
+        return "it is compiled"
+    if not all(map(is_plain, module.parameters())):
+        return fallbacks.UNUSUAL
+    return {"cpu": None, "cuda": None if switch["CUDA"] else fallbacks.CUDA_IS_OFF}.get(device.type, fallbacks.DEVICE)
+
+
 def patch(model: nn.Module) -> Report:
     """Makes the norms of a model run on normkiln's kernels, in place, and returns what was replaced and left.
 
@@ -46,7 +63,6 @@ def patch(model: nn.Module) -> Report:
     """
     _require_module(model)
     check_environment()
-    proofs.clear()  # a global that a forward reads may have changed
     report, proved = Report({}, {}, {}), []
     with warnings.catch_warnings(action="ignore"):  # the survey runs modules that are no norms too
         for name, module in model.named_modules():
@@ -56,8 +72,12 @@ def patch(model: nn.Module) -> Report:
                     raise Unproved("it runs our kernels already")
                 if isinstance(module, torch.jit.ScriptModule) or has_foreign_forward(module):
                     raise Unproved("something else has replaced its forward", Reach.NO_NORM)
-                report.replaced[name] = str(survey(module)[1])
+                obstacle = _why_not_yet(module, device := _device_of(module, model))
+                plan = guess_call(module, Reads(module), torch.device("cpu") if obstacle else device)[1]
                 proved.append(module)
+                if obstacle:
+                    raise Unproved(f"{obstacle}; {plan} runs once that changes")
+                report.replaced[name] = str(plan)
             except Unproved as why:  # a name decides only whether it is worth a mention
                 if why.reach > Reach.NO_NORM or "norm" in type(module).__name__.lower():
                     report.left[name] = why.reason
@@ -70,5 +90,4 @@ def unpatch(model: nn.Module) -> None:
     """Gives each module that patch() has replaced its own forward back."""
     _require_module(model)
     for module in model.modules():
-        if STATE in vars(module):
-            remove(module)
+        remove(module)

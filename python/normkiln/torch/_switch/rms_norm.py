@@ -13,15 +13,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normkiln.torch._checkpoints import may_run
-from normkiln.torch._direct import RMS_NORM, Gradients, Norm, Refused, is_plain, wants_gradient
-from normkiln.torch._layouts import Layout, Order, allocate, apart, layout_of, order_of
-from normkiln.torch._library import DEFAULT_EPS
+from normkiln import _native
+from normkiln.torch._call import checkpoints, fallbacks, switch, why_not
+from normkiln.torch._call.autograd import Backward, Call, Order, is_plain, wants_gradient
+from normkiln.torch._call.op import CODES, NORMS
+from normkiln.torch._layouts import Layout, apart, layout_of, order_of
 
 _COMPOSED = torch.library.get_kernel("aten::rms_norm", "AutogradCPU")
 _NO_KEYS = torch.DispatchKeySet(torch.DispatchKey.Undefined)
-
-is_enabled = False
+_OFF = "disable() is in force"
 
 
 def _composed(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
@@ -55,34 +55,38 @@ def _orders_for(x: Tensor, rank: int, weight: Any, dy: Layout | None) -> Any:
     return _orders(sizes, rank, (x.dtype, weight.dtype), (layout_of(x), layout_of(weight), dy))
 
 
-class _LikeStock(Norm):
-    __slots__ = ()
+class _LikeStock(Call):
+    """The layout of stock torch's dx depends on that of dy."""
 
-    def new_gradients(self, inputs: Any, wanted: tuple[bool, ...], dy: Tensor) -> Gradients:
-        x, _, weight, _ = inputs
-        orders = _orders_for(x, self.rank, weight, layout_of(dy)) or [None] * 3
-        dx, dweight = allocate(x, orders[1]) if wanted[0] else None, allocate(weight, orders[2]) if wanted[2] else None
-        return dx, None, dweight, None
+    def backward(self, plan: Backward, values: Sequence[Any], arriving: Sequence[Any]) -> Any:
+        orders = is_plain(arriving[0]) and _orders_for(values[0], self.rank, values[1], layout_of(arriving[0]))
+        if orders and orders[1] != self.order:
+            plan = Call.of(self.op, self.rank, orders[1]).plan(plan.dtype, plan.needs)
+        return super().backward(plan, values, arriving)
 
 
-def _run(x: Tensor, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
-    rank = len(shape)
-    if not is_plain(x) or (weight is not None and not is_plain(weight)):
-        return _run_on_parts(x, shape, weight, eps)
-    if not (x.is_cpu and x.dtype in DEFAULT_EPS and x.numel() and rank and list(x.shape[-rank:]) == shape):
+def default_eps(dtype: torch.dtype) -> float:
+    return 2.0**-52 if dtype == torch.float64 else 2.0**-23
+
+
+def _run(x: Any, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
+    """None if no kernel ran."""
+    if not (switch["CPU"] or checkpoints.is_active()):
         return None
-    if weight is not None and (weight.dtype not in (x.dtype, torch.float32) or list(weight.shape) != shape):
-        return None
-    orders, needs_gradient = _orders_for(x, rank, weight, None), wants_gradient(x, None, weight, None)
-    if orders is None:
-        return None
-    if needs_gradient and x.itemsize == 2:  # stock torch saves a copy in f32, so the caller may overwrite x
-        x = x.clone()
-    norm = _LikeStock(RMS_NORM, rank, DEFAULT_EPS[x.dtype] if eps is None else eps, orders[0])
-    try:
-        return norm.run(x, None, weight, None, needs_gradient)
-    except Refused:
-        return None
+    rank, reason = len(shape), why_not((x, weight), None if switch["CPU"] else _OFF)
+    if reason == fallbacks.UNUSUAL and (y := _run_on_parts(x, shape, weight, eps)) is not None:
+        return y
+    if reason is None and x.is_cpu and x.dtype in CODES and x.numel() and rank and list(x.shape[-rank:]) == shape:
+        fits = weight is None or (weight.dtype in (x.dtype, torch.float32) and list(weight.shape) == shape)
+        if orders := fits and _orders_for(x, rank, weight, None):
+            trains = wants_gradient((x, weight))
+            own = x.clone() if trains and x.itemsize == 2 else x  # stock saves a copy in f32, so x may be overwritten
+            inputs = own, weight, default_eps(x.dtype) if eps is None else eps
+            try:
+                return _LikeStock.of(NORMS["rms_norm"], rank, orders[0])(inputs, trains)
+            except _native.Refused as refusal:
+                return fallbacks.note_refusal(*refusal.args)
+    return None if reason == _OFF else fallbacks.note(reason or fallbacks.MISFIT)
 
 
 def _run_on_parts(x: Any, shape: Sequence[int], weight: Any, eps: float | None) -> Any:
@@ -111,17 +115,17 @@ def _run_on_parts(x: Any, shape: Sequence[int], weight: Any, eps: float | None) 
 
 
 def above_autograd(x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
-    y = _run(x, shape, weight, eps) if may_run(is_enabled) else None
+    y = _run(x, shape, weight, eps)
     return _composed(x, shape, weight, eps) if y is None else y
 
 
 def without_autograd(keys: Any, x: Tensor, shape: Sequence[int], weight: Any = None, eps: float | None = None) -> Any:
     """For inference mode. It stands just before the CPU's key, since export keeps an operator whole that has one."""
-    y = _run(x, shape, weight, eps) if may_run(is_enabled) else None
+    y = _run(x, shape, weight, eps)
     below = keys.remove(torch.DispatchKey.BackendSelect)
     return torch.ops.aten.rms_norm.default.redispatch(below, x, shape, weight, eps) if y is None else y
 
 
 def jagged_without_autograd(kind: Any, operator: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    y = _run(*[*args, None, None][:4]) if may_run(is_enabled) else None
+    y = _run(*args)
     return kind.__torch_dispatch__(operator, types, args, kwargs) if y is None else y

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from normkiln import _native
-from normkiln.torch._library import KEYS, LIBRARY, define
+from normkiln.torch._call import fallbacks
+from normkiln.torch._internals import LIBRARY
 
-# On the CPU, torch reaches no kernel of RMSNorm. _rms_norm.py has what runs there.
+# On the CPU, torch reaches no kernel of RMSNorm. rms_norm.py has what runs there.
 _LAYER_NORM = ("native_layer_norm", "native_layer_norm_backward")
 OPERATORS = {"CPU": _LAYER_NORM, "CUDA": (*_LAYER_NORM, "_fused_rms_norm", "_fused_rms_norm_backward")}
 
@@ -25,7 +26,9 @@ def remember(name: str, key: str) -> None:
 
 def _run(name: str, key: str, results: int, *arguments: Any) -> Any:
     try:
-        return _kernels[name, key](*arguments)
+        status, outputs = _native.why_declined(), _kernels[name, key](*arguments)
+        fallbacks.note_refusal(status)
+        return outputs
     except BaseException as error:
         _native.keep_error(error, str(error))
         return (None,) * results
@@ -34,8 +37,8 @@ def _run(name: str, key: str, results: int, *arguments: Any) -> Any:
 def _define_all() -> None:
     for name in OPERATORS["CUDA"]:
         schema = getattr(torch.ops.aten, name).default._schema
-        define(f"stock_{name}", str(schema).removeprefix(f"aten::{name}"))
-        for key in KEYS:
+        LIBRARY.define(f"stock_{str(schema).removeprefix('aten::')}")
+        for key in OPERATORS:
             kernel = functools.partial(_run, name, key, len(schema.returns))
             torch.library.impl(f"normkiln::stock_{name}", key, kernel, lib=LIBRARY)
 

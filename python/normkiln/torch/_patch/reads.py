@@ -1,0 +1,214 @@
+"""Finds all that a module's forward can read, from its code, and refuses one that can touch anything else.
+
+A forward may use its arguments, its module's tensors, plain values, torch's operators, and functions and classes that
+keep the same rule. It may assign only to local names. Each value that it can read gets a guard.
+"""
+
+import abc
+import builtins
+import collections
+import dis
+import enum
+import functools
+import math
+import numbers
+import types
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+Guard = tuple[Any, Any, Any, type | None]  # _native.holds() explains it
+
+_PLAIN = (type(None), numbers.Number, np.bool_, str, slice, torch.dtype, torch.device, torch.memory_format)
+_BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min range reversed str sum
+    super tuple zip"""
+_TRUSTED = [*map(vars(builtins).get, _BUILTINS.split()), *vars(math).values(), torch.autocast, torch.finfo, torch.Size]
+_BASES = (object, dict, collections.OrderedDict, nn.Module, enum.Enum)  # their special methods are known
+_NOT_IN_A_CALL = {f"__{name}__" for name in "init new init_subclass repr call deepcopy getstate setstate".split()}
+_EFFECTS = ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL", "IMPORT_NAME")
+_GLOBAL_HOOKS = [f"_global_{kind}_hooks" for kind in ("forward_pre", "forward", "backward_pre", "backward")]
+
+
+class Reach(enum.IntEnum):
+    """How far a proof came. Of several guesses at a call, the one that came furthest tells the most."""
+
+    RAISED, NO_NORM, RAISED_IN_NORM, NO_KERNEL, NORM = range(5)
+
+
+class Unproved(Exception):
+    """Its reason completes "The module is left alone, since ..."."""
+
+    def __init__(self, reason: str, reach: Reach = Reach.NORM) -> None:
+        super().__init__(reason)
+        self.reason, self.reach = reason, reach
+
+
+def _refusal(name: str) -> Unproved:
+    return Unproved(f"it uses {name}, which could change unseen or have an effect", Reach.NO_NORM)
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in dict.items(value)}
+    return type(value)(map(_snapshot, value)) if type(value) in (list, tuple) else value
+
+
+def guard(holder: Any, key: Any, value: Any) -> Guard:
+    return holder, key, _snapshot(value), type(value)
+
+
+@functools.lru_cache(1024)
+def _scan(code: types.CodeType) -> tuple[set[str], set[str], set[str], bool]:
+    """Its globals, its attributes and its strings, with those of the functions in it, and whether it assigns an item."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "NOT_TAKEN")]
+    found = set(), set(), {c for c in code.co_consts if isinstance(c, str)}  # type: ignore[var-annotated]
+    assigns = any(
+        step.opname.endswith(("_SUBSCR", "_SLICE")) and step.opname[:5] in ("STORE", "DELET") for step in steps
+    )
+    for i, (name, value) in enumerate((step.opname, step.argval) for step in steps):
+        if name in _EFFECTS or (name in ("STORE_DEREF", "DELETE_DEREF") and value in code.co_freevars):
+            raise Unproved(f"it {'imports' if name == 'IMPORT_NAME' else 'changes'} {value}", Reach.NO_NORM)
+        if name == "LOAD_GLOBAL" and value in ("getattr", "hasattr"):
+            if [step.opname[:9] for step in steps[i + 1 : i + 3]] != ["LOAD_FAST", "LOAD_CONS"] or steps[i + 3].opname[
+                :6
+            ] == "BINARY":
+                raise _refusal(f"{value} with a name that is no constant")
+            found[1].add(steps[i + 2].argval)
+        if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            found[name != "LOAD_GLOBAL"].add(value)
+    for *inner, inner_assigns in map(_scan, (c for c in code.co_consts if isinstance(c, types.CodeType))):
+        for own, more in zip(found, inner, strict=True):
+            own |= more
+        assigns |= inner_assigns
+    return *found, assigns
+
+
+def _is_torchs(value: Any) -> bool:
+    """An operator, of which a probe sees all that it does."""
+    name = getattr(value, "__name__", "")
+    if isinstance(value, types.BuiltinFunctionType):
+        return any(getattr(space, name, None) is value for space in (torch._C._VariableFunctions, torch._C._nn))
+    return isinstance(value, types.FunctionType) and value.__globals__ is vars(nn.functional)
+
+
+class Reads:
+    """It cannot tell whose attribute the code reads, so it looks for each such name in each object that it has met."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.guards: list[Guard] = []
+        self.tensors: dict[str, Any] = {}  # for each of the module's that it names, the holder
+        self.reason: Unproved | None = None
+        self._own, self._names, self._strings = type(module).__mro__, {"forward"}, set[str]()
+        self._met: dict[int, Any] = {}
+        self._assigns_items = False
+        try:
+            self._find(module)
+        except Unproved as why:
+            self.reason = Unproved(why.reason, why.reach)  # without the frames, which hold the module
+        self._met.clear()
+
+    def _find(self, module: nn.Module) -> None:
+        self._check("its class", type(module))
+        done: set[tuple[int, str]] = set()
+        while pairs := [
+            (holder, name)
+            for holder in [module, *self._met.values()]
+            for name in sorted(self._strings if isinstance(holder, dict) else self._names)
+            if (id(holder), name) not in done
+        ]:
+            for holder, name in pairs:
+                done.add((id(holder), name))
+                self._in_module(module, name) if holder is module else self._look_up(holder, name)
+        for holder in self._met.values():
+            if isinstance(holder, (list, dict)):
+                changes = [name for name in sorted(self._names - {"get", "__getitem__"}) if hasattr(holder, name)]
+                if changes or self._assigns_items:
+                    raise _refusal(f"a {type(holder).__name__}'s {changes[0] if changes else 'items'}")
+
+    def _in_module(self, module: nn.Module, name: str) -> None:
+        if name.startswith(("__", "gi_")) and name != "__getitem__":
+            raise _refusal(name)
+        for holder in (None, module._parameters, module._buffers, module._modules):
+            value = (vars(module) if holder is None else holder).get(name, ...)
+            if isinstance(value, Tensor):
+                self.tensors[name] = holder
+            elif name != "forward" and (value is not ... or not hasattr(Tensor, name)):
+                self._read(holder, name, value, f"self.{name}")
+            if value is not ...:
+                return
+
+    def _look_up(self, holder: Any, name: str) -> None:
+        if isinstance(holder, dict):
+            self._check(repr(name), dict.get(holder, name))
+        elif isinstance(holder, type):
+            value = vars(holder).get(name, ...)
+            if holder not in _BASES and (value is not ... or (holder is self._own[0] and not hasattr(Tensor, name))):
+                self.guards.append(guard(holder, name, getattr(holder, name, ...)))
+                self._check(name, value)
+            elif holder is nn.Module and value is not ... and name != "forward" and not hasattr(Tensor, name):
+                raise _refusal(f"self.{name}")
+        elif name in getattr(holder, "__dict__", ()):
+            self._read(vars(holder), name, vars(holder)[name], name)
+
+    def _read(self, holder: Any, key: str, value: Any, name: str) -> None:
+        self.guards.append(guard(holder, key, value))
+        self._check(name, value)
+
+    def _check(self, name: str, value: Any) -> None:
+        if isinstance(value, str):
+            self._strings.add(value)
+        if value is ... or isinstance(value, _PLAIN) or id(value) in self._met:
+            return
+        if any(value is other for other in _TRUSTED) or _is_torchs(value):
+            return
+        if isinstance(value, type) and issubclass(value, (Tensor, Exception)):
+            return
+        self._met[id(value)] = value
+        if isinstance(value, (tuple, list, dict)):
+            if type(value) not in (tuple, list, dict, torch.Size):
+                self._check(name, type(value))
+            for item in dict.values(value) if isinstance(value, dict) else value:
+                # A table of classes, such as the activations of transformers, counts where a string can reach it.
+                if not (
+                    isinstance(value, dict) and isinstance(item[0] if type(item) is tuple and item else item, type)
+                ):
+                    self._check(name, item)
+        elif isinstance(value, (staticmethod, classmethod, property)):
+            self._check(name, value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, types.FunctionType):
+            self._check_function(value)
+        elif type(value) in (type, abc.ABCMeta, enum.EnumType):
+            self._check_class(value)
+        elif not isinstance(value, (types.ModuleType, enum.Enum)):
+            raise _refusal(name)
+
+    def _check_function(self, function: types.FunctionType) -> None:
+        self.guards.append(guard(function, "__code__", function.__code__))
+        names, attributes, strings, assigns = _scan(function.__code__)
+        self._names |= attributes
+        self._strings |= strings
+        self._assigns_items |= assigns
+        for name in sorted(names):
+            self._read(function.__globals__, name, function.__globals__.get(name, ...), name)
+            if name not in function.__globals__:
+                self._check(name, vars(builtins).get(name))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            self._read(cell, "cell_contents", cell.cell_contents if cell != types.CellType() else ..., name)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self._read(function, name, getattr(function, name), f"a default of {function.__name__}")
+
+    def _check_class(self, kind: type) -> None:
+        for base in kind.__bases__:
+            self._check(base.__name__, base)
+        if kind in _BASES:
+            return
+        if kind not in self._own and issubclass(kind, nn.Module):  # a call of it would fire these
+            for name in _GLOBAL_HOOKS:
+                self._read(vars(nn.modules.module), name, getattr(nn.modules.module, name), "a global hook")
+        is_made = kind not in self._own and not kind.__module__.startswith("torch.nn.")
+        for name, value in vars(kind).items():
+            if name.startswith("__") and callable(value) and (is_made or name not in _NOT_IN_A_CALL):
+                self._check(f"{kind.__name__}.{name}", value)

@@ -1,0 +1,238 @@
+"""A patch holds whatever happens to the model, runs what the module would, and tells when it runs no kernel."""
+
+import copy
+import functools
+import gc
+import random
+import threading
+import types
+import weakref
+from collections import Counter
+
+import numpy as np
+import pytest
+import spellings
+import torch
+from spellings import Spelt, rms
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from torch_support import HAS_TORCHSCRIPT, autocast_as_on_cuda, both, counting, outputs_and_gradients, randomised
+
+from normkiln.torch import fallback_counts, patch, strict, unpatch
+from normkiln.torch._patch import calls, survey
+
+
+def patched(stock):
+    norm = copy.deepcopy(stock)
+    assert patch(norm).replaced
+    return norm
+
+
+def assert_same(norm, stock, x):
+    """Twice, since the second call takes the native module's way."""
+    for _ in range(2):
+        with counting() as ran, strict(), torch.no_grad():
+            y = norm(x)
+        assert sum(ran.values()) == 1
+        torch.testing.assert_close(y, stock(x))
+
+
+def test_a_forward_that_is_taken_off_or_set_to_the_classes_comes_back():
+    norm, x = patched(stock := randomised(Spelt(spellings.twice))), torch.randn(3, 24)
+    assert_same(norm, stock, x)
+    del norm.forward
+    assert_same(norm, stock, x)
+    norm.forward = types.MethodType(Spelt.forward, norm)
+    assert_same(norm, stock, x)
+
+
+def test_a_forward_of_another_is_run_and_counted():
+    norm, x = patched(Spelt(spellings.twice)), torch.randn(3, 24)
+    norm(x), norm(x)
+    norm.forward = torch.neg
+    assert torch.equal(norm(x), -x)
+    with strict(), pytest.raises(RuntimeError, match="something else has replaced"):
+        norm(x)
+
+
+def test_a_hook_that_comes_after_the_first_calls_fires():
+    norm, x = patched(stock := Spelt(spellings.twice)), torch.randn(3, 24)
+    assert_same(norm, stock, x)
+    for module in (norm, stock):
+        module.register_forward_hook(lambda _, __, y: y + 1)
+    assert_same(norm, stock, x)
+
+
+EPS, SETTINGS = 1e-6, {"eps": 1e-6}
+
+
+def reading_eps(place):
+    cell = 1e-6
+
+    class Norm(nn.Module):
+        options = {"eps": 1e-6}  # noqa: RUF012
+        listed = None
+
+        def __init__(self):
+            super().__init__()
+            self.listed = [1e-6]
+
+        forward = {  # noqa: RUF012
+            "global": lambda self, x: rms(x, EPS),
+            "closure": lambda self, x: rms(x, cell),
+            "class": lambda self, x: rms(x, self.options["eps"]),
+            "dict": lambda self, x: rms(x, SETTINGS.get("eps")),
+            "list": lambda self, x: rms(x, self.listed[0]),
+            "module": lambda self, x: rms(x, spellings.EPS),
+        }[place]
+
+    def change(norm, monkeypatch):
+        nonlocal cell
+        cell = norm.listed[0] = Norm.options["eps"] = 1.0
+        monkeypatch.setitem(globals(), "EPS", 1.0)
+        monkeypatch.setitem(SETTINGS, "eps", 1.0)
+        monkeypatch.setattr(spellings, "EPS", 1.0)
+
+    return Norm(), change
+
+
+@pytest.mark.parametrize("place", ["global", "closure", "class", "dict", "list", "module"])
+def test_an_eps_counts_wherever_it_is_changed(place, monkeypatch):
+    (norm, change), x = reading_eps(place), torch.ones(2, 64)
+    assert patch(norm).replaced
+    assert_same(norm, functools.partial(type(norm).forward, norm), x)
+    change(norm, monkeypatch)
+    assert_same(norm, lambda x: x * 0.5**0.5, x)
+
+
+def test_an_eps_that_keeps_changing_is_not_proved_each_time(monkeypatch):
+    norm, x, proofs = patched(Spelt(spellings.once)), torch.ones(2, 24), []
+    monkeypatch.setattr(survey, "prove", lambda *args, prove=survey.prove: proofs.append(1) or prove(*args))
+    for step in range(1, 200):
+        norm.epsilon = step / 8
+        torch.testing.assert_close(norm(x), x / (1 + step / 8) ** 0.5)
+    assert len(proofs) <= 8
+    for _ in range(2):
+        norm(x)
+    assert_same(norm, functools.partial(Spelt.forward, norm), x)
+
+
+def test_after_the_first_call_no_python_looks_for_a_plan(monkeypatch):
+    norm = patched(stock := randomised(Spelt(spellings.twice)))
+    assert_same(norm, stock, torch.randn(2, 3, 24))
+    monkeypatch.setattr(calls.Calls, "run", None)
+    assert_same(norm, stock, torch.randn(5, 7, 24))
+
+
+def test_another_threads_random_numbers_are_left_alone():
+    drawn, is_done = [], threading.Event()
+
+    def draw():
+        while not is_done.wait(0.0005):
+            drawn.extend([random.random(), np.random.rand()])
+
+    (thread := threading.Thread(target=draw)).start()
+    report = patch(nn.Sequential(*(nn.RMSNorm(width) for width in (17, 19, 23))))
+    is_done.set(), thread.join()
+    assert len(report.replaced) == 3 and len(set(drawn)) == len(drawn) > 0
+
+
+@pytest.mark.parametrize("check", ["default", "none"])
+def test_unpatching_inside_a_checkpoint_is_an_error(check):
+    norm, (x, gate) = patched(randomised(Spelt(spellings.gated_first))), torch.randn(2, 5, 24, requires_grad=True)
+    y = checkpoint(norm, x, gate, use_reentrant=False, determinism_check=check)
+    unpatch(norm)
+    with pytest.raises(RuntimeError, match="(?i)checkpoint"):
+        y.sin().sum().backward()
+
+
+def test_scripting_leaves_the_model_patched():
+    model, x = patched(stock := nn.Sequential(randomised(nn.LayerNorm(24)))), torch.randn(3, 24)
+    script = torch.jit.script if HAS_TORCHSCRIPT else torch.jit._script.script
+    torch.testing.assert_close(script(model)(x), stock(x))
+    assert_same(model, stock, x)
+
+
+def test_many_norms_are_each_compiled_as_unpatched_ones_are():
+    class Norm(nn.Module):
+        def __init__(self, width):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(width))
+
+        def forward(self, x):
+            return rms(x) * self.weight
+
+    class Other(Norm):
+        def forward(self, x):
+            return self.weight * rms(x)
+
+    torch.compiler.reset()
+    for kind, width in [(kind, width) for kind in (Norm, Other) for width in (8, 16, 24, 32, 40)][:9]:
+        norm, x = patched(stock := randomised(kind(width))), torch.randn(3, width)
+        torch.testing.assert_close(torch.compile(norm, backend="eager", fullgraph=True)(x), stock(x))
+
+
+def test_a_deleted_model_is_freed_at_once():
+    model, x = nn.Sequential(nn.LayerNorm(24), Spelt(spellings.twice, (24,))), torch.randn(3000, 24)
+    gc.disable()
+    try:
+        patch(model)
+        model(x).sum().backward(), model(x)
+        weights = [weakref.ref(parameter) for parameter in model.parameters()]
+        del model
+        assert [weight() for weight in weights] == [None] * 3
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("weight", [torch.bfloat16, torch.float32])
+def test_a_llama_norm_trains_in_two_kernels_and_its_input_may_be_overwritten(weight):
+    def gradients(norm):
+        h = x * 1
+        with torch.profiler.profile() as profile:
+            y = norm(h)
+        h += 1
+        names = {event.name for event in profile.events()}
+        return names, y, *torch.autograd.grad(y.float().square().sum(), [x, norm.gamma])
+
+    x = torch.randn(5, 24).bfloat16().requires_grad_()
+    norm = patched(stock := randomised(Spelt(spellings.twice)).to(weight))
+    wanted = gradients(stock)[1:]
+    for _ in range(2):
+        with counting() as ran, strict():
+            names, *got = gradients(norm)
+        assert ran == dict.fromkeys(both("rms_norm_llama"), 1) and not names & {"aten::clone", "aten::copy_"}
+        torch.testing.assert_close(got[0], wanted[0])
+        torch.testing.assert_close(got, wanted, rtol=0.05, atol=0.1)
+
+
+@pytest.mark.parametrize(
+    "autocast", [functools.partial(torch.autocast, "cpu"), autocast_as_on_cuda], ids=["cpu", "cuda"]
+)
+def test_under_autocast_each_norm_runs_a_kernel_with_the_originals_dtypes(autocast):
+    for stock in nn.LayerNorm(24), nn.RMSNorm(24), Spelt(spellings.twice):
+        norm, x = patched(randomised(stock)), torch.randn(700, 24).bfloat16()
+        survey._proofs.clear()  # no torch changes its rules as this test does
+        with autocast():
+            with counting() as ran, strict():
+                got = outputs_and_gradients(norm, x, parameters=norm.parameters())
+            wanted = outputs_and_gradients(stock, x, parameters=stock.parameters())
+        assert sorted(ran.values()) == [1, 1] and [t.dtype for t in got] == [t.dtype for t in wanted]
+        torch.testing.assert_close(got[:2], wanted[:2], rtol=0.02, atol=0.02)
+    survey._proofs.clear()
+
+
+def test_the_report_does_not_say_replaced_where_no_kernel_will_run():
+    model = nn.Sequential(nn.RMSNorm(24, device="meta"), nn.RMSNorm(24))
+    model[1].compile()
+    report = patch(model)
+    assert not report.replaced and "neither on the CPU" in report.left["0"] and "compiled" in report.left["1"]
+    model[0].to_empty(device="cpu").reset_parameters()
+    assert_same(model[0], nn.RMSNorm(24), torch.randn(3, 24))
+
+
+def test_a_call_that_is_not_proved_is_counted_with_the_reason():
+    norm, before = patched(Spelt(spellings.twice)), Counter(fallback_counts())
+    norm(torch.randn(3, 24).double())
+    (reason,) = Counter(fallback_counts()) - before
+    assert reason.startswith("Spelt is not proved for a call") and "float64" in reason
