@@ -39,7 +39,7 @@ def once(m, x, _):
 
 
 def twice(m, x, _):
-    return m.gamma * rms(x.float(), m.epsilon).to(x.dtype)
+    return m.gamma * rms(x.to(torch.float32), m.epsilon).to(x.dtype)
 
 
 def one_plus(m, x, _):
