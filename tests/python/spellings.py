@@ -222,7 +222,7 @@ def by_need(m, x, _):
 
 
 def by_a_built_name(m, x, _):
-    return once(m, x, None) * getattr(m, "ga" + m.formula.__name__[:0] + "in2", 1)
+    return once(m, x, None) * getattr(m, "gain" + str(m.group), 1)
 
 
 def by_the_environment(m, x, _):
@@ -246,7 +246,7 @@ def across_rows(m, x, _):
 
 
 def overwriting(m, x, _):
-    return once(m, x.mul_(1), None)
+    return once(m, x, None).add_(m.gamma.mul_(1), alpha=0)
 
 
 IMPOSTORS = {
@@ -274,11 +274,11 @@ IMPOSTORS = {
     by_a_caught_error: "it calls aten::abs",
     by_gradient_mode: "it uses is_grad_enabled",
     by_need: "it uses a tensor's requires_grad",
-    by_a_built_name: "it uses getattr with a name that is no constant",
+    by_a_built_name: "it uses getattr with more than constants",
     by_the_environment: "it uses environ",
     in_f64: "it computes in f64",
     with_a_tiny_term: "no kernel computes its formula",
     with_a_smooth_switch: "no kernel computes its formula",
-    across_rows: "it mixes rows",
-    overwriting: "it changes its input",
+    across_rows: "no kernel computes its formula",
+    overwriting: "it raised RuntimeError",
 }

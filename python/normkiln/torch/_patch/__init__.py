@@ -11,8 +11,9 @@ from torch import nn
 from normkiln.torch._call import check_environment, fallbacks, switch
 from normkiln.torch._call.autograd import is_plain
 from normkiln.torch._modules import AddLayerNorm, AddRMSNorm, LayerNorm2d
+from normkiln.torch._patch.code import Reach, Unproved
 from normkiln.torch._patch.install import has_foreign_forward, install, remove
-from normkiln.torch._patch.reads import Reach, Reads, Unproved
+from normkiln.torch._patch.reads import Reads
 from normkiln.torch._patch.survey import guess_call
 
 

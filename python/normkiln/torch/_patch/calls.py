@@ -15,9 +15,10 @@ from normkiln.torch._call.autograd import Call, apply, is_plain, wants_gradient
 from normkiln.torch._call.op import CODES
 from normkiln.torch._internals import UNWATCHED, TensorGuards, autocast_of, is_eager
 from normkiln.torch._layouts import layout_of
+from normkiln.torch._patch.code import Unproved
 from normkiln.torch._patch.plan import Plan
 from normkiln.torch._patch.proof import Kind
-from normkiln.torch._patch.reads import Guard, Reads, Unproved, guard
+from normkiln.torch._patch.reads import Guard, Reads, guard
 from normkiln.torch._patch.survey import guess_call, proof, second_parameter
 
 STATE = "_normkiln"

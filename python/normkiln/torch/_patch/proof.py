@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from normkiln import _native
 from normkiln.torch._call.fallbacks import BY_STATUS
 from normkiln.torch._layouts import Layout, order_of
+from normkiln.torch._patch.code import Reach, Unproved
 from normkiln.torch._patch.plan import SPELLINGS, Plan, Rows
-from normkiln.torch._patch.reads import Reach, Reads, Unproved
+from normkiln.torch._patch.reads import Reads
 from normkiln.torch._patch.watch import Trace, run_twin
 
 MOST_COLUMNS = 1 << 20
@@ -188,8 +189,6 @@ class _Probe:
         layouts = kind.layout, *kind.second[1:]
         inputs = [t if layout is None else layout.like(t) for t, layout in zip(inputs, layouts, strict=False)]
         inputs[1:] = [t if t is None else t[tuple(map(slice, inputs[0].shape))] for t in inputs[1:]]  # sizes cut to 1
-        if kind.layout is not None:
-            self.free = [prime for prime in self.free if prime in inputs[0].shape and all(inputs[0].stride())]
         wanted = self.original(inputs, tensors)
         plan = plan._replace(order=order_of(plan.rows.element(wanted) if plan.rows.element else wanted))
         got = self.ours(plan, inputs, tensors)

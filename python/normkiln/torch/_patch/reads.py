@@ -7,9 +7,7 @@ keep the same rule. It may assign only to local names. Each value that it can re
 import abc
 import builtins
 import collections
-import dis
 import enum
-import functools
 import math
 import numbers
 import types
@@ -18,6 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from normkiln.torch._patch.code import Unproved, refusal, scan
 
 Guard = tuple[Any, Any, Any, type | None]  # _native.holds() explains it
 
@@ -28,26 +28,8 @@ _TRUSTED = [*map(vars(builtins).get, _BUILTINS.split()), *vars(math).values(), t
 _TRUSTED += [torch.dtype, torch.device]
 _BASES = (object, dict, collections.OrderedDict, nn.Module, enum.Enum)  # their special methods are known
 _NOT_IN_A_CALL = {f"__{name}__" for name in "init new init_subclass repr call deepcopy getstate setstate".split()}
-_EFFECTS = ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL", "IMPORT_NAME")
+_EMPTY = types.CellType()
 _GLOBAL_HOOKS = [f"_global_{kind}_hooks" for kind in ("forward_pre", "forward", "backward_pre", "backward")]
-
-
-class Reach(enum.IntEnum):
-    """How far a proof came. Of several guesses at a call, the one that came furthest tells the most."""
-
-    RAISED, NO_NORM, RAISED_IN_NORM, NO_KERNEL, NORM = range(5)
-
-
-class Unproved(Exception):
-    """Its reason completes "The module is left alone, since ..."."""
-
-    def __init__(self, reason: str, reach: Reach = Reach.NORM) -> None:
-        super().__init__(reason)
-        self.reason, self.reach = reason, reach
-
-
-def _refusal(name: str) -> Unproved:
-    return Unproved(f"it uses {name}, which could change unseen or have an effect", Reach.NO_NORM)
 
 
 def _snapshot(value: Any) -> Any:
@@ -58,32 +40,6 @@ def _snapshot(value: Any) -> Any:
 
 def guard(holder: Any, key: Any, value: Any) -> Guard:
     return holder, key, _snapshot(value), type(value)
-
-
-@functools.lru_cache(1024)
-def _scan(code: types.CodeType) -> tuple[set[str], set[str], set[str], bool]:
-    """Its globals, its attributes and its strings, with those of the functions in it, and whether it assigns an item."""
-    steps = [step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "NOT_TAKEN")]
-    found = set(), set(), {c for c in code.co_consts if isinstance(c, str)}  # type: ignore[var-annotated]
-    assigns = any(
-        step.opname.endswith(("_SUBSCR", "_SLICE")) and step.opname[:5] in ("STORE", "DELET") for step in steps
-    )
-    for i, (name, value) in enumerate((step.opname, step.argval) for step in steps):
-        if name in _EFFECTS or (name in ("STORE_DEREF", "DELETE_DEREF") and value in code.co_freevars):
-            raise Unproved(f"it {'imports' if name == 'IMPORT_NAME' else 'changes'} {value}", Reach.NO_NORM)
-        if name == "LOAD_GLOBAL" and value in ("getattr", "hasattr"):
-            if [step.opname[:9] for step in steps[i + 1 : i + 3]] != ["LOAD_FAST", "LOAD_CONS"] or steps[i + 3].opname[
-                :6
-            ] == "BINARY":
-                raise _refusal(f"{value} with a name that is no constant")
-            found[1].add(steps[i + 2].argval)
-        if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-            found[name != "LOAD_GLOBAL"].add(value)
-    for *inner, inner_assigns in map(_scan, (c for c in code.co_consts if isinstance(c, types.CodeType))):
-        for own, more in zip(found, inner, strict=True):
-            own |= more
-        assigns |= inner_assigns
-    return *found, assigns
 
 
 def _is_torchs(value: Any) -> bool:
@@ -103,7 +59,7 @@ class Reads:
         self.reason: Unproved | None = None
         self._own, self._names, self._strings = type(module).__mro__, {"forward"}, set[str]()
         self._met: dict[int, Any] = {}
-        self._assigns_items = False
+        self._flags = {name: value for name, value in vars(module).items() if type(value) is bool}
         try:
             self._find(module)
         except Unproved as why:
@@ -125,12 +81,12 @@ class Reads:
         for holder in self._met.values():
             if isinstance(holder, (list, dict)):
                 changes = [name for name in sorted(self._names - {"get", "__getitem__"}) if hasattr(holder, name)]
-                if changes or self._assigns_items:
-                    raise _refusal(f"a {type(holder).__name__}'s {changes[0] if changes else 'items'}")
+                if changes:
+                    raise refusal(f"a {type(holder).__name__}'s {changes[0]}")
 
     def _in_module(self, module: nn.Module, name: str) -> None:
-        if name.startswith(("__", "gi_")) and name != "__getitem__":
-            raise _refusal(name)
+        if name.startswith(("__", "gi_")) and name not in ("__getitem__", "__setitem__"):
+            raise refusal(name)
         for holder in (None, module._parameters, module._buffers, module._modules):
             value = (vars(module) if holder is None else holder).get(name, ...)
             if isinstance(value, Tensor):
@@ -149,7 +105,7 @@ class Reads:
                 self.guards.append(guard(holder, name, getattr(holder, name, ...)))
                 self._check(name, value)
             elif holder is nn.Module and value is not ... and name != "forward" and not hasattr(Tensor, name):
-                raise _refusal(f"self.{name}")
+                raise refusal(f"self.{name}")
         elif name in getattr(holder, "__dict__", ()):
             self._read(vars(holder), name, vars(holder)[name], name)
 
@@ -183,20 +139,23 @@ class Reads:
         elif type(value) in (type, abc.ABCMeta, enum.EnumType):
             self._check_class(value)
         elif not isinstance(value, (types.ModuleType, enum.Enum)):
-            raise _refusal(name)
+            raise refusal(name)
 
     def _check_function(self, function: types.FunctionType) -> None:
         self.guards.append(guard(function, "__code__", function.__code__))
-        names, attributes, strings, assigns = _scan(function.__code__)
+        is_forward = any(vars(kind).get("forward") is function for kind in self._own)
+        names, attributes, strings = scan(function.__code__, function.__globals__, self._flags if is_forward else {})
         self._names |= attributes
         self._strings |= strings
-        self._assigns_items |= assigns
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name in sorted(names):
-            self._read(function.__globals__, name, function.__globals__.get(name, ...), name)
-            if name not in function.__globals__:
+            if name in cells:
+                self._read(cells[name], "cell_contents", cells[name].cell_contents if cells[name] != _EMPTY else ..., name)
+            elif name in function.__globals__:
+                self._read(function.__globals__, name, function.__globals__[name], name)
+            else:
+                self._read(function.__globals__, name, ..., name)
                 self._check(name, vars(builtins).get(name))
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            self._read(cell, "cell_contents", cell.cell_contents if cell != types.CellType() else ..., name)
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
                 self._read(function, name, getattr(function, name), f"a default of {function.__name__}")

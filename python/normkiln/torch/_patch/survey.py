@@ -10,9 +10,10 @@ from torch import nn
 
 from normkiln.torch._call.op import CODES
 from normkiln.torch._layouts import apart
+from normkiln.torch._patch.code import Reach, Unproved
 from normkiln.torch._patch.plan import Plan
 from normkiln.torch._patch.proof import MOST_COLUMNS, Kind, prove, whole_numbers
-from normkiln.torch._patch.reads import Reach, Reads, Unproved
+from normkiln.torch._patch.reads import Reads
 
 _MOST_PROOFS = 1024
 _proofs: dict[Any, tuple[Plan | tuple[str, Reach], Any]] = {}  # with the values, whose addresses the key has

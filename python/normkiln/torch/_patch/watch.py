@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from normkiln.torch._patch.reads import Reach, Unproved
+from normkiln.torch._patch.code import Reach, Unproved
 
 _FUSED = {"native_layer_norm", "_fused_rms_norm"}
 _REDUCTIONS = {*"mean sum var var_mean std linalg_vector_norm".split(), *_FUSED}
@@ -96,7 +96,7 @@ class Trace(TorchDispatchMode):
         self.factors: list[float] = []
         self.used: set[int] = set()  # the tensors' id()
         self.reason = ""  # a forward may catch the exception
-        self.gave_a_size = False
+        self.gave_a_size = self._mixes_rows = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -111,10 +111,11 @@ class Trace(TorchDispatchMode):
         return all(kind.intersection(self.operators) for kind in (_REDUCTIONS, _ROOTS))
 
     def has_room_to_hide(self, is_gated: bool) -> bool:
-        """Whether it could hold a term that is too small for a probe to see, or a smooth switch."""
+        """Whether it could hold a term that is too small for a probe to see, a smooth switch, or a sum over rows."""
         factors = [abs(factor) for factor in self.factors if factor not in (1, -1)]
         return (
-            sum(name in _ARITHMETIC for name in self.operators) > _MOST_ARITHMETIC
+            self._mixes_rows
+            or sum(name in _ARITHMETIC for name in self.operators) > _MOST_ARITHMETIC
             or sum(name in ("sigmoid", "silu") for name in self.operators) > is_gated
             or sum(number not in (0, 1) for number in self.added) > 1
             or len(factors) > 2
@@ -135,8 +136,7 @@ class Trace(TorchDispatchMode):
         self.factors += [value for key, value in (kwargs or {}).items() if key in ("alpha", "value")]
         result = function(*args, **kwargs or {})
         first = result[0] if type(result) is tuple else result
-        if name in _REDUCTIONS and first.numel() % math.prod(self.free):
-            self.refuse("it mixes rows")
+        self._mixes_rows |= name in _REDUCTIONS and first.numel() % math.prod(self.free) != 0
         if getattr(first, "dtype", None) == torch.float64 and first.dim() and not self._has_f64:
             self.refuse("it computes in f64, which has a wider range than a kernel's f32")
         return result
