@@ -20,6 +20,9 @@ Reference read(PyObject *place, PyObject *attributes, PyObject *arguments) {
     value = PyObject_CallObject(holder, key);
   } else if (holder == Py_None || PyDict_Check(holder)) {
     value = Py_XNewRef(PyDict_GetItem(holder == Py_None ? attributes : holder, key));
+  } else if (PyType_Check(holder)) {
+    const Reference attributes_of_class = own(PyObject_GenericGetDict(holder, nullptr));
+    value = attributes_of_class ? Py_XNewRef(PyDict_GetItem(attributes_of_class.get(), key)) : nullptr;
   } else {
     value = PyObject_GetAttr(holder, key);
   }

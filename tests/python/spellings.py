@@ -84,7 +84,7 @@ def permuted(m, x, _):
     return F.layer_norm(x.permute(0, 2, 3, 1), m.gamma.shape, m.gamma, m.beta, EPS).permute(0, 3, 1, 2)
 
 
-ROWS, HEADS, IMAGES = (4, 180, 24), (4, 60, 3, 24), (2, 24, 20, 18)
+ROWS, HEADS, IMAGES = (4, 210, 24), (4, 150, 3, 24), (2, 24, 20, 22)
 
 # For each: what it becomes in bf16, the shape of x, and how to make it.
 NORMS = {

@@ -24,7 +24,7 @@ class Model(nn.Module):
     ids=["eager", "inductor"],
 )
 def test_inductor_writes_its_own_norms_but_calls_our_modules(backend, replaced):
-    model, x = randomised(Model()), torch.randn(2, 6, 3, 8)
+    model, x = randomised(Model().double()), torch.randn(2, 6, 3, 8).double()
     torch.compiler.reset()
     compiled = torch.compile(model, backend=backend, fullgraph=True)
     with running(*both("add_layer_norm"), *both("layer_norm_2d"), *replaced):

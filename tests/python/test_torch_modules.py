@@ -21,7 +21,7 @@ from torch_support import (
 from normkiln.torch import AddLayerNorm, AddRMSNorm, LayerNorm2d, fallback_counts, ops, strict
 from normkiln.torch._call.op import NORMS
 
-SHAPE = (2, 6, 5, 6)
+SHAPE = (2, 6, 100, 6)  # with enough rows to train on our kernels
 MODULES = pytest.mark.parametrize("kind, inputs", [(AddLayerNorm, 2), (LayerNorm2d, 1)])
 KERNELS = {AddLayerNorm: both("add_layer_norm"), LayerNorm2d: both("layer_norm_2d")}
 
@@ -169,7 +169,7 @@ def test_the_sum_of_constants_needs_no_gradient():
 
 
 def test_channels_last_stays_channels_last_and_runs_our_kernels():
-    norm, x = randomised(LayerNorm2d(6)), torch.randn(2, 6, 20, 20).to(memory_format=torch.channels_last)
+    norm, x = randomised(LayerNorm2d(6)), torch.randn(2, 6, 20, 30).to(memory_format=torch.channels_last)
     with counting() as ran:
         ours = outputs_and_gradients(norm, x, parameters=norm.parameters())
     assert ours[0].stride() == x.stride() and set(ran) == set(KERNELS[LayerNorm2d])
@@ -198,7 +198,7 @@ def test_a_failed_allocation_is_torchs_own_error(kind, inputs):
 
 def test_bad_input_is_a_runtime_error_that_names_the_cause():
     x = torch.randn(SHAPE)
-    with pytest.raises(RuntimeError, match=r"x has shape \(6, 5, 6\); expected \(N, C, H, W\)"):
+    with pytest.raises(RuntimeError, match=r"x has shape \(6, 100, 6\); expected \(N, C, H, W\)"):
         LayerNorm2d(6)(x[0])
     with pytest.raises(RuntimeError, match=r"\(5,\)"):
         LayerNorm2d(5)(x)

@@ -211,7 +211,7 @@ def test_a_llama_norm_trains_in_two_kernels_and_its_input_may_be_overwritten(wei
 )
 def test_under_autocast_each_norm_runs_a_kernel_with_the_originals_dtypes(autocast):
     for stock in nn.LayerNorm(24), nn.RMSNorm(24), Spelt(spellings.twice):
-        norm, x = patched(randomised(stock)), torch.randn(700, 24).bfloat16()
+        norm, x = patched(randomised(stock)), torch.randn(900, 24).bfloat16()
         survey._proofs.clear()  # no torch changes its rules as this test does
         with autocast():
             with counting() as ran, strict():

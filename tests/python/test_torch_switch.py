@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch_support import counting
 
-from normkiln.torch import AddLayerNorm, LayerNorm2d, disable, enable, record_shapes
+from normkiln.torch import AddLayerNorm, AddRMSNorm, LayerNorm2d, disable, enable, record_shapes
 
 
 def is_enabled():
@@ -78,15 +78,16 @@ def test_recorded_shapes_are_those_of_the_block_with_the_most_work_first(tmp_pat
             for _ in range(4):
                 F.rms_norm(x.bfloat16(), [5, 8])
             for _ in range(3):
-                LayerNorm2d(6)(x)
-            AddLayerNorm(8)(x[0], x[1])[0].sum().backward()
+                LayerNorm2d(6).requires_grad_(False)(x.detach())
+            AddRMSNorm(8, elementwise_affine=False)(x[0], x[1])[0].sum().backward()
     assert not is_enabled()
     plain = {"dtype": "f32", "pass": "forward", "op": "layer_norm"}
+    added = plain | {"op": "rms_norm", "residual": True, "parameters": "none"}
     shapes = [
         {"rows": 12, "width": 40, "dtype": "bf16", "pass": "forward", "op": "rms_norm", "parameters": "none"},
         {"rows": 80, "width": 6, **plain, "pixels": 40},
-        {"rows": 30, "width": 8, **plain, "residual": True},
-        {"rows": 30, "width": 8, **plain, "residual": True, "pass": "backward"},
+        {"rows": 30, "width": 8, **added},
+        {"rows": 30, "width": 8, **added, "pass": "backward"},
     ]
     assert json.loads((tmp_path / "shapes.json").read_text()) == {"version": 1, "shapes": shapes}
     first = {"rows": 5, "width": 8, **plain, "parameters": "none"}
@@ -95,7 +96,7 @@ def test_recorded_shapes_are_those_of_the_block_with_the_most_work_first(tmp_pat
 
 def test_the_tuner_reads_the_recorded_shapes(tmp_path):
     x = torch.randn(2, 16, 8, 24)
-    with record_shapes(tmp_path / "shapes.json"):
+    with record_shapes(tmp_path / "shapes.json"), torch.no_grad():
         F.layer_norm(x, [24]), F.rms_norm(x, [24]), AddLayerNorm(24)(x, x), LayerNorm2d(16)(x)
     tune = [os.environ["NORMKILN_COMMAND"], *"tune --shapes-file shapes.json --budget 1s --out my.json".split()]
     table = subprocess.run(tune, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout

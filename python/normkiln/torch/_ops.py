@@ -3,7 +3,6 @@
 import functools
 import operator
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from normkiln._op_files import PRIVATE, SHIPPED, Function, Library, OpFile, read_library
 from normkiln.torch import _call
-from normkiln.torch._call import formula
+from normkiln.torch._call import fallbacks, formula
 from normkiln.torch._call.op import NORMS, Op
 from normkiln.torch._internals import is_jit_tracing
 
@@ -50,14 +49,13 @@ class _Function(Function):
                 tensor is not None or self._names[place] in self._required
             ):
                 raise TypeError(f"{self._names[place]} is a {type(tensor).__name__}; expected a tensor")
-        return _call.run(self._op, inputs, rank, lambda: self._by_formula(inputs, rank))
-
-    def _by_formula(self, inputs: Sequence[Any], rank: int) -> Any:
+        if type(result := _call.attempt(self._op, inputs, rank)) is not str:
+            return result
         # Proxies have no shapes, and torch.jit.trace warns of each look at one.
         has_shapes = not is_jit_tracing() and not any([isinstance(a, torch.fx.Proxy) for a in inputs])
         if has_shapes and (misfit := self._op.misfit(inputs, rank)):
             raise RuntimeError(f"normkiln: {self.__name__}: {misfit}")
-        return formula.forward(self._op, rank, *inputs)
+        return fallbacks.instead(formula.forward(self._op, rank, *inputs), result)
 
     def _number(self, place: int, value: Any) -> Any:
         if isinstance(value, (torch.fx.Proxy, torch.SymFloat)):

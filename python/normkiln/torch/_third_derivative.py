@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from normkiln.torch._call import formula
+from normkiln.torch._call import fallbacks, formula
 from normkiln.torch._call.op import NORMS
 from normkiln.torch._internals import LIBRARY, is_in_torch_func
 
@@ -77,16 +77,24 @@ def _after_second(gradients: Gradients, arriving: Gradients) -> Gradients | None
     return tuple(map(dict(zip(sources, found, strict=True)).get, range(len(gradients))))
 
 
-def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Tensor:
+def layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
     """Torch's own, with a third derivative that is right."""
     if is_in_torch_func() and x.shape[-len(shape) :] == shape:
-        return formula.forward(NORMS["layer_norm"], len(shape), x, weight, bias, eps)  # type: ignore[no-any-return]
+        return formula.forward(NORMS["layer_norm"], len(shape), x, weight, bias, eps)
     y = torch.layer_norm(x, shape, weight, bias, eps)
-    if not torch.compiler.is_compiling() and type(y) is torch.Tensor and (node := y.grad_fn) is not None:
-        y._backward_hooks = {0: mend}  # a third of the time of register_hook()
-        node._register_hook_dict(y)
-        y._backward_hooks = None
+    if not torch.compiler.is_compiling() and type(y) is torch.Tensor and y.grad_fn is not None:
+        y.register_hook(mend)
     return y
+
+
+def small_layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Tensor:
+    """The same for an eager call that trains, and that is to take no longer than torch's module does."""
+    fallbacks.counts[fallbacks.SMALL] += 1
+    y: Any = torch.layer_norm(x, shape, weight, bias, eps)
+    y._backward_hooks = {0: mend}  # a third of the time of register_hook()
+    y.grad_fn._register_hook_dict(y)
+    y._backward_hooks = None
+    return y  # type: ignore[no-any-return]
 
 
 def _under_transforms(stock: Any, keys: Any, x: Tensor, shape: list[int], *rest: Any) -> Any:

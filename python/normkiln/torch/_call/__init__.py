@@ -1,7 +1,7 @@
 """The one route from an op and its tensors to a kernel. Everything else in normkiln.torch only chooses the op."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,15 @@ from normkiln.torch._call.autograd import PLAIN, Call, Order, wants_gradient
 from normkiln.torch._call.op import Op
 from normkiln.torch._internals import is_eager, is_transformed
 
+_LEAST_WORK_TO_TRAIN = 96 << 10
+
 switch = {"CPU": False, "CUDA": False}  # the keys for which enable() is in force
 
 
-def why_not(
-    inputs: Sequence[Any], objection: str | None = None, is_small: Callable[[], bool] | None = None
-) -> str | None:
+def why_not(inputs: Sequence[Any], objection: str | None = None) -> str | None:
     """Why a call may not go to a kernel, or None. The kernel itself then checks shapes and dtypes.
 
-    The caller may have an `objection` of its own that can pass. `is_small` tells whether torch's LayerNorm would train
-    faster on a CPU.
+    The caller may have an `objection` of its own, which can pass, as the switch's position does.
     """
     x, is_compiling = inputs[0], is_dynamo_compiling()
     if is_transformed() if is_compiling else not is_eager():
@@ -38,43 +37,33 @@ def why_not(
         if not x.is_cuda:
             return fallbacks.DEVICE
         objection = objection or (None if switch["CUDA"] else fallbacks.CUDA_IS_OFF)
-    if is_compiling:
-        return objection
-    if checkpoints.is_active() and torch.is_grad_enabled():
-        objection = checkpoints.settle(objection)
-    if objection is None and is_small is not None and x.is_cpu and wants_gradient(inputs) and is_small():
-        return fallbacks.SMALL
-    return objection
-
-
-def run(
-    op: Op,
-    inputs: Sequence[Any],
-    rank: int,
-    otherwise: Callable[[], Any],
-    order: Order = (),
-    is_small: Callable[[], bool] | None = None,
-) -> Any:
-    """Gives the op's one output or a tuple, or else counts the reason and gives what `otherwise` does."""
-    reason = why_not(inputs, None, is_small)
-    if reason is None and is_dynamo_compiling():
-        if op.misfit(inputs, rank) is None:
-            return operators.traced(op, inputs, rank, order)
-        reason = fallbacks.MISFIT
-    if reason is None:
-        try:
-            return Call.of(op, rank, order)(inputs, wants_gradient(inputs))
-        except _native.Refused as error:
-            refusal = error.args
-        check_environment()
-    result = otherwise()  # a mistake in the call gets its own error, also under strict()
-    fallbacks.note_refusal(*refusal) if reason is None else fallbacks.note(reason)
-    return result
+    is_in_checkpoint = not is_compiling and checkpoints.is_active() and torch.is_grad_enabled()
+    return checkpoints.settle(objection) if is_in_checkpoint else objection
 
 
 def is_small_layer_norm(x: torch.Tensor, width: int) -> bool:
-    """Whether torch's own autograd is ahead of any that runs in Python. A row costs torch as much as 96 elements."""
-    return x.numel() * (width + 96) < width << 16
+    """Whether torch's own autograd is ahead of any that runs in Python, as measured on CPUs.
+
+    A row costs torch as much as 96 elements, and an element in 16 bits or away from its neighbours more than others.
+    """
+    weight = 1 + (x.itemsize == 2) + 2 * (x.stride(-1) > 1)
+    return x.is_cpu and x.numel() * (width * weight + 96) < width * _LEAST_WORK_TO_TRAIN
+
+
+def attempt(op: Op, inputs: Sequence[Any], rank: int, order: Order = (), may_be_small: bool = False) -> Any:
+    """Gives the op's one output or a tuple, or else the reason why no kernel ran, for fallbacks.instead()."""
+    if reason := why_not(inputs):
+        return reason
+    if is_dynamo_compiling():
+        return fallbacks.MISFIT if op.misfit(inputs, rank) else operators.traced(op, inputs, rank, order)
+    trains, x = wants_gradient(inputs), inputs[0]
+    if trains and may_be_small and x.dim() >= rank and is_small_layer_norm(x, x.shape[-rank:].numel()):
+        return fallbacks.SMALL
+    try:
+        return Call.of(op, rank, order)(inputs, trains)
+    except _native.Refused as refusal:
+        check_environment()
+        return fallbacks.for_status(refusal.args[0])
 
 
 def check_environment() -> None:

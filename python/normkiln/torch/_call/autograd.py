@@ -1,5 +1,6 @@
 """Runs an op's kernels, with autograd. What does not change from call to call is worked out once."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from normkiln._entry import Entry, Operand
 from normkiln.torch._call import checkpoints, fallbacks, formula
 from normkiln.torch._call.no_backward import refuse
 from normkiln.torch._call.op import CODES, Op, dtype_of
-from normkiln.torch._internals import is_eager
+from normkiln.torch._internals import innermost_hooks, is_eager
 
 Order = tuple[int, ...]  # the dimensions from the outermost in memory to the innermost. Empty: contiguous
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -28,6 +29,15 @@ def wants_gradient(inputs: Sequence[Any]) -> bool:
             if getattr(value, "requires_grad", False):
                 return True
     return False
+
+
+def _picker(places: Sequence[int]) -> Any:
+    """Gives a sequence of those items, at a fraction of the cost of a loop."""
+    return (
+        operator.itemgetter(*places)
+        if len(places) > 1
+        else operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+    )
 
 
 class Call:
@@ -72,7 +82,7 @@ class Call:
         try:
             return _native.run_on_tensors(plan.launch, *values)
         except _native.Refused as refusal:
-            return fallbacks.note_refusal(*refusal.args)
+            return fallbacks.note(fallbacks.for_status(refusal.args[0]))
 
     def plan(self, dtype: torch.dtype, needs: tuple[bool, ...]) -> "Backward":
         return self.backwards.setdefault((dtype, needs), Backward(self, dtype, needs))
@@ -108,8 +118,8 @@ class Backward:
         told = any(o.kind == "element" and o.rule == "op" for o in read)
         likes = [o.name for o in wanted if (o.kind != "element" or not op.backward) and o.name not in tensors]
         likes += [] if told or op.inputs[0].name in likes else [op.inputs[0].name]
-        self.saved = [places[op.in_place_of.get(name, name)] for name in tensors]
-        self.likes, self.scalars = [places[name] for name in likes], [places[name] for name in scalars]
+        self.saved = _picker([places[op.in_place_of.get(name, name)] for name in tensors])
+        self.likes, self.scalars = (_picker([places[name] for name in names]) for names in (likes, scalars))
         self.names = tensors + likes + scalars + [op.gradient_of(o) for o in op.outputs]
         self.shape_from = self.names.index(next(n for n in self.names if op.operands[n][1:3] == ("element", "op")))
         self.results: list[Operand] = wanted
@@ -125,12 +135,12 @@ class Backward:
             own = [o.name for o in op.backward.inputs]
             given = [name if name in own else op.gradient_of(op.operands[name]) for name in self.names]
             lenders = [o for o in self.results if o.kind != "element" and o.name in own]
-            self.lenders = [self.names.index(o.name) for o in lenders]
+            self.lenders = _picker([self.names.index(o.name) for o in lenders])
             given += [op.gradient_of(o) for o in lenders]
             self.launch = call.launch(op.backward, given, [op.gradient_of(o) for o in self.results])
-        self.answers = [-1] + [
-            self.results.index(twins[o] if op.backward else o) if o in wanted else -1 for o in op.inputs
-        ]
+        self.answers = _picker(
+            [-1] + [self.results.index(twins[o] if op.backward else o) if o in wanted else -1 for o in op.inputs]
+        )
 
     def by_formula(self, values: Sequence[Any]) -> list[Tensor]:
         op, known = self.call.op, dict(zip(self.names, values, strict=False))
@@ -158,10 +168,11 @@ class _Autograd(torch.autograd.Function):
         plan = call.backwards.get(key) or call.plan(*key)
         outputs = results if type(results) is tuple else (results,)
         everything = inputs + outputs
-        saved, is_sealed = [everything[place] for place in plan.saved], checkpoints.is_active()
-        ctx.save_for_backward(*saved, *[checkpoints.seal()] if is_sealed else ())
-        others = [_stand_in(inputs[place]) for place in plan.likes] if plan.likes else []
-        ctx.state = plan, is_sealed, others + [inputs[place] for place in plan.scalars]
+        saved, others = plan.saved(everything), plan.scalars(inputs)
+        if is_sealed := innermost_hooks(False) is not None and checkpoints.is_active():
+            saved += (checkpoints.seal(),)
+        ctx.save_for_backward(*saved)
+        ctx.state = plan, is_sealed, (*map(_stand_in, plan.likes(inputs)), *others)
         if plan.constants:
             ctx.mark_non_differentiable(*[outputs[i] for i in plan.constants])
         ctx.set_materialize_grads(False)
@@ -172,7 +183,7 @@ class _Autograd(torch.autograd.Function):
     def backward(ctx: Any, *arriving: Any) -> tuple[Any, ...]:
         plan, is_sealed, others = ctx.state
         if not plan.results or (arriving[-1] is None and all([g is None for g in arriving])):
-            return (None,) * len(plan.answers)
+            return (None,) * len(plan.needs)
         values = [*ctx.saved_tensors]
         if is_sealed:
             checkpoints.check_seal(values.pop())
@@ -182,10 +193,10 @@ class _Autograd(torch.autograd.Function):
             if torch.is_grad_enabled():
                 fallbacks.note(fallbacks.TRACED)
             else:
-                gradients = plan.call.backward(plan, values + [values[i] for i in plan.lenders], arriving)
+                gradients = plan.call.backward(plan, [*values, *plan.lenders(values)], arriving)
         gradients = plan.by_formula(values) if gradients is None else gradients
-        gradients = (gradients, None) if isinstance(gradients, Tensor) else (*gradients, None)
-        return tuple([gradients[i] for i in plan.answers])
+        gradients = (gradients, None) if type(gradients) is Tensor else (*gradients, None)
+        return plan.answers(gradients)
 
 
 # Without the wrapper for torch.func, under which no call comes here.

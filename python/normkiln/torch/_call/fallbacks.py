@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from normkiln.torch._internals import while_tracing
 
@@ -11,27 +12,33 @@ DEVICE = "the tensors are neither on the CPU nor on a CUDA device"
 CUDA_IS_OFF = "the tensors are on a CUDA device, and enable(cuda=True) is not in force"
 MISFIT = "no kernel takes this mix of shapes, dtypes and devices"
 SMALL = "a small LayerNorm trains faster on torch's kernel"
-BY_STATUS = {3: "the library has no kernel for this dtype on this device", 4: "memory ran out"}
+NO_KERNEL = "the library has no kernel for this dtype on this device"
 
-_counts: dict[str, int] = {}
+counts = {SMALL: 0}
 _strict_blocks: list[None] = []
 
 
 @while_tracing
-def note(reason: str, detail: str = "") -> None:
+def note(reason: str) -> None:
     """In a compiled graph, it counts once."""
-    _counts[reason] = _counts.get(reason, 0) + 1
+    counts[reason] = counts.get(reason, 0) + 1
     if _strict_blocks and reason != SMALL:
-        raise RuntimeError(f"normkiln: strict() refuses a call that runs no kernel, since {reason}{detail}")
+        raise RuntimeError(f"normkiln: strict() refuses a call that runs no kernel, since {reason}")
 
 
-def note_refusal(status: int, message: str = "") -> None:
-    note(BY_STATUS.get(status, MISFIT), message and f" ({message})")
+def instead(result: Any, reason: str) -> Any:
+    """The result comes first, so that a mistake in the call gets its own error under strict() too."""
+    note(reason)
+    return result
+
+
+def for_status(status: int) -> str:
+    return {3: NO_KERNEL, 4: "memory ran out"}.get(status, MISFIT)
 
 
 def fallback_counts() -> dict[str, int]:
     """Returns each reason for which calls in this process have not run a kernel of ours, with their number."""
-    return dict(_counts)
+    return {reason: count for reason, count in counts.copy().items() if count}
 
 
 @contextlib.contextmanager

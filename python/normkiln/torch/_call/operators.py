@@ -57,7 +57,7 @@ def _run(launch: Any, values: list[Any], empty: Callable[[], list[Tensor]], by_f
     try:
         results = _native.run_on_tensors(launch, *values)
     except _native.Refused as refusal:
-        fallbacks.note_refusal(*refusal.args)
+        fallbacks.note(fallbacks.for_status(refusal.args[0]))
         results, found = empty(), by_formula()
         found = [found] if isinstance(found, Tensor) else found
         for place, result in enumerate(results):  # the formula has no statistics

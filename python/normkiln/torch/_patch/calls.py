@@ -9,17 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from normkiln import _native
-from normkiln.torch import _third_derivative
-from normkiln.torch._call import fallbacks, is_small_layer_norm, switch, why_not
-from normkiln.torch._call.autograd import Call, apply, is_plain, wants_gradient
+from normkiln.torch._call import fallbacks, is_small_layer_norm, why_not
+from normkiln.torch._call.autograd import Call, is_plain, wants_gradient
 from normkiln.torch._call.op import CODES
-from normkiln.torch._internals import UNWATCHED, TensorGuards, autocast_of, is_eager
+from normkiln.torch._call.repeat import Guard, Step, remember, step_of
+from normkiln.torch._internals import autocast_of
 from normkiln.torch._layouts import layout_of
 from normkiln.torch._patch.code import Unproved
-from normkiln.torch._patch.plan import Plan
+from normkiln.torch._patch.plan import Plan, Rows
 from normkiln.torch._patch.proof import Kind
-from normkiln.torch._patch.reads import Guard, Reads, guard
+from normkiln.torch._patch.reads import Reads, guard
 from normkiln.torch._patch.survey import guess_call, proof, second_parameter
+from normkiln.torch._third_derivative import small_layer_norm
 
 STATE = "_normkiln"
 _CHANGING = "a module's settings change from call to call"
@@ -123,40 +124,30 @@ class Calls:
             (None, None if gate is None else 1),
             *((holders.get(n), n) for n in (plan.weight, plan.bias)),
         ]
-        values = x, gate, tensors.get(plan.weight or ""), tensors.get(plan.bias or "")
-        trains, function = wants_gradient(values), plan.run
-        if trains and plan.is_torchs and x.is_cpu and is_small_layer_norm(x, x.shape[1 if plan.rows.element else -1]):
-            if not plan.is_direct(trains) or plan.order:
-                return fallbacks.note(fallbacks.SMALL)
-            function = functools.partial(_small, x.shape[-plan.rows.rank :], plan.eps)
-        try:
-            y = function(*values)
-        except _native.Refused as refusal:
-            return fallbacks.note_refusal(*refusal.args)
-        if function == plan.run and plan.is_direct(trains):
+        trains = wants_gradient([*args, *map(tensors.get, filter(None, (plan.weight, plan.bias)))])
+        step: Step = plan.run, tuple(places)
+        if (
+            trains
+            and plan.is_torchs
+            and is_small_layer_norm(seen := plan.rows.seen(x), seen.shape[-plan.rows.rank :].numel())
+        ):
+            step = (
+                small_layer_norm,
+                (places[0], (tuple(seen.shape[-plan.rows.rank :]), None), *places[2:], (plan.eps, None)),
+            )
+            if plan.rows.element:
+                step = functools.partial(_small_in_view, plan.rows), step[1]
+        elif plan.is_direct(trains):
             call = Call.of(plan.spelling.op, plan.rows.rank, plan.order)
-            function, first = (apply, call) if trains else (_native.run_on_tensors, call.plain)
-            places = [(first, None), *plan.inputs(*places, (plan.eps, None))]
-        if is_eager() and _native.holds(UNWATCHED, {}):
-            self._remember(settings, args, tensors, trains, (function, tuple(places)))
+            step = step_of(call, trains, plan.inputs(*places, (plan.eps, None)))  # type: ignore[call-arg]
+        try:
+            y = _native.repeat((type(module), len(args), (), *step), module, args)
+        except _native.Refused as refusal:
+            return fallbacks.note(fallbacks.for_status(refusal.args[0]))
+        known = None if trains and plan.is_torchs else settings.known
+        if memo := remember(module, args, holders, settings.guards, step, known):
+            self.of_forward, self.of_call = memo, (*memo[:2], memo[2] + _UNHOOKED, *memo[3:])
         return y
-
-    def _remember(self, settings: _Settings, args: Any, tensors: dict[str, Tensor], trains: bool, last: Any) -> None:
-        x, given = args[0], [arg for arg in args if arg is not None]
-        guards = *settings.guards, *UNWATCHED, (torch.is_grad_enabled, (), torch.is_grad_enabled(), bool)
-        guards += () if x.is_cpu else ((switch, "CUDA", True, bool),)
-        guards += ((torch.get_autocast_dtype, (x.device.type,), autocast_of(x), None),) if autocast_of(x) else ()
-        sizes: list[Any] = [list(t.shape) for t in (*given, *tensors.values())]
-        strides: list[Any] = [list(t.stride()) for t in (*given, *tensors.values())]
-        checks: tuple[Any, ...] = () if given[-1] is args[-1] else (lambda gate: gate is None, ((None, 1),))
-        if not trains and len(given) == 1 and x.is_contiguous():  # then the number of rows is free
-            sizes[0] = [size if d in range(x.dim())[settings.known] else None for d, size in enumerate(x.shape)]
-            strides[0], checks = [None] * x.dim(), (*checks, Tensor.is_contiguous, ((None, 0),))
-        same = TensorGuards(*given, *tensors.values(), dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
-        places = *((None, i) for i in range(len(given))), *((h, name) for name, h in settings.reads.tensors.items())
-        self.of_forward, self.of_call = (
-            (settings.kind, len(args), guards + more, same, places, *checks, *last) for more in ((), _UNHOOKED)
-        )
 
 
 @functools.lru_cache(256)
@@ -170,6 +161,5 @@ def _value(holder: Any, key: str) -> Any:
     return holder.get(key, ...) if isinstance(holder, dict) else getattr(holder, key, ...)
 
 
-def _small(shape: torch.Size, eps: float, x: Tensor, _: None, weight: Any, bias: Any) -> Tensor:
-    fallbacks.note(fallbacks.SMALL)
-    return _third_derivative.layer_norm(x, shape, weight, bias, eps)
+def _small_in_view(rows: Rows, x: Tensor, *rest: Any) -> Tensor:
+    return rows.back(small_layer_norm(rows.seen(x), *rest))

@@ -89,4 +89,5 @@ def scan(code: types.CodeType, names: Mapping[str, Any], own: Mapping[str, Any])
         if isinstance(value, types.CodeType):
             for so_far, more in zip(found, scan(value, names, {}), strict=True):
                 so_far |= more
+    found[2].update(found[1] if code.co_exceptiontable else ())  # it may catch an AttributeError
     return found

@@ -24,7 +24,7 @@ def _methods_for(kind: Any, original: Any) -> dict[str, Callable[..., Any]]:
         _native.Refused,
         fallbacks.note,
     )
-    traced, class_of, hold, gone = fallbacks.TRACED, type, _hold, _gone
+    traced, class_of, attribute, hold, gone = fallbacks.TRACED, type, getattr, _hold, _gone
 
     @functools.wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +47,7 @@ def _methods_for(kind: Any, original: Any) -> dict[str, Callable[..., Any]]:
         module: Any = self.module()
         if is_compiling():
             return class_of(module)._call_impl(module, *args, **kwargs)
-        if self.is_in(module, "forward") and not kwargs:
+        if not kwargs and attribute(module.__dict__.get("forward"), "__self__", None) is self:
             try:
                 if (y := repeat(self.of_call, module, args)) is not None:
                     self.count += 1
@@ -77,9 +77,6 @@ def _gone() -> None:
 class _Installed(Calls):
     is_installed = True
 
-    def is_in(self, module: nn.Module, name: str) -> bool:
-        return getattr(module.__dict__.get(name), "__self__", None) is self
-
     def method(self, name: str) -> Any:
         kind = type(self.module())
         return types.MethodType(_methods_for(kind, kind.forward)[name], self)  # type: ignore[union-attr]
@@ -94,7 +91,7 @@ def _is_stock(module: nn.Module, name: str) -> bool:
 
 def _hold(calls: Any, module: nn.Module) -> None:
     for name in _SLOTS:
-        if not calls.is_in(module, name) and (name == "forward" or name in vars(module)) and _is_stock(module, name):
+        if (name == "forward" or name in vars(module)) and _is_stock(module, name):
             vars(module)[name] = calls.forward
 
 

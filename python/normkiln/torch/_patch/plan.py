@@ -49,6 +49,9 @@ class Rows(NamedTuple):
     column: Callable[[Tensor], Tensor] = lambda column: column
     back: Callable[[Tensor], Tensor] = lambda y: y
 
+    def seen(self, x: Tensor) -> Tensor:
+        return x if self.element is None else self.element(x)
+
 
 class Plan(NamedTuple):
     spelling: Spelling

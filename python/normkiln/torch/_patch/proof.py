@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from normkiln import _native
-from normkiln.torch._call.fallbacks import BY_STATUS
+from normkiln.torch._call.fallbacks import NO_KERNEL, for_status
 from normkiln.torch._layouts import Layout, order_of
 from normkiln.torch._patch.code import Reach, Unproved
 from normkiln.torch._patch.plan import SPELLINGS, Plan, Rows
@@ -98,7 +98,7 @@ class _Probe:
             return plan.run(*[*inputs, None][:2], tensors.get(plan.weight), tensors.get(plan.bias))
         except RuntimeError as error:  # also from a view that these shapes do not have
             if isinstance(error, _native.Refused) and plan.spelling.op.statistics:
-                self.why_no_kernel = BY_STATUS.get(error.args[0], self.why_no_kernel)
+                self.why_no_kernel = NO_KERNEL if for_status(error.args[0]) == NO_KERNEL else self.why_no_kernel
             return None
 
     def watch(self, in_f32: bool) -> tuple[Trace, list[str]]:
@@ -190,7 +190,7 @@ class _Probe:
         inputs = [t if layout is None else layout.like(t) for t, layout in zip(inputs, layouts, strict=False)]
         inputs[1:] = [t if t is None else t[tuple(map(slice, inputs[0].shape))] for t in inputs[1:]]  # sizes cut to 1
         wanted = self.original(inputs, tensors)
-        plan = plan._replace(order=order_of(plan.rows.element(wanted) if plan.rows.element else wanted))
+        plan = plan._replace(order=order_of(plan.rows.seen(wanted)))
         got = self.ours(plan, inputs, tensors)
         if got is None or got.shape != wanted.shape or _error(got, wanted) > tolerance:
             raise Unproved("its result depends on the layout of its input")
@@ -200,6 +200,11 @@ class _Probe:
             self.original(inputs, tensors)
         saves = all(any(t.untyped_storage() is s.untyped_storage() for s in saved) for t in inputs if t is not None)
         is_torchs = [name for name in trace.operators if name != "permute"] == ["native_layer_norm"]
+        is_torchs &= (
+            plan.rows.name in ("", "channels-first")
+            and not plan.widens
+            and (plan.rows.name != "") == ("permute" in trace.operators)
+        )
         return plan._replace(is_torchs=is_torchs, copies_inputs=not saves)
 
 

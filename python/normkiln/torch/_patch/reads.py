@@ -17,9 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from normkiln.torch._call.repeat import Guard
 from normkiln.torch._patch.code import Unproved, refusal, scan
-
-Guard = tuple[Any, Any, Any, type | None]  # _native.holds() explains it
 
 _PLAIN = (type(None), numbers.Number, np.bool_, str, slice, torch.dtype, torch.device, torch.memory_format)
 _BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min range reversed str sum
@@ -65,6 +64,9 @@ class Reads:
         except Unproved as why:
             self.reason = Unproved(why.reason, why.reach)  # without the frames, which hold the module
         self._met.clear()
+        # That a name is missing matters only if the code can go without it, or finds it further on.
+        further = {key for holder, key, value, _ in self.guards if isinstance(holder, type) and value is not ...}
+        self.guards = [g for g in self.guards if g[2] is not ... or g[1] in (further - {"forward"}) | self._strings]
 
     def _find(self, module: nn.Module) -> None:
         self._check("its class", type(module))
@@ -91,7 +93,7 @@ class Reads:
             value = (vars(module) if holder is None else holder).get(name, ...)
             if isinstance(value, Tensor):
                 self.tensors[name] = holder
-            elif name != "forward" and (value is not ... or not hasattr(Tensor, name)):
+            elif name != "forward":
                 self._read(holder, name, value, f"self.{name}")
             if value is not ...:
                 return
@@ -100,11 +102,9 @@ class Reads:
         if isinstance(holder, dict):
             self._check(repr(name), dict.get(holder, name))
         elif isinstance(holder, type):
-            value = vars(holder).get(name, ...)
-            if holder not in _BASES and (value is not ... or (holder is self._own[0] and not hasattr(Tensor, name))):
-                self.guards.append(guard(holder, name, getattr(holder, name, ...)))
-                self._check(name, value)
-            elif holder is nn.Module and value is not ... and name != "forward" and not hasattr(Tensor, name):
+            if holder not in _BASES:
+                self._read(holder, name, vars(holder).get(name, ...), name)
+            elif holder is nn.Module and name in vars(holder) and name != "forward" and not hasattr(Tensor, name):
                 raise refusal(f"self.{name}")
         elif name in getattr(holder, "__dict__", ()):
             self._read(vars(holder), name, vars(holder)[name], name)
@@ -150,11 +150,12 @@ class Reads:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         for name in sorted(names):
             if name in cells:
-                self._read(cells[name], "cell_contents", cells[name].cell_contents if cells[name] != _EMPTY else ..., name)
+                self._read(
+                    cells[name], "cell_contents", cells[name].cell_contents if cells[name] != _EMPTY else ..., name
+                )
             elif name in function.__globals__:
                 self._read(function.__globals__, name, function.__globals__[name], name)
             else:
-                self._read(function.__globals__, name, ..., name)
                 self._check(name, vars(builtins).get(name))
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):

@@ -85,7 +85,7 @@ def _run(x: Any, shape: Sequence[int], weight: Any = None, eps: float | None = N
             try:
                 return _LikeStock.of(NORMS["rms_norm"], rank, orders[0])(inputs, trains)
             except _native.Refused as refusal:
-                return fallbacks.note_refusal(*refusal.args)
+                return fallbacks.note(fallbacks.for_status(refusal.args[0]))
     return None if reason == _OFF else fallbacks.note(reason or fallbacks.MISFIT)
 
 

@@ -27,7 +27,7 @@ def remember(name: str, key: str) -> None:
 def _run(name: str, key: str, results: int, *arguments: Any) -> Any:
     try:
         status, outputs = _native.why_declined(), _kernels[name, key](*arguments)
-        fallbacks.note_refusal(status)
+        fallbacks.note(fallbacks.for_status(status))
         return outputs
     except BaseException as error:
         _native.keep_error(error, str(error))
