@@ -34,20 +34,20 @@ GivenFiles read_files(const std::vector<std::string> &files, const std::filesyst
 std::vector<normkiln_op> choose_ops(const GivenFiles &given, const std::vector<std::string> &names, bool all) {
   std::vector<normkiln_op> chosen;
   std::vector<std::string> known, offered;
-  std::set<normkiln_op> scheduled;  // by name, as the tuner does
+  std::set<std::string> scheduled;  // by name, as the tuner does
   for (const ScheduleFile &file : given.schedules) {
     for (const Entry &entry : file.entries) {
       for (const KernelSpec &kernel : entry.kernels) {
         if (names.empty() && !entry.is_for_every_op_file && !is_norm(kernel.conditions.form.op))
-          scheduled.insert(kernel.conditions.form.op);
+          scheduled.insert(find_op(kernel.conditions.form.op)->name());
       }
     }
   }
   for (const normkiln_op op : known_ops()) {
-    const std::string &name = known.emplace_back(name_of(op));
-    if (!is_private(op)) offered.push_back(name);
+    const std::string &name = known.emplace_back(signature_of(op, Pass::kForward).name);
+    if (!is_private(op) && !is_wide(op)) offered.push_back(name);
     const bool by_default = given.ops.empty() && names.empty() && (all || is_norm(op));
-    if (by_default || scheduled.contains(op) || given.ops.contains(name) || std::ranges::count(names, name) > 0)
+    if (by_default || scheduled.contains(name) || given.ops.contains(name) || std::ranges::count(names, name) > 0)
       chosen.push_back(op);
   }
   for (const std::string &name : names) {
@@ -75,8 +75,8 @@ std::vector<Table> list_tables(const LibraryContents &contents, const GivenFiles
       part.dtypes.assign(kDtypes.begin(), kDtypes.end());
       if (table.op != nullptr && !given.ops.contains(table.op->name())) std::erase(part.dtypes, NORMKILN_F64);
     }
-    if (table.op != nullptr && table.op->is_private())
-      std::erase_if(part.dtypes, [](normkiln_dtype dtype) { return size_of(dtype) != 2; });
+    if (table.op != nullptr)
+      std::erase_if(part.dtypes, [&](normkiln_dtype dtype) { return !has_dtype(table.op->id(), dtype); });
     table.kernels = list_kernels(part);
   }
   return tables;

@@ -22,7 +22,7 @@ std::vector<normkiln_op> choose_ops(const GivenFiles &given, const std::vector<s
 
 std::vector<Table> empty_tables(const std::vector<normkiln_op> &ops);
 
-// Without dtypes in `contents`, each op gets its usual ones. A private op never gets more than f16 and bf16.
+// Without dtypes in `contents`, each op gets its usual ones.
 std::vector<Table> list_tables(const LibraryContents &contents, const GivenFiles &given);
 
 }  // namespace normkiln::compiler

@@ -29,6 +29,38 @@ normkiln_status refuse_what_rms_norm_lacks(const void *args) {
   return NORMKILN_OK;
 }
 
+// The tensors that are "either" have the op's dtype in the plain signature, and f32 in the wide one. What else is wrong
+// with a call is left to the usual checks.
+[[gnu::noinline]] normkiln_status is_wide_call(const Signature &plain, const Signature &wide, const void *args,
+                                               bool &is_wide) {
+  const auto dtype_of = [&](int i) { return read_field(args, plain.tensors[i].offset).dtype; };
+  TensorSet usual, either;
+  for (const int i : plain.elements) {
+    if (plain.tensors[i].dtype != DtypeRule::kOp || !is_given(plain.tensors[i], args)) continue;
+    (wide.tensors[i].dtype == DtypeRule::kOp ? usual : either).add(i);
+  }
+  if (usual.empty() || either.empty()) return NORMKILN_OK;
+  const int lead = *usual, first = *either;
+  const normkiln_dtype dtype = dtype_of(lead);
+  if (dtype != NORMKILN_F16 && dtype != NORMKILN_BF16) return NORMKILN_OK;
+  is_wide = dtype_of(first) == NORMKILN_F32;
+  for (const int i : either) {
+    const normkiln_dtype own = dtype_of(i);
+    if (own < NORMKILN_F32 || own > NORMKILN_F8E4M3) break;
+    if (own != dtype_of(first)) {
+      return NORMKILN_FAIL(
+          NORMKILN_INVALID_ARGUMENT, "%s has dtype %s, but %s has dtype %s; expected both to be %s, or both f32",
+          plain.tensors[i].name, name_of(own), plain.tensors[first].name, name_of(dtype_of(first)), name_of(dtype));
+    }
+    if (own != dtype && !is_wide) {
+      return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has dtype %s; expected %s or f32, since %s is %s",
+                           plain.tensors[i].name, name_of(own), name_of(dtype), plain.tensors[lead].name,
+                           name_of(dtype));
+    }
+  }
+  return NORMKILN_OK;
+}
+
 normkiln_status run_table(const void *args, const normkiln_context *context, size_t *const *workspace_size,
                           const KernelTable *table, Pass pass) {
   if (workspace_size != nullptr && *workspace_size == nullptr)
@@ -41,6 +73,12 @@ normkiln_status run_table(const void *args, const normkiln_context *context, siz
       is_for_norms ? &norm_signature(NORMKILN_LAYER_NORM, pass) : table->signatures[static_cast<int>(pass)];
   if (signature == nullptr) return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this op has no backward");
   NORMKILN_TRY(check_struct_size(args, signature->layout.size));
+  if (table->wide != nullptr) {
+    const Signature *wide = table->wide->signatures[static_cast<int>(pass)];
+    bool is_wide = false;
+    NORMKILN_TRY(is_wide_call(*signature, *wide, args, is_wide));
+    if (is_wide) signature = wide, dispatch.table = table->wide;
+  }
   const auto op = is_for_norms ? read_field<normkiln_op>(args, kOpOffset) : NORMKILN_LAYER_NORM;
   if (op == NORMKILN_RMS_NORM) {
     NORMKILN_TRY(pass == Pass::kForward ? refuse_what_rms_norm_lacks<Pass::kForward>(args)

@@ -90,6 +90,10 @@ Expr narrow(const Expr &given, normkiln_dtype dtype, bool converts_f16) {
   return converts_f16 ? reinterpret<uint16_t>(cast(Float(16), value)) : narrow_f16_in_software(value);
 }
 
+Expr round_to(const Expr &value, normkiln_dtype dtype, bool converts_f16) {
+  return cast(value.type(), widen(narrow(value, dtype, converts_f16), dtype, converts_f16));
+}
+
 Expr plain_nan(const Expr &value) {
   return reinterpret<float>(select(is_not_a_number(value), cast<uint32_t>(0x7fc00000), bits_of(value)));
 }

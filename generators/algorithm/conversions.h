@@ -17,6 +17,9 @@ Expr widen(const Expr &stored, normkiln_dtype dtype, bool converts_f16);
 // Rounds f32 or f64 once, to nearest even. i8 and f8e4m3 saturate.
 Expr narrow(const Expr &given, normkiln_dtype dtype, bool converts_f16);
 
+// Narrowed and widened again, in the value's own type.
+Expr round_to(const Expr &value, normkiln_dtype dtype, bool converts_f16);
+
 // A value in f32 that rounds to the dtype, if that is a smaller one, as the given f32 or f64 would.
 Expr on_the_way_to(normkiln_dtype dtype, const Expr &value);
 

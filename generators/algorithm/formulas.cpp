@@ -71,9 +71,13 @@ class Translation {
         return number(node.number);
       case Fn::kGiven:
         return select(row_.has(node.name), number(-1), number(0));
-      case Fn::kStored:
-        if (size_of(row_.dtype()) > 2) return values_[node.args[0]];
-        return row_.stored(node.kind == Kind::kElement ? values_[node.args[0]] : plain_nan(values_[node.args[0]]));
+      case Fn::kStored: {
+        const Expr &value = values_[node.args[0]];
+        const normkiln_dtype to = rounds_to(node, row_.dtype());
+        if (to == compute_dtype(row_.dtype())) return value;
+        if (to != row_.dtype()) return row_.rounded_to(to, value);
+        return row_.stored(node.kind == Kind::kElement ? value : plain_nan(value));
+      }
       case Fn::kLayerNorm:
       case Fn::kRmsNorm: {
         const Expr x = as_element(node.args[0]);

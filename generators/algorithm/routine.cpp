@@ -13,8 +13,7 @@ Expr value_of_step(const Node &node, normkiln_dtype dtype, Target target) {
     args.push_back(Halide::Internal::Variable::make(type, step_argument(i)));
   if (node.fn == Fn::kNumber) return Halide::Internal::make_const(type, node.number);
   if (node.fn != Fn::kStored) return compact(apply(node.fn, args, divides_slowly(target)));
-  const bool converts_f16 = row_of(target).converts_f16;
-  return compact(widen(narrow(args[0], dtype, converts_f16), dtype, converts_f16));
+  return compact(round_to(args[0], rounds_to(node, dtype), row_of(target).converts_f16));
 }
 
 }  // namespace
@@ -32,13 +31,14 @@ Routine::Routine(const std::vector<Node> &nodes, const std::vector<int> &roots,
     places[node] = static_cast<int>(sources.size());
     sources.push_back(node);
   }
-  std::map<Fn, Expr> values;
+  std::map<std::pair<Fn, uint64_t>, Expr> values;  // by the function and its number's bits
   for (const int node : needed) {
     if (is_source(node)) continue;
     places[node] = static_cast<int>(sources.size() + steps.size());
     const Fn fn = nodes[node].fn;
-    if (fn == Fn::kNumber || !values.contains(fn)) values[fn] = value_of_step(nodes[node], dtype, target);
-    for (int &arg : steps.emplace_back(Step{fn, values[fn], nodes[node].args}).args) arg = places[arg];
+    Expr &value = values[{fn, std::bit_cast<uint64_t>(nodes[node].number)}];
+    if (!value.defined()) value = value_of_step(nodes[node], dtype, target);
+    for (int &arg : steps.emplace_back(Step{fn, value, nodes[node].args}).args) arg = places[arg];
   }
   for (const int root : roots) results.push_back(places[root]);
 }

@@ -67,6 +67,10 @@ Expr Rows::load(const std::string &name) {
 
 Expr Rows::stored(const Expr &value) { return is_stored(value) ? value : stored_.emplace_back(rounded(value)); }
 
+Expr Rows::rounded_to(normkiln_dtype other, const Expr &value) const {
+  return round_to(value, other, row_of(target()).converts_f16);
+}
+
 Values Rows::averages(const std::string &name, const std::vector<Term> &terms) {
   Values result = sums(name, terms);
   for (Expr &sum : result) sum *= inverse_width();

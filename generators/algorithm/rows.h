@@ -84,6 +84,8 @@ class Rows {
 
   // The value, rounded to the op's dtype as if it had been written and read again.
   Expr stored(const Expr &value);
+  // Likewise for any other dtype.
+  virtual Expr rounded_to(normkiln_dtype other, const Expr &value) const;
 
   // The value as one that each element has, even if it is the same throughout its row.
   virtual Expr spread(const Expr &value) { return value; }

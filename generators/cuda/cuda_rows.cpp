@@ -83,7 +83,7 @@ Expr CudaRows::rounded(const Expr &value) {
   };
   const auto *sum = value.as<Internal::Add>();
   const Tensor *a = sum != nullptr ? element_of(sum->a) : nullptr, *b = a != nullptr ? element_of(sum->b) : nullptr;
-  if (b == nullptr) return widened(ptx::narrow(value, dtype()), dtype());
+  if (b == nullptr) return rounded_to(dtype(), value);
   const bool may_skip = b->optional && b->if_absent == 0 && std::signbit(b->if_absent);
   rounded_.push_back({"rounded" + std::to_string(rounded_.size()),
                       value,
@@ -92,6 +92,10 @@ Expr CudaRows::rounded(const Expr &value) {
                       {a, b}});
   open(rounded_.back());
   return Internal::Variable::make(compute_type(), rounded_.back().name);
+}
+
+Expr CudaRows::rounded_to(normkiln_dtype other, const Expr &value) const {
+  return widened(ptx::narrow(value, other), other);
 }
 
 Expr CudaRows::is_given(const Tensor &input) {

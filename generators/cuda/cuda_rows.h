@@ -92,6 +92,7 @@ class CudaRows : public Rows {
   Expr inverse_width() const override { return NORMKILN_CUDA_ARGUMENT(compute_type(), inverse_width); }
   Expr read_scalar(int index) override;
   Expr rounded(const Expr &value) override;
+  Expr rounded_to(normkiln_dtype other, const Expr &value) const override;
   void store_for_row(const Tensor &output, const Expr &value) override;
 
   void enter_step(const Expr &first_row);

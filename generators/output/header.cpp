@@ -52,19 +52,38 @@ std::string describe_dtype(const Operand &operand) {
   return operand.dtype == DtypeRule::kEither ? "the op's dtype or f32" : "the op's dtype";
 }
 
-std::string describe_reading(const Operand &operand) {
-  const auto where = [](uint8_t bits) {
+// Among the op's dtypes that have these bits.
+std::string describe_reading(const Operand &operand, uint8_t among = kEveryDtype) {
+  const auto where = [=](uint8_t bits) {
     std::vector<std::string> dtypes;
     for (const normkiln_dtype dtype : kDtypes) {
       if ((bits & bit_of(dtype)) != 0) dtypes.emplace_back(name_of(dtype));
     }
-    return bits == kEveryDtype ? "" : " in " + llvm::join(dtypes, ", ");
+    return bits == among ? "" : " in " + llvm::join(dtypes, ", ");
   };
-  const uint8_t always = operand.used_in & ~operand.spared_in;
-  if (operand.used_in == 0) return "not read, and may be absent";
-  if (operand.spared_in == 0) return always == kEveryDtype ? "read" : "read only" + where(always);
-  return (always == 0 ? "read only" : "read" + where(always) + ", and") + where(operand.spared_in) +
+  const uint8_t used = operand.used_in & among, spared = operand.spared_in & among, always = used & ~spared;
+  if (used == 0) return "not read, and may be absent";
+  if (spared == 0) return always == among ? "read" : "read only" + where(always);
+  return (always == 0 ? "read only" : "read" + where(always) + ", and") + where(spared) +
          " with a row output's gradient";
+}
+
+// The same tensor in the op's wide variant, or itself if there is none.
+const Operand &when_wide(const Op &op, Pass pass, const Operand &operand) {
+  if (op.wide() == nullptr) return operand;
+  const Signature &wide = op.wide()->signature(pass);
+  return wide.tensors[wide.index_of(operand.name)];
+}
+
+bool is_either(const Op &op, Pass pass, const Operand &operand) {
+  return when_wide(op, pass, operand).dtype != operand.dtype;
+}
+
+std::string describe_saved(const Op &op, const Operand &operand) {
+  constexpr uint8_t kNarrow = bit_of(NORMKILN_F16) | bit_of(NORMKILN_BF16);
+  const std::string wide = describe_reading(when_wide(op, Pass::kBackward, operand), kNarrow);
+  return describe_reading(operand) +
+         (wide == describe_reading(operand, kNarrow) ? "" : "; if \"either\" is f32 beside 16 bits, " + wide);
 }
 
 bool is_of_forward(const Op &op, const Field &field) {
@@ -81,9 +100,10 @@ std::string describe_field(const Op &op, Pass pass, const Field &field) {
   const Operand &operand = *field.operand;
   std::string text = std::array{"element", "column", "row", "scalar"}.at(static_cast<size_t>(operand.kind));
   if (operand.kind == Kind::kScalar) return text;
-  text += ", " + describe_dtype(operand);
+  text += ", " + (is_either(op, pass, operand) ? "\"either\": all such have the op's dtype, or all f32"
+                                               : describe_dtype(operand));
   const bool is_saved = pass == Pass::kBackward && is_of_forward(op, field);
-  if (is_saved) text += "; " + describe_reading(operand);
+  if (is_saved) text += "; " + describe_saved(op, operand);
   if (!operand.optional || (is_saved && operand.used_in == 0)) return text;
   if (pass == Pass::kBackward && !is_saved && !operand.is_output()) return text + "; adds nothing if absent";
   if (!operand.is_output()) return text + "; " + shortest_text(operand.if_absent) + " if absent";
@@ -140,12 +160,14 @@ std::string cpp_function(const Op &op, Pass pass) {
       body += formatv("  _call.read({0}, {1});\n", member, field.name);
     } else if (!operand.is_output()) {
       parameters += "    const normkiln::View &" + field.name + ",\n";
-      body += operand.kind == Kind::kElement
+      body += is_either(op, pass, operand) ? formatv("  _call.read_either({0}, {1});\n", member, field.name).str()
+              : operand.kind == Kind::kElement
                   ? formatv("  _call.read_element({0}, {1}{2});\n", member, field.name, fixed).str()
                   : formatv("  _call.read({0}, {1});\n", member, field.name).str();
     } else {
       results.push_back(field.name);
-      body += operand.kind == Kind::kElement ? formatv("  _call.write_element({0}{1});\n", member, fixed).str()
+      body += is_either(op, pass, operand)     ? formatv("  _call.write_either({0});\n", member).str()
+              : operand.kind == Kind::kElement ? formatv("  _call.write_element({0}{1});\n", member, fixed).str()
               : pass == Pass::kForward
                   ? formatv("  _call.write_row({0});\n", member).str()
                   : formatv("  _call.write_like({0}, {1});\n", member, input_of(op, operand)).str();

@@ -85,7 +85,7 @@ std::string header_of(const std::vector<Table> &tables, const LibraryOptions &op
   }
   std::vector<const Op *> ops;
   for (const Table &table : tables) {
-    if (table.op != nullptr && !table.op->is_private()) ops.push_back(table.op);
+    if (table.op != nullptr && !table.op->is_private() && !table.op->is_wide()) ops.push_back(table.op);
   }
   return header_text(ops, header);
 }

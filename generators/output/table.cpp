@@ -24,7 +24,8 @@ void export_if(bool wanted, llvm::GlobalValue *symbol) {
 
 std::string table_symbol(const Table &table) {
   if (table.op == nullptr) return NORMKILN_TABLE_SYMBOL;
-  return NORMKILN_TABLE_SYMBOL "_of_" + table.op->name() + "_" + digest_of(*table.op);
+  return NORMKILN_TABLE_SYMBOL "_of_" + table.op->name() + "_" + digest_of(*table.op) +
+         (table.op->is_wide() ? "_with_f32" : "");
 }
 
 Constant *add_operands(ObjectModule &out, List<Operand> operands) {
@@ -71,7 +72,7 @@ Constant *add_kernel(ObjectModule &out, const KernelSpec &kernel, const std::fil
 }
 
 // Gives the value of the KernelTable. It holds the PTX from pass `first` on, and finds the rest in another object.
-Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &support,
+Constant *add_kernels(ObjectModule &out, const Table &table, Constant *wide, const SupportList &support,
                       const std::filesystem::path &folder, Pass first = Pass::kForward) {
   std::vector<Constant *> records;
   decltype(KernelTable::family_start) family_start = {};
@@ -101,8 +102,8 @@ Constant *add_kernels(ObjectModule &out, const Table &table, const SupportList &
     const std::string symbol = cuda_totals_symbol(sums);
     totals[sums == NORMKILN_F64 ? 1 : 0] = add_cuda_kernel(out, symbol, folder / symbol, {kWarp, kTotalsSlices, 0, 0});
   }
-  return out.record({out.global(out.record(records)), add_op(out, table.op), out.record(functions), out.record(totals),
-                     open_library, out.bytes(family_start)});
+  return out.record({out.global(out.record(records)), add_op(out, table.op), wide, out.record(functions),
+                     out.record(totals), open_library, out.bytes(family_start)});
 }
 
 // A pass without kernels has its functions too, so that the runtime can say what is missing.
@@ -144,23 +145,37 @@ std::string write_object(const ObjectPlace &place, const std::string &name,
   return path;
 }
 
+// One object, of the norms' table or an op file's, and of the wide table to which that points.
+std::string write_tables(std::span<const Table> variants, std::span<const Pass> passes, bool is_whole, bool shared,
+                         const ObjectPlace &place) {
+  const Op *op = variants[0].op;
+  const std::string name = op != nullptr ? "op_" + op->name() + "_" + digest_of(*op) : "norms";
+  return write_object(place, is_whole ? name : "forward_of_" + name, [&](ObjectModule &out) {
+    Constant *last = out.null();
+    for (const Table &table : llvm::reverse(variants)) {
+      Constant *value = add_kernels(out, table, last, support_for(table.kernels), place.folder, passes.front());
+      last = out.global(value, is_whole ? table_symbol(table) : "");
+    }
+    add_functions(out, op, passes, last, shared);
+    if (op == nullptr && !shared) out.global(out.external(kClashSymbol));  // draws the fingerprint in
+  });
+}
+
 // The forward's functions get a table of their own, so that a program without a backward links none.
 std::vector<std::string> write_objects(const std::vector<Table> &tables, bool shared, const ObjectPlace &place) {
   std::vector<std::string> files;
-  const auto write = [&](const Table &table, std::span<const Pass> passes, bool is_whole) {
-    const std::string name = table.op != nullptr ? "op_" + table.op->name() + "_" + digest_of(*table.op) : "norms";
-    files.push_back(write_object(place, is_whole ? name : "forward_of_" + name, [&](ObjectModule &out) {
-      Constant *value = add_kernels(out, table, support_for(table.kernels), place.folder, passes.front());
-      add_functions(out, table.op, passes, out.global(value, is_whole ? table_symbol(table) : ""), shared);
-      if (table.op == nullptr && !shared) out.global(out.external(kClashSymbol));  // draws the fingerprint in
-    }));
-  };
-  for (const Table &table : tables) {
-    Table forward = table;
-    const bool splits = (table.op == nullptr || !table.op->is_private()) &&
-                        std::erase_if(forward.kernels, [](auto &k) { return k.conditions.pass != Pass::kForward; }) > 0;
-    if (splits) write(forward, std::span(kPasses).first(1), false);
-    write(table, std::span(kPasses).subspan(splits ? 1 : 0), true);
+  for (std::span rest = tables; !rest.empty();) {
+    const Op *op = rest[0].op;
+    const std::span variants = rest.first(op != nullptr && op->wide() != nullptr ? 2 : 1);
+    rest = rest.subspan(variants.size());
+    std::vector<Table> forward(variants.begin(), variants.end());
+    size_t others = 0;
+    for (Table &table : forward)
+      others += std::erase_if(table.kernels, [](auto &k) { return k.conditions.pass != Pass::kForward; });
+    const bool splits = others > 0 && (op == nullptr || !op->is_private());
+    if (splits) files.push_back(write_tables(forward, std::span(kPasses).first(1), /*is_whole=*/false, shared, place));
+    files.push_back(
+        write_tables(variants, std::span(kPasses).subspan(splits ? 1 : 0), /*is_whole=*/true, shared, place));
   }
   files.push_back(write_object(place, "last_error", [&](ObjectModule &out) {
     export_if(shared, out.relay("normkiln_last_error", 0, NORMKILN_ERROR_SYMBOL, {}, /*returns_pointer=*/true));
@@ -236,7 +251,7 @@ std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, 
 
 std::string write_module_object(const KernelSpec &kernel, const ObjectPlace &place) {
   return write_object(place, "table", [&](ObjectModule &out) {
-    Constant *value = add_kernels(out, {find_op(kernel.conditions.form.op), {kernel}}, {}, place.folder);
+    Constant *value = add_kernels(out, {find_op(kernel.conditions.form.op), {kernel}}, out.null(), {}, place.folder);
     export_if(true, out.global(value, NORMKILN_TABLE_SYMBOL));
   });
 }

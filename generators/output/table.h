@@ -10,7 +10,8 @@
 
 namespace normkiln::compiler {
 
-// The kernels of the two norms, or of one op file, sorted by family.
+// The kernels of the two norms, or of one op file, sorted by family. In a list of tables, that of a wide op follows
+// that of its plain one.
 struct Table {
   const Op *op;  // null for the norms
   std::vector<KernelSpec> kernels;

@@ -31,7 +31,7 @@ enum class Fn {
   kSilu,
   kGelu,
   kGeluTanh,
-  kStored,
+  kStored,  // see rounds_to()
   kLayerNorm,
   kRmsNorm,  // of a, with b for eps, which is a scalar
   kRowSum,
@@ -73,6 +73,11 @@ struct Node {
   double number = 0;
   std::string name = {};
 };
+
+// Of kStored, whose number is a normkiln_dtype, or 0 for the op's.
+inline normkiln_dtype rounds_to(const Node &stored, normkiln_dtype op) {
+  return stored.number == 0 ? op : static_cast<normkiln_dtype>(static_cast<int>(stored.number));
+}
 
 // An output of a pass. An element may have a node of any kind, and a row any but an element. A summed output is the sum
 // of the node over the rows, or of `node * factor + addend`, in which the product is not rounded.

@@ -22,7 +22,7 @@ class Op {
   virtual const std::string &name() const = 0;
   virtual const std::string &about() const = 0;
   virtual const std::string &file() const = 0;  // as the user named it
-  virtual normkiln_op id() const = 0;           // the same for a name in every process
+  virtual normkiln_op id() const = 0;           // the same for a label in every process
 
   // Why there is no backward, or "".
   virtual const std::string &lacks_backward() const = 0;
@@ -38,12 +38,18 @@ class Op {
 
   // For the table, as JSON: {"file": the op file, "nodes": [[function, arguments...]...], "results": {output: node}}.
   // The nodes are the forward's, such as ["input", "x"], ["number", 1.5], ["add", 0, 1] and ["rms_norm", 2, 3].
-  // A private op's also has "private": true.
+  // A `stored` with a dtype of its own ends in that, as in ["stored", 3, "f16"]. It may have "private" and "wide" too.
   virtual std::string description() const = 0;
 
   // One of ops/private, which serve normkiln.torch. It has a table, but no functions and no declarations. Its forward
   // needs only the last output, and its file may say "backward": false.
   virtual bool is_private() const = 0;
+
+  // A file with "either" inputs is two ops, which have one name and one struct. In the plain one those inputs have the
+  // op's dtype, and in the wide one f32. Only the plain one has functions and declarations, and they serve both.
+  virtual const Op *wide() const = 0;  // null unless this is such a plain one
+  virtual bool is_wide() const = 0;
+  virtual const std::string &label() const = 0;  // for schedules and commands: the name, with "+f32" if it is wide
 };
 
 // Whether a document is an op file, and not a schedule file.
@@ -64,7 +70,14 @@ inline bool is_long(normkiln_op id) {
 
 inline bool is_private(normkiln_op id) { return find_op(id) != nullptr && find_op(id)->is_private(); }
 
-// The norms, and then the op files in the order of their names.
+inline bool is_wide(normkiln_op id) { return find_op(id) != nullptr && find_op(id)->is_wide(); }
+
+// Private and wide ops have kernels only for f16 and bf16.
+inline bool has_dtype(normkiln_op id, normkiln_dtype dtype) {
+  return size_of(dtype) == 2 || (!is_private(id) && !is_wide(id));
+}
+
+// The norms, and then the op files in the order of their labels, which puts a wide one right behind its plain one.
 std::vector<normkiln_op> known_ops();
 
 }  // namespace normkiln::compiler
@@ -74,7 +87,7 @@ namespace normkiln::internal {
 // Of any known op that has the pass.
 const Signature &signature_of(normkiln_op op, Pass pass);
 inline const Signature &signature_of(const Conditions &c) { return signature_of(c.form.op, c.pass); }
-inline const char *name_of(normkiln_op op) { return signature_of(op, Pass::kForward).name; }
+const char *name_of(normkiln_op op);  // the label of an op file
 bool has_pass(normkiln_op op, Pass pass);
 
 }  // namespace normkiln::internal

@@ -73,8 +73,9 @@ std::string range_name(const std::string &letter, Range range, Range any) {
 
 // Spells out every condition, so two kernels with one name would take the same calls.
 std::string kernel_name(const Conditions &c) {
-  std::string name =
-      std::string(name_of(c.form.op)) + "_" + name_of(c.pass) + "_" + name_of(c.dtype) + "_" + name_of(c.target);
+  std::string name = std::string(signature_of(c.form.op, Pass::kForward).name) + "_" + name_of(c.pass) + "_" +
+                     name_of(c.dtype) + "_" + name_of(c.target);
+  if (is_wide(c.form.op)) name += "_with_f32";
   if (c.form.extras != 0) name += "_residual";
   if (c.form.channels_first != 0) name += "_channels_first";
   name += range_name("n", c.width, kAnyWidth) + range_name("m", c.rows, kAnyRows);
@@ -104,7 +105,7 @@ void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
   }
 }
 
-normkiln_op read_op_name(const JsonPlace &place, Pass pass) {
+normkiln_op read_op_name(const JsonPlace &place, Pass pass, const std::vector<normkiln_dtype> &dtypes) {
   const std::vector<normkiln_op> ops = known_ops();
   std::vector<std::string> names(ops.size());
   std::ranges::transform(ops, names.begin(), [](normkiln_op op) { return name_of(op); });
@@ -115,16 +116,21 @@ normkiln_op read_op_name(const JsonPlace &place, Pass pass) {
   }
   const normkiln_op op = ops[found - names.begin()];
   if (!has_pass(op, pass)) place.refuse(*found + " has no backward: " + find_op(op)->lacks_backward());
+  for (const normkiln_dtype dtype : dtypes) {
+    if (!has_dtype(op, dtype))
+      place.refuse(*found + " is for f16 and bf16 alone; remove " + name_of(dtype) + " from dtypes");
+  }
   return op;
 }
 
-std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions &c, Entry &entry) {
+std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions &c,
+                                        const std::vector<normkiln_dtype> &dtypes, Entry &entry) {
   const JsonPlace list = place["op"];
   std::vector<normkiln_op> ops;
   std::set<std::string> seen;
   for (const JsonPlace &name : list.is_array() ? list.elements(1, kMaxEntries) : std::vector{list}) {
     if (!seen.insert(name.text()).second) name.refuse("this op is repeated");
-    if (name.text() != "*") ops.push_back(read_op_name(name, c.pass));
+    if (name.text() != "*") ops.push_back(read_op_name(name, c.pass, dtypes));
   }
   entry.is_for_every_op_file = seen.contains("*");
   if (c.form.extras != 0 && (entry.is_for_every_op_file || !std::ranges::all_of(ops, is_norm))) {
@@ -163,11 +169,12 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
   const nlohmann::json no_knobs = nlohmann::json::object();
 
   Entry entry{Entry::Reach::kConditional, {}};
-  const std::vector<normkiln_op> ops = read_entry_ops(place, conditions, entry);
   const std::vector<normkiln_dtype> dtypes = some_of(place["dtypes"].elements(1, kDtypes.size()), kDtypes, "dtype");
+  const std::vector<normkiln_op> ops = read_entry_ops(place, conditions, dtypes, entry);
   // An entry without ops is checked all the same.
   for (const normkiln_op op : ops.empty() ? std::vector{NORMKILN_LAYER_NORM} : ops) {
     for (const normkiln_dtype dtype : dtypes) {
+      if (!has_dtype(op, dtype)) continue;
       conditions.form.op = op;
       conditions.dtype = dtype;
       if (cuda) check_for_cuda(place, conditions);

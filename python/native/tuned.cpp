@@ -65,6 +65,9 @@ const TunedLibrary &tuned_library(const KernelTable *const *tables) {
         library.tables.emplace(*shipped, merge(**own, **shipped, library.names));
     }
   }
+  for (auto &[shipped, merged] : library.tables) {
+    if (library.tables.contains(shipped->wide)) merged.table.wide = &library.tables.at(shipped->wide).table;
+  }
   return kKnown->emplace(tables, std::move(library)).first->second;
 }
 

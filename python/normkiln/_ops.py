@@ -1,5 +1,6 @@
 """Op files as functions on arrays."""
 
+import itertools
 import operator
 import os
 from collections.abc import Sequence
@@ -16,42 +17,55 @@ _OPTIONS = ("normalized_rank", "threads")
 
 
 class _Forward(Function):
-    def __init__(self, op: OpFile) -> None:
+    def __init__(self, op: OpFile, wide: OpFile) -> None:
         super().__init__(op.name, op.about, op.forward.inputs, _OPTIONS)
         self._entry = op.forward
+        self._either = _either(op.forward, wide.forward)
+        self._first_either = next((i for i, o in enumerate(op.forward.inputs) if o.name in self._either), 0)
 
     def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
         operands = _read(self._entry.inputs, self._bind(given, named))
         x = operands[0][0]
         rank = _rank(x, normalized_rank)
-        results = [_allocate(output, x, rank) for output in self._entry.outputs]
+        either = operands[self._first_either][0].dtype
+        results = [_allocate(o, x, rank, either if o.name in self._either else x.dtype) for o in self._entry.outputs]
         return _run(self._entry, operands, results, rank, threads)
 
 
 class _Backward(Function):
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, wide: Entry) -> None:
         # Which tensors it needs depends on the dtype, and the runtime names one that is missing.
         self._inputs = [o._replace(optional=o.kind != "scalar") for o in entry.inputs]
         about = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row that is not given."
         super().__init__(f"{entry.op}_backward", about, self._inputs, _OPTIONS, named=True)
         self._entry = entry
+        self._either = _either(entry, wide)
+        # One that is "either" tells the op's dtype only if no other does.
+        telling = [o.name for o in entry.inputs if (o.kind, o.rule) == ("element", "op")]
+        self._telling = sorted(telling, key=lambda name: name in self._either)
 
     def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
         operands = _read(self._inputs, self._bind(given, named))
         arrays = {o.name: a[0] for o, a in zip(self._inputs, operands, strict=True) if isinstance(a, tuple)}
-        telling = [o.name for o in self._inputs if (o.kind, o.rule) == ("element", "op")]
-        x = next((arrays[name] for name in telling if name in arrays), None)
+        x = next((arrays[name] for name in self._telling if name in arrays), None)
         if x is None:
-            raise TypeError(f"{self.__name__} needs {' or '.join(telling)}, for the op's dtype")
+            raise TypeError(f"{self.__name__} needs {' or '.join(self._telling)}, for the op's dtype")
         rank = _rank(x, normalized_rank)
+        either = next((array for name, array in arrays.items() if name in self._either), x).dtype
         results: list[Array | None] = []
         for output in self._entry.outputs:
             if output.kind == "element":
-                results.append(_allocate(output, x, rank))
+                results.append(_allocate(output, x, rank, either if output.name in self._either else x.dtype))
             else:
                 like = arrays.get(output.name[1:])
                 results.append(None if like is None else np.empty(like.shape, like.dtype))
         return _run(self._entry, operands, results, rank, threads)
+
+
+def _either(plain: Entry, wide: Entry) -> frozenset[str]:
+    """The names of the tensors that have the op's dtype or f32, as each call has it."""
+    pairs = zip((*plain.inputs, *plain.outputs), (*wide.inputs, *wide.outputs), strict=True)
+    return frozenset(own.name for own, other in pairs if own.rule != other.rule)
 
 
 def _read(inputs: Sequence[Operand], values: Sequence[Any]) -> list[Any]:
@@ -75,10 +89,10 @@ def _rank(x: Array, normalized_rank: int) -> int:
     return rank
 
 
-def _allocate(output: Operand, x: Array, rank: int) -> Array:
+def _allocate(output: Operand, x: Array, rank: int, unless_fixed: np.dtype[Any]) -> Array:
     if output.kind == "row":
         return np.empty(x.shape[:-rank] + (1,) * rank, np.float64 if x.dtype == np.float64 else np.float32)
-    return new_like(x, BY_CODE.get(output.fixed_dtype, x.dtype), row_major=True)
+    return new_like(x, BY_CODE.get(output.fixed_dtype, unless_fixed), row_major=True)
 
 
 def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], rank: int, threads: int) -> Any:
@@ -89,7 +103,13 @@ def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], ran
 
 
 def _functions(files: Sequence[OpFile]) -> list[Function]:
-    return [*map(_Forward, files), *(_Backward(op.backward) for op in files if op.backward is not None)]
+    """An op with "either" inputs comes twice. The runtime passes a call on from the first to the wide one."""
+    variants = [list(group) for _, group in itertools.groupby(files, lambda op: op.name)]
+    forwards = [_Forward(ops[0], ops[-1]) for ops in variants]
+    backwards = [
+        _Backward(ops[0].backward, ops[-1].backward) for ops in variants if ops[0].backward and ops[-1].backward
+    ]
+    return [*forwards, *backwards]
 
 
 def load(path: str | os.PathLike[str]) -> Library:

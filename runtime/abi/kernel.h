@@ -158,6 +158,7 @@ struct KernelTable {
   const Kernel *kernels;
   std::array<const Signature *, 2> signatures;  // by pass; null for the norms, and for a backward that does not exist
   const char *description;                      // of an op file, as JSON; null for the norms
+  const KernelTable *wide;  // of an op with "either" inputs: the same op, with those in f32. It is next in the list
   std::array<std::array<KernelFunction, static_cast<int>(Support::kCount)>, kTargets.size()> support;
   std::array<const CudaKernel *, 2> cuda_totals;    // they add up a backward's partial sums, of f32 and of f64
   void *(*open_library)(const char *, int);         // dlopen, which a library without CUDA kernels should not link to

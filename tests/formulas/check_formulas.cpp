@@ -69,8 +69,7 @@ void require_right(const Worst &worst, const std::string &what) {
   if (!worst.within_promise()) throw std::runtime_error(what + ": " + worst.where);
 }
 
-void check_op(uint64_t seed, const Build &build) {
-  const normkiln_op op = op_named(name_for(seed));
+void check_op(normkiln_op op, uint64_t seed, const Build &build) {
   for (int number = 0; number < kCalls; number++) {
     std::optional<Problem> first;  // of the CPU's targets
     for (const Target target : build.targets) {
@@ -113,8 +112,12 @@ size_t check_batch(const std::vector<uint64_t> &seeds, const Build &build, const
     }
     const auto work_in_child = [&] {
       use_library(library);
-      check_op(seed, build);
-      return std::string("ok");
+      const normkiln_op op = op_named(name_for(seed));
+      check_op(op, seed, build);
+      const compiler::Op *wide = compiler::find_op(op)->wide();
+      if (wide == nullptr || !compiler::has_dtype(wide->id(), build.dtype)) return std::string("ok");
+      check_op(wide->id(), seed, build);
+      return std::string("ok, also with f32");
     };
     const Ending ending =
         compiled.kind == Ending::Kind::kDone ? run_in_child(work_in_child, kCheckLimit, INFINITY) : compiled;

@@ -139,6 +139,28 @@ TEST_P(Functions, FmaRoundsOnce) {
 
 double f8_value(int code) { return code < 8 ? code * 0x1p-9 : std::ldexp(8 + (code % 8), (code / 8) - 10); }
 
+TEST_P(Functions, StoredRoundsOnceToTheDtypeThatItNames) {
+  for (const normkiln_dtype dtype : kArithmetic) {
+    for (const bool narrow : {false, true}) {
+      std::vector<double> values = whole_range(dtype, 1);
+      for (const double tie : {1 + 0x1p-4, 1 + 0x1p-8, 1 + 0x1p-11, 1 + 0x1p-24, 65520.0})
+        values.insert(values.end(), {tie, tie + 0x1p-30, tie - 0x1p-30});
+      const Problem problem = holding("rounding", dtype, values, narrow);
+      forward(problem);
+      for (const auto &[name, to] : {std::pair{"as_f16", NORMKILN_F16},
+                                     {"as_bf16", NORMKILN_BF16},
+                                     {"as_f8", NORMKILN_F8E4M3},
+                                     {"as_single", NORMKILN_F32}}) {
+        for (int64_t i = 0; i < std::ssize(values); i++) {
+          const double got = problem[name][i], wanted = round_to(problem["x"][i], to);
+          ASSERT_TRUE(got == wanted || (std::isnan(got) && std::isnan(wanted)))
+              << name << " of " << values[i] << " is " << got;
+        }
+      }
+    }
+  }
+}
+
 TEST_P(Functions, EveryByteIsReadExactly) {
   for (const normkiln_dtype dtype : kArithmetic) {
     for (const bool narrow : {false, true}) {

@@ -30,7 +30,8 @@ class Writer {
     for (int64_t left = row_functions + 1 + random_.below(one_in(8) ? 40 : 6); left > 0; left--) {
       const bool has_row_function = random_.below(left) < row_functions;
       row_functions -= has_row_function ? 1 : 0;
-      assign(has_row_function ? row_function() : expression(3, one_in(5) ? Reach::kRow : Reach::kElement));
+      const Value value = has_row_function ? row_function() : expression(3, one_in(5) ? Reach::kRow : Reach::kElement);
+      assign(one_in(6) ? stored(value) : value);
     }
     const size_t last_line = values_.size() - 1;
     for (int64_t more = random_.below(3); more > 0; more--)
@@ -43,7 +44,7 @@ class Writer {
     for (size_t i = 0; i < last_line; i++) {
       if (!values_[i].is_used && (i >= first_line || !one_in(6))) rest = combine(rest, values_[i]);
     }
-    assign(rest);
+    assign(one_in(4) ? stored(rest) : rest);
     declare_output(values_.back());
     return {{"version", 1}, {"name", name}, {"inputs", inputs_}, {"formula", lines_}, {"outputs", outputs_}};
   }
@@ -67,8 +68,9 @@ class Writer {
                        : Json{{"kind", "column"}, {"default", 0.5 * static_cast<double>(random_.below(3))}};
     });
     declare("element", random_.below(4), Reach::kElement, [&] {
-      return one_in(2) ? Json("element")
-                       : Json{{"kind", "element"}, {"dtype", one_of({"f32", "f16", "bf16", "i8", "f8e4m3"})}};
+      if (one_in(3)) return Json("element");
+      return Json{{"kind", "element"},
+                  {"dtype", one_in(2) ? "either" : one_of({"f32", "f16", "bf16", "i8", "f8e4m3"})}};
     });
     declare("row", random_.below(3), Reach::kRow, [] { return "row"; });
     declare("scalar", random_.below(3), Reach::kScalar, [] { return "scalar"; });
@@ -80,7 +82,26 @@ class Writer {
     if (declaration == "element" && one_in(has_backward_ ? 4 : 2))
       declaration = {{"kind", "element"},
                      {"dtype", has_backward_ ? one_of({"f32", "f16", "bf16"}) : one_of({"i8", "f8e4m3"})}};
+    if (declaration == "element" && one_in(2))
+      declaration = {{"kind", "element"}, {"like", element_input(/*may_have_8_bits=*/!has_backward_)}};
     outputs_[value.text] = declaration;
+  }
+
+  std::string element_input(bool may_have_8_bits) {
+    std::vector<std::string> names;
+    for (const auto &[name, declared] : inputs_.items()) {
+      const std::string dtype = declared.is_object() ? declared.value("dtype", "") : "";
+      const bool is_element = declared == "element" || !dtype.empty();
+      if (is_element && (may_have_8_bits || (dtype != "i8" && dtype != "f8e4m3")))
+        names.insert(names.end(), dtype == "either" ? 3 : 1, name);
+    }
+    return names[random_.below(std::ssize(names))];
+  }
+
+  Value stored(const Value &value) {
+    if (one_in(3)) return {"stored(" + value.text + ")", value.reach};
+    const std::string like = one_in(2) ? one_of({"f16", "bf16", "f8e4m3"}) : element_input(/*may_have_8_bits=*/true);
+    return {"stored(" + value.text + ", " + like + ")", value.reach};
   }
 
   void assign(const Value &value) {
@@ -115,7 +136,7 @@ class Writer {
     const bool is_bare = one_in(10);
     if (choice < 3)
       return {one_of({"abs", "tanh", "sigmoid", "relu", "silu", "gelu", "gelu_tanh"}) + "(" + a.text + ")", a.reach};
-    if (choice == 3) return {one_of({"stored", "stored", "-"}) + "(" + a.text + ")", a.reach};
+    if (choice == 3) return one_in(4) ? Value{"-(" + a.text + ")", a.reach} : stored(a);
     if (choice == 4) return {is_bare ? "sqrt(" + a.text + ")" : "sqrt(abs(" + a.text + ") + 0.25)", a.reach};
     if (choice == 5) return {is_bare ? "exp(" + a.text + ")" : "exp(min(" + a.text + ", 2))", a.reach};
     const Value b = expression(depth - 1, most);

@@ -76,6 +76,21 @@ TEST_F(Library, AScheduleMayComeBeforeItsOpAndOnlyShippedOpsGoWithoutF64) {
                                     HasSubstr("gemma_forward_bf16"), Not(HasSubstr("gemma_forward_f64"))));
 }
 
+TEST_F(Library, AnOpWithEitherGetsKernelsWithF32For16BitsWhichAScheduleMayName) {
+  const auto listed = [](const std::string &dtype) {
+    write(R"({"version": 1, "target": "x86-baseline",
+              "kernels": [{"op": "add_norm+f32", "pass": "forward", "width": 5, "dtypes": [")" +
+          dtype + "\"]}]}");
+    return generate("my.json '" SOURCE_DIR
+                    "/tests/either/add_norm.json' --dtypes f32,bf16 --targets x86-baseline "
+                    "--passes forward --list -o my.a")
+        .output;
+  };
+  EXPECT_THAT(listed("bf16"), AllOf(HasSubstr("add_norm_forward_bf16_baseline_with_f32_n5  my.json"),
+                                    Not(HasSubstr("baseline_n5 ")), Not(HasSubstr("_f32_baseline_with"))));
+  EXPECT_THAT(listed("f32"), HasSubstr("kernels[0].op: add_norm+f32 is for f16 and bf16 alone"));
+}
+
 TEST_F(Library, ItsHeaderSaysWhatABackwardReads) {
   const std::string text = header("'" SOURCE_DIR "/examples/op_file/my_op.json'");
   EXPECT_THAT(text, testing::ContainsRegex("normkiln_input sum; [^\n]*; read [*]/"));

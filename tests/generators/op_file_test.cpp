@@ -82,6 +82,84 @@ TEST(Formulas, ErrorsNameTheLineTheColumnAndWhatToChange) {
   EXPECT_EQ(error_of_line("y = rms_norm(x, 2 * sqrt(eps)) * 3.4028235e38"), "");
 }
 
+TEST(Formulas, StoredTakesADtypeOrAnInput) {
+  const auto last = [](const std::string &like, const std::string &input = R"("r": "element")") {
+    return json::parse(
+               OpText{{"y = stored(x, " + like + ")"}, R"("x": "element", )" + input}.read().description())["nodes"]
+        .back();
+  };
+  EXPECT_EQ(last("f8e4m3"), json::parse(R"(["stored", 0, "f8e4m3"])"));
+  EXPECT_EQ(last("r"), json::parse(R"(["stored", 0])"));
+  EXPECT_EQ(last("r", R"("r": "row")"), json::parse(R"(["input", "x"])"));
+  EXPECT_EQ(last("f16", R"("f16": {"kind": "element", "dtype": "f32"})"), json::parse(R"(["stored", 0, "f32"])"));
+  EXPECT_EQ(nodes_of({"f16 = x + r", "y = stored(f16, f16) + stored(f16, bf16) + stored(f16, f16)"}).size(), 7);
+  for (const auto &[line, message] : std::vector<std::pair<std::string, std::string>>{
+           {"y = stored(x, bf61)", R"(column 15: "bf61" is neither an input nor a dtype to round to)"},
+           {"y = stored(x, weight)", R"(column 15: "weight" is a column)"},
+           {"y = stored(x, eps)", R"(column 15: "eps" is a scalar)"},
+           {"y = stored(x, 16)", "column 15: expected f16, bf16, f8e4m3 or the name of an input"},
+           {"y = stored(x, r + 1)", "column 17: expected \")\" after the dtype"}}) {
+    EXPECT_THAT(error_of_line(line), HasSubstr(message));
+  }
+}
+
+const OpText &with_either() {
+  static const OpText kText = {{"sum = stored(x + r, r)", "y = rms_norm(sum, 1)"},
+                               R"("x": "element", "r": {"kind": "element", "dtype": "either"})",
+                               R"("sum": {"kind": "element", "like": "r"}, "y": {"kind": "element", "like": "x"})"};
+  return kText;
+}
+
+TEST(OpFiles, EitherMakesASecondOpWithTheSameStructUntilAnotherFileTakesTheName) {
+  const Op &plain = with_either().read(), &wide = *plain.wide();
+  for (const Pass pass : kPasses) {
+    EXPECT_STREQ(wide.signature(pass).name, "mine");
+    for (const int i : plain.signature(pass).all()) {
+      const Operand &own = plain.signature(pass).tensors[i], &other = wide.signature(pass).tensors[i];
+      const std::string name = own.name;
+      EXPECT_EQ(own.offset, other.offset);
+      EXPECT_EQ(own.dtype_in_kernel(NORMKILN_BF16), NORMKILN_BF16);
+      EXPECT_EQ(other.dtype_in_kernel(NORMKILN_BF16) == NORMKILN_F32, name.ends_with("r") || name.ends_with("sum"))
+          << name;
+    }
+  }
+  EXPECT_EQ(read_op_description(wide.description()).label(), "mine+f32");
+  EXPECT_NE(find_op(wide.id()), nullptr);
+  OpText{{"y = x"}}.read();
+  EXPECT_EQ(find_op(wide.id()), nullptr);
+}
+
+TEST(OpFiles, ABackwardReadsAnOutputOnlyIfItWasRoundedToItsOwnDtype) {
+  const auto reads_sum = [](const Op &op) {
+    const Signature &signature = op.signature(Pass::kBackward);
+    return signature.used_in[NORMKILN_BF16 - 1].has(signature.index_of("sum"));
+  };
+  OpText text = with_either();
+  EXPECT_TRUE(reads_sum(text.read()) && reads_sum(*text.read().wide()));
+  text.formula[0] = "sum = stored(x + r, f16)";
+  EXPECT_FALSE(reads_sum(text.read()));
+  text.outputs = R"("sum": {"kind": "element", "dtype": "f16"}, "y": "element")";
+  EXPECT_TRUE(reads_sum(text.read()));
+  text.formula[0] = "sum = stored(x + r)";
+  EXPECT_FALSE(reads_sum(text.read()));
+}
+
+TEST(OpFiles, EitherIsForLaterInputsAndLikeForOutputs) {
+  EXPECT_THAT(error_of_input(R"("a": {"kind": "column", "dtype": "either"})"),
+              HasSubstr("inputs.a.dtype: only an element"));
+  EXPECT_THAT(error_of_input(R"("a": {"kind": "element", "like": "x"})"), HasSubstr("inputs.a.like: only an output"));
+  EXPECT_THAT((OpText{{"y = x"}, R"("x": {"kind": "element", "dtype": "either"})"}.error()),
+              HasSubstr("inputs.x.dtype: the first input has the op's dtype"));
+  for (const auto &[output, message] : std::vector<std::pair<std::string, std::string>>{
+           {R"("element", "dtype": "either")", R"(outputs.y.dtype: only an input is "either")"},
+           {R"("element", "like": "weight")", R"(outputs.y.like: "weight" is no element input)"},
+           {R"("element", "like": "r", "dtype": "f32")", R"(outputs.y.like: "dtype" and "like" both)"},
+           {R"("row", "like": "r")", "outputs.y.like: only an element"}}) {
+    EXPECT_THAT((OpText{.formula = {"y = s"}, .outputs = R"("y": {"kind": )" + output + "}"}.error()),
+                HasSubstr(message));
+  }
+}
+
 TEST(Formulas, HaveAtMostFourNormsAndRowFunctions) {
   const std::string four = "y = rms_norm(layer_norm(x, eps), eps) + row_sum(x) + row_mean(x) + row_sum(x)";
   EXPECT_EQ((OpText{{"dead = row_max(r)", four}}.error()), "");

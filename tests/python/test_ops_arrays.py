@@ -89,6 +89,30 @@ def test_a_backward_takes_the_sum_in_the_place_of_its_addends():
         ops.add_rms_norm_f32_backward(eps=EPS, dy=dy)
 
 
+@pytest.fixture(scope="module")
+def with_either(tmp_path_factory):
+    op = json.loads((Path(__file__).resolve().parents[1] / "either/add_norm.json").read_text())
+    return normkiln.load(generate(tmp_path_factory.mktemp("either") / "lib.so", op, dtypes="f16", quickly=True))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_results_like_an_either_input_have_its_dtype(with_either, dtype):
+    x, residual = np.ones((2, 9), np.float16), np.full((2, 9), 2**-12, dtype)
+    total, y = with_either.add_norm(x, residual, None, 0)
+    np.testing.assert_array_equal(total, x + residual, strict=True)
+    np.testing.assert_array_equal(y, x, strict=True)
+    dx, dresidual, _ = with_either.add_norm_backward(sum=total, eps=0, dsum=total, dy=0 * y)
+    np.testing.assert_array_equal(dx, x, strict=True)
+    np.testing.assert_array_equal(dresidual, total, strict=True)
+    assert dir(with_either) == ["add_norm", "add_norm_backward"]
+
+
+def test_either_tensors_of_two_dtypes_are_refused(with_either):
+    x = np.ones(9, np.float16)
+    with pytest.raises(ValueError, match="dsum has dtype f16, but sum has dtype f32"):
+        with_either.add_norm_backward(sum=x.astype(np.float32), eps=0, dsum=x, dy=x)
+
+
 ABOUT = '""" + exit() + """ \\ {0} %s'
 
 

@@ -62,7 +62,16 @@ every_file = pytest.mark.parametrize("file", op_files(), ids=lambda file: file["
 
 
 def declared(file, side):
-    return {name: {"kind": o} if isinstance(o, str) else o for name, o in file[side].items()}
+    operands = {name: {"kind": o} if isinstance(o, str) else o for name, o in file[side].items()}
+    return {name: declared(file, "inputs")[o["like"]] if "like" in o else o for name, o in operands.items()}
+
+
+def stored(v, dtype):
+    limits = {torch.int8: (-128, 127), torch.float8_e4m3fn: (-448, 448)}.get(dtype, (-math.inf, math.inf))
+    rounded = (v.nan_to_num(0).round() if dtype == torch.int8 else v).clamp(*limits).to(dtype).double()
+    result = v.clone()
+    result.data.copy_(rounded)  # which the gradient does not see
+    return result
 
 
 def evaluate(file, inputs):
@@ -72,7 +81,7 @@ def evaluate(file, inputs):
     functions = {name: getattr(torch, name) for name in "abs sqrt exp tanh sigmoid relu".split()}
     functions |= {"min": torch.minimum, "max": torch.maximum, "silu": F.silu, "gelu": F.gelu}
     functions |= {"gelu_tanh": lambda v: F.gelu(v, approximate="tanh"), "fma": lambda a, b, c: a * b + c}
-    functions |= {"layer_norm": layer, "rms_norm": rms, "stored": lambda v: v}
+    functions |= {"layer_norm": layer, "rms_norm": rms}
     for name, reduce in {"row_sum": torch.sum, "row_mean": torch.mean, "row_max": torch.amax}.items():
         functions[name] = lambda v, reduce=reduce: reduce(v, -1, keepdim=True)
     scope = {name: lambda *args, f=f: f(*map(whole, args)) for name, f in functions.items()}
@@ -80,6 +89,9 @@ def evaluate(file, inputs):
         if operand["kind"] == "row" and value.shape in (SHAPE[:2], (6,)):
             value = value.reshape(*SHAPE[:2], 1)
         scope[name] = whole(operand["default"] if value is None else value)
+    likes = {id(scope[name]): DTYPES.get(o.get("dtype")) for name, o in declared(file, "inputs").items()}
+    scope |= DTYPES
+    scope["stored"] = lambda v, like=torch.float64: stored(whole(v), likes.get(id(like), like) or torch.float64)
     for line in file["formula"]:
         exec(line, scope)
     outputs = declared(file, "outputs").items()

@@ -7,7 +7,7 @@ namespace {
 SUITE_ON_EVERY_TARGET(PrivateOps);
 
 std::vector<normkiln_op> private_ops() {
-  std::vector<normkiln_op> ops = library_ops(/*with_private=*/true);
+  std::vector<normkiln_op> ops = library_ops(/*with_hidden=*/true);
   std::erase_if(ops, std::not_fn(compiler::is_private));
   return ops;
 }

@@ -140,6 +140,9 @@ int explain(Case call, const std::vector<Pass> &passes) {
     call.pass = pass;
     (call.device == NORMKILN_CUDA ? explain_cuda_pass : explain_pass)(call);
   }
+  const compiler::Op *file = compiler::find_op(call.op);
+  if (file != nullptr && file->wide() != nullptr && compiler::has_dtype(file->wide()->id(), call.dtype))
+    std::printf("\nFor a call whose \"either\" inputs are f32, give --op %s\n", file->wide()->label().c_str());
   return 0;
 }
 

@@ -45,8 +45,12 @@ void refuse_ambiguous_flags(std::span<char *> words, bool channels_first) {
 
 // Fills in what the flags left open, from the library.
 void choose(BenchOptions &options, const std::vector<std::string> &ops, bool every_op, bool one_dtype) {
-  std::ranges::transform(ops, std::back_inserter(options.ops), op_named);
-  if (ops.empty()) options.ops = every_op ? library_ops(/*with_private=*/true) : std::vector{library_ops().front()};
+  for (const std::string &name : ops) {
+    const compiler::Op *file = compiler::find_op(options.ops.emplace_back(op_named(name)));
+    if (every_op && file != nullptr && file->wide() != nullptr) options.ops.push_back(file->wide()->id());
+  }
+  if (ops.empty()) options.ops = library_ops(/*with_hidden=*/true);
+  if (ops.empty() && !every_op) options.ops.resize(1);
   if (options.passes.empty()) options.passes = usual_passes(options.ops);
   if (options.dtypes.empty()) {
     options.dtypes = usual_dtypes(options.ops);

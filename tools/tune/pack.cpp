@@ -271,6 +271,7 @@ void use_packed_kernels(const Job &job, const Workload &workload, const Modules 
     packed.kernels.push_back(load_module(modules.path_of(part), part.conditions));
   fill_table(packed.table, packed.kernels);
   packed.table.description = packed.description.c_str();
+  packed.table.wide = nullptr;
   packed.table.signatures = {};
   for (const Pass pass : passes_of(op)) packed.table.signatures[static_cast<int>(pass)] = &signature_of(op, pass);
   use_table(packed.table);

@@ -61,6 +61,11 @@ class Forward {
   std::vector<std::unique_ptr<NormOfRow<T>>> norms;
 
  private:
+  normkiln_dtype dtype_of(const Node &stored) const {
+    const auto own = static_cast<int>(stored.number);
+    return own != 0 ? static_cast<normkiln_dtype>(own) : problem.dtype();
+  }
+
   void read(const std::string &name, int64_t row, std::vector<B> &out) const {
     const Signature &signature = problem.signature(Pass::kForward);
     const int index = signature.index_of(name);
@@ -94,7 +99,7 @@ class Forward {
       case Fn::kMax:    return each([&](size_t c) { return greater(a(c), b(c)); });
       case Fn::kRelu:   return each([&](size_t c) { return greater(a(c), B::exactly(0)); });
       case Fn::kSqrt:   return each([&](size_t c) { return root(a(c)); });
-      case Fn::kStored: return each([&](size_t c) { return rounded(a(c), problem.dtype()); });
+      case Fn::kStored: return each([&](size_t c) { return rounded(a(c), dtype_of(node)); });
       case Fn::kExp: case Fn::kTanh: case Fn::kSigmoid: case Fn::kSilu: case Fn::kGelu: case Fn::kGeluTanh:
         return each([&](size_t c) { return function_of(node.fn, a(c)); });
       // clang-format on

@@ -75,7 +75,9 @@ std::vector<T> in_library(const std::vector<normkiln_op> &ops, const std::vector
 
 [[noreturn]] void refuse_op(const std::string &name) {
   std::string names;
-  for (const normkiln_op op : library_ops()) names += std::string(names.empty() ? "" : ", ") + name_of(op);
+  for (const normkiln_op op : library_ops(/*with_hidden=*/true)) {
+    if (!compiler::is_private(op)) names += std::string(names.empty() ? "" : ", ") + name_of(op);
+  }
   throw std::runtime_error("this library has no op \"" + name + "\"; expected one of " + names +
                            ", or another --library");
 }
@@ -112,12 +114,13 @@ std::vector<const Kernel *> library_kernels(const std::vector<normkiln_op> &ops)
   return kernels;
 }
 
-std::vector<normkiln_op> library_ops(bool with_private) {
+std::vector<normkiln_op> library_ops(bool with_hidden) {
   std::vector<normkiln_op> ops;
   for (const Kernel *kernel : library_kernels()) {
     if (std::ranges::count(ops, kernel->conditions.form.op) == 0) ops.push_back(kernel->conditions.form.op);
   }
-  std::erase_if(ops, [=](normkiln_op op) { return !with_private && compiler::is_private(op); });
+  std::erase_if(ops,
+                [=](normkiln_op op) { return !with_hidden && (compiler::is_private(op) || compiler::is_wide(op)); });
   std::ranges::stable_partition(ops, is_norm);
   return ops;
 }
@@ -131,7 +134,7 @@ std::vector<Pass> usual_passes(const std::vector<normkiln_op> &ops) {
 }
 
 normkiln_op op_named(const std::string &name) {
-  for (const normkiln_op op : library_ops(/*with_private=*/true)) {
+  for (const normkiln_op op : library_ops(/*with_hidden=*/true)) {
     if (name == name_of(op)) return op;
   }
   refuse_op(name);

@@ -27,8 +27,8 @@ inline std::span<const Kernel> all_kernels(const KernelTable &table) {
 }
 std::vector<const Kernel *> library_kernels(const std::vector<normkiln_op> &ops = {});  // none: all
 
-// The norms that have kernels, and then the op files.
-std::vector<normkiln_op> library_ops(bool with_private = false);
+// The norms that have kernels, and then the op files. Private and wide ops are hidden.
+std::vector<normkiln_op> library_ops(bool with_hidden = false);
 
 // The commands' defaults. A library can be built without some dtypes and passes, so these are what it has for the ops.
 std::vector<normkiln_dtype> usual_dtypes(const std::vector<normkiln_op> &ops);

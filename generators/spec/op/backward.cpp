@@ -10,11 +10,11 @@ std::vector<int> copy_forward(const Formula &forward, normkiln_dtype dtype, Form
   std::vector<int> copies;
   for (Node node : forward.nodes) {
     for (int &arg : node.args) arg = copies[arg];
-    const bool rounds_nothing = node.fn == Fn::kStored && dtype == compute_dtype(dtype);
+    const bool rounds_nothing = node.fn == Fn::kStored && rounds_to(node, dtype) == compute_dtype(dtype);
     copies.push_back(rounds_nothing           ? node.args[0]
                      : node.fn == Fn::kInput  ? graph.input(node.name, node.kind)
                      : node.fn == Fn::kNumber ? graph.number(node.number)
-                                              : graph.apply(node.fn, node.args));
+                                              : graph.apply(node.fn, node.args, node.number));
   }
   return copies;
 }
@@ -38,7 +38,8 @@ std::vector<Saved> saved_nodes(const OpFile &file, normkiln_dtype dtype, const s
   for (size_t i = 0; i < file.outputs.size(); i++) {
     const int node = copies[file.formula.results[i].node];
     const normkiln_dtype held = file.outputs[i].dtype.value_or(dtype);
-    const bool is_exact = held == compute_dtype(dtype) || (held == dtype && graph[node].fn == Fn::kStored);
+    const bool is_exact =
+        held == compute_dtype(dtype) || (graph[node].fn == Fn::kStored && rounds_to(graph[node], dtype) == held);
     if (!is_exact || graph[node].kind != Kind::kElement || graph[node].fn == Fn::kInput) continue;
     by_node.try_emplace(node, Saved{node, file.outputs[i].name, true});
   }

@@ -17,13 +17,13 @@ int FormulaGraph::number(double value) { return intern({Fn::kNumber, Kind::kScal
 
 int FormulaGraph::given(const std::string &gradient) { return intern({Fn::kGiven, Kind::kScalar, {}, 0, gradient}); }
 
-int FormulaGraph::apply(Fn fn, std::vector<int> args) {
+int FormulaGraph::apply(Fn fn, std::vector<int> args, double number) {
   static_assert(Kind::kElement < Kind::kRow && Kind::kRow < Kind::kScalar);
   Kind kind = Kind::kScalar;
   for (const int arg : args) kind = std::min(kind, nodes_[arg].kind);
   if (is_norm_function(fn)) kind = Kind::kElement;
   if (is_row_function(fn)) kind = Kind::kRow;
-  return intern({fn, kind, std::move(args)});
+  return intern({fn, kind, std::move(args), number});
 }
 
 void FormulaGraph::replace_by_input(int index, const std::string &name) {

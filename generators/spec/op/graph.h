@@ -14,7 +14,7 @@ class FormulaGraph {
   int input(const std::string &name, Kind kind);
   int number(double value);
   int given(const std::string &gradient);
-  int apply(Fn fn, std::vector<int> args);
+  int apply(Fn fn, std::vector<int> args, double number = 0);
 
   // Valid until the next node is added.
   const Node &operator[](int index) const { return nodes_[index]; }

@@ -18,6 +18,8 @@ normkiln_op id_of_op_name(const std::string &name) {
   return static_cast<normkiln_op>(kNorms.size() + (hash % (NORMKILN_OP_MAX_ENUM - kNorms.size())));
 }
 
+std::string label_of(const std::string &name, bool is_wide) { return is_wide ? name + "+f32" : name; }
+
 Operand operand_of(const Declaration &declared, Role role) {
   Operand operand{.name = declared.name.c_str(), .offset = 0, .kind = declared.kind, .role = role};
   if (declared.kind == Kind::kColumn) operand.dtype = DtypeRule::kEither;
@@ -86,8 +88,12 @@ class PassOperands {
 
 class OpFromFile final : public Op {
  public:
-  OpFromFile(OpFile contents, std::string path)
-      : contents_(std::move(contents)), path_(std::move(path)), lacks_backward_(why_no_backward(contents_)) {
+  OpFromFile(OpFile contents, std::string path, const Op *wide)
+      : contents_(std::move(contents)),
+        path_(std::move(path)),
+        label_(label_of(contents_.name, contents_.is_wide)),
+        lacks_backward_(why_no_backward(contents_)),
+        wide_(wide) {
     list_forward_operands();
     if (!lacks_backward_.empty()) return;
     for (const normkiln_dtype dtype : kDtypes) derived_[dtype] = derive_backward(contents_, dtype);
@@ -97,7 +103,7 @@ class OpFromFile final : public Op {
   const std::string &name() const override { return contents_.name; }
   const std::string &about() const override { return contents_.about; }
   const std::string &file() const override { return path_; }
-  normkiln_op id() const override { return id_of_op_name(name()); }
+  normkiln_op id() const override { return id_of_op_name(label_); }
   const std::string &lacks_backward() const override { return lacks_backward_; }
   const std::vector<Field> &fields(Pass pass) const override { return operands(pass).fields(); }
   const Signature &signature(Pass pass) const override { return operands(pass).signature(); }
@@ -110,6 +116,9 @@ class OpFromFile final : public Op {
   }
   std::string description() const override { return describe_op_file(contents_); }
   bool is_private() const override { return contents_.is_private; }
+  const Op *wide() const override { return wide_; }
+  bool is_wide() const override { return contents_.is_wide; }
+  const std::string &label() const override { return label_; }
 
  private:
   // The order of a signature's tensors.
@@ -210,7 +219,8 @@ class OpFromFile final : public Op {
   }
 
   OpFile contents_;
-  std::string path_, lacks_backward_;
+  std::string path_, label_, lacks_backward_;
+  const Op *wide_;
   std::map<normkiln_dtype, DerivedBackward> derived_;
   PassOperands forward_, backward_;
 };
@@ -225,14 +235,30 @@ OpRegistry &op_registry() {
   return *kRegistry;
 }
 
-const Op &make_known(OpFile contents, const std::string &path) {
-  if (const Op *other = find_op(id_of_op_name(contents.name)); other != nullptr && other->name() != contents.name) {
-    throw std::runtime_error(path + ": name: " + in_quotes(contents.name) + " has the same hash as " +
-                             in_quotes(other->name()) + " of " + other->file() + "; rename one of the two");
+const Op &add_to_registry(OpFile contents, const std::string &path, const Op *wide) {
+  const std::string label = label_of(contents.name, contents.is_wide);
+  if (const Op *other = find_op(id_of_op_name(label)); other != nullptr && other->label() != label) {
+    throw std::runtime_error(path + ": name: " + in_quotes(label) + " has the same hash as " +
+                             in_quotes(other->label()) + " of " + other->file() + "; rename one of the two");
   }
-  const Op &op = op_registry().ever_read.emplace_back(std::move(contents), path);
+  const Op &op = op_registry().ever_read.emplace_back(std::move(contents), path, wide);
   op_registry().known[op.id()] = &op;
   return op;
+}
+
+// With its other variant, if it has one.
+const Op &make_known(OpFile contents, const std::string &path) {
+  if (std::ranges::none_of(contents.inputs, &Declaration::is_either)) {
+    const std::string stale = label_of(contents.name, /*is_wide=*/true);
+    std::erase_if(op_registry().known, [&](const auto &each) { return each.second->label() == stale; });
+    return add_to_registry(std::move(contents), path, nullptr);
+  }
+  const bool is_wide = contents.is_wide;
+  OpFile other = parse_op_file(contents.text, path, contents.is_private, !is_wide);
+  if (is_wide) std::swap(contents, other);
+  const Op &wide = add_to_registry(std::move(other), path, nullptr);
+  const Op &plain = add_to_registry(std::move(contents), path, &wide);
+  return is_wide ? wide : plain;
 }
 
 }  // namespace
@@ -263,7 +289,7 @@ const Op *find_op(normkiln_op id) {
 
 std::vector<normkiln_op> known_ops() {
   std::map<std::string, normkiln_op> by_name;
-  for (const auto &[id, op] : op_registry().known) by_name[op->name()] = id;
+  for (const auto &[id, op] : op_registry().known) by_name[op->label()] = id;
   std::vector<normkiln_op> ops(kNorms.begin(), kNorms.end());
   for (const auto &each : by_name) ops.push_back(each.second);
   return ops;
@@ -275,6 +301,10 @@ namespace normkiln::internal {
 
 const Signature &signature_of(normkiln_op op, Pass pass) {
   return is_norm(op) ? norm_signature(op, pass) : compiler::op_registry().known.at(op)->signature(pass);
+}
+
+const char *name_of(normkiln_op op) {
+  return is_norm(op) ? norm_signature(op, Pass::kForward).name : compiler::op_registry().known.at(op)->label().c_str();
 }
 
 bool has_pass(normkiln_op op, Pass pass) {

@@ -22,17 +22,45 @@ Kind read_kind(const JsonPlace &place, bool is_input) {
   return kind;
 }
 
-Declaration read_declaration(const std::string &name, const JsonPlace &place, bool is_input) {
+using Declarations = std::map<std::string, Declaration>;
+
+void read_dtype(const JsonPlace &place, bool is_input, Declaration &operand) {
+  if (operand.kind != Kind::kElement) place.refuse("only an element takes a dtype; remove it");
+  constexpr std::array kChoices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_I8, NORMKILN_F8E4M3};
+  std::vector<std::string> names(kChoices.size());
+  std::ranges::transform(kChoices, names.begin(), [](normkiln_dtype dtype) { return name_of(dtype); });
+  if (is_input) names.emplace_back("either");
+  if (!is_input && place.text() == "either")
+    place.refuse(R"(only an input is "either"; give this output "like", with the name of such an input)");
+  const size_t choice = place.choice(names);
+  operand.is_either = choice == kChoices.size();
+  if (!operand.is_either) operand.dtype = kChoices[choice];
+}
+
+void read_like(const JsonPlace &place, const Declarations &inputs, Declaration &output) {
+  if (output.kind != Kind::kElement) place.refuse(R"(only an element takes "like"; remove it)");
+  if (output.dtype) place.refuse(R"("dtype" and "like" both give the dtype; remove one)");
+  std::vector<std::string> names;
+  for (const auto &[name, input] : inputs) {
+    if (input.kind == Kind::kElement) names.push_back(name);
+  }
+  if (std::ranges::count(names, place.text()) == 0)
+    place.refuse(in_quotes(place.text()) + " is no element input; " + advice(place.text(), names));
+  output.dtype = inputs.at(place.text()).dtype;
+  output.is_either = inputs.at(place.text()).is_either;
+}
+
+// `inputs` is null for an input.
+Declaration read_declaration(const std::string &name, const JsonPlace &place, const Declarations *inputs) {
+  const bool is_input = inputs == nullptr;
   if (const std::string problem = problem_with_operand_name(name); !problem.empty()) place.refuse(problem);
   if (!place.is_object()) return {name, read_kind(place, is_input)};
-  place.expect_keys({"kind", "dtype", "default"});
+  place.expect_keys({"kind", "dtype", "like", "default"});
   Declaration operand{name, read_kind(place["kind"], is_input)};
-  if (place.has("dtype")) {
-    if (operand.kind != Kind::kElement) place["dtype"].refuse("only an element takes a dtype; remove it");
-    constexpr std::array kChoices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_I8, NORMKILN_F8E4M3};
-    std::vector<std::string> names(kChoices.size());
-    std::ranges::transform(kChoices, names.begin(), [](normkiln_dtype dtype) { return name_of(dtype); });
-    operand.dtype = kChoices[place["dtype"].choice(names)];
+  if (place.has("dtype")) read_dtype(place["dtype"], is_input, operand);
+  if (place.has("like")) {
+    if (is_input) place["like"].refuse(R"(only an output takes "like"; give this input the same "dtype" instead)");
+    read_like(place["like"], *inputs, operand);
   }
   if (place.has("default")) {
     const JsonPlace value = place["default"];
@@ -43,15 +71,19 @@ Declaration read_declaration(const std::string &name, const JsonPlace &place, bo
   return operand;
 }
 
-std::map<std::string, Declaration> read_declarations(const JsonPlace &place, bool are_inputs) {
+Declarations read_declarations(const JsonPlace &place, const Declarations *inputs, bool is_wide) {
   const std::vector<std::string> list = place.keys();
   if (list.empty()) place.refuse("is empty; an op needs at least one");
   if (list.size() > kMaxOpTensors + kMostScalars) {
     place.refuse(std::to_string(list.size()) + " operands; the limit is " + std::to_string(kMaxOpTensors) +
                  " tensors and " + std::to_string(kMostScalars) + " scalars");
   }
-  std::map<std::string, Declaration> operands;
-  for (const std::string &name : list) operands.emplace(name, read_declaration(name, place[name], are_inputs));
+  Declarations operands;
+  for (const std::string &name : list) {
+    Declaration operand = read_declaration(name, place[name], inputs);
+    if (operand.is_either && is_wide) operand.dtype = NORMKILN_F32;
+    operands.emplace(name, operand);
+  }
   return operands;
 }
 
@@ -103,7 +135,7 @@ void name_gradients_of_rows(OpFile &file) {
 
 }  // namespace
 
-OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private) {
+OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private, bool is_wide) {
   const nlohmann::json document = parse_json(text, path);
   const JsonPlace top(document, path);
   top.expect_version(kOpFormatVersion);
@@ -113,6 +145,7 @@ OpFile parse_op_file(std::string_view text, const std::string &path, bool is_pri
   if (top.has("$schema")) top["$schema"].text();
   OpFile file;
   file.is_private = is_private;
+  file.is_wide = is_wide;
   file.wants_backward = !top.has("backward") || top["backward"].boolean();
   file.name = top["name"].text();
   if (const std::string problem = problem_with_op_name(file.name); !problem.empty()) top["name"].refuse(problem);
@@ -123,8 +156,8 @@ OpFile parse_op_file(std::string_view text, const std::string &path, bool is_pri
   const std::vector<JsonPlace> lines = top["formula"].elements(1, kMaxFormulaLines);
   for (const JsonPlace &line : lines) line.text();
 
-  const auto inputs = read_declarations(top["inputs"], true);
-  const auto outputs = read_declarations(top["outputs"], false);
+  const Declarations inputs = read_declarations(top["inputs"], nullptr, is_wide);
+  const Declarations outputs = read_declarations(top["outputs"], &inputs, is_wide);
   const nlohmann::ordered_json ordered = parse_in_order(text);
   for (const auto &member : ordered["inputs"].items()) file.inputs.push_back(inputs.at(member.key()));
   for (const auto &member : ordered["outputs"].items()) file.outputs.push_back(outputs.at(member.key()));
@@ -134,7 +167,7 @@ OpFile parse_op_file(std::string_view text, const std::string &path, bool is_pri
   if (file.inputs[0].kind != Kind::kElement) {
     first.refuse(R"(the first input gives a call its shape, so it has to be an "element"; move one to the front)");
   }
-  if (file.inputs[0].dtype) {
+  if (file.inputs[0].dtype || file.inputs[0].is_either) {
     first["dtype"].refuse("the first input has the op's dtype, which each call chooses; remove it");
   }
   check_operand_counts(top, file);
@@ -152,10 +185,12 @@ std::string describe_op_file(const OpFile &file) {
     if (node.fn == Fn::kInput) words.push_back(node.name);
     if (node.fn == Fn::kNumber) words.push_back(node.number);
     for (const int arg : node.args) words.push_back(arg);
+    if (node.fn == Fn::kStored && node.number != 0) words.push_back(name_of(rounds_to(node, {})));
     description["nodes"].push_back(words);
   }
   for (const Result &result : file.formula.results) description["results"][result.name] = result.node;
   if (file.is_private) description["private"] = true;
+  if (file.is_wide) description["wide"] = true;
   return description.dump(-1, ' ', /*ensure_ascii=*/true);
 }
 
@@ -163,7 +198,7 @@ OpFile op_file_in(const std::string &description, const std::string &path) {
   const nlohmann::json document = parse_json(description, path);
   const JsonPlace top(document, path);
   top["file"].expect_object();
-  return parse_op_file(parse_in_order(description)["file"].dump(), path, top.is_true("private"));
+  return parse_op_file(parse_in_order(description)["file"].dump(), path, top.is_true("private"), top.is_true("wide"));
 }
 
 }  // namespace normkiln::compiler

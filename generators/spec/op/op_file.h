@@ -22,6 +22,7 @@ struct Declaration {
   std::optional<normkiln_dtype> dtype = {};  // of an element that does not have the op's
   std::optional<double> if_absent = {};
   std::string gradient_name = "d" + name;
+  bool is_either = false;  // declared so, or like an input that is
 
   bool input_has_gradient() const { return kind != Kind::kScalar && dtype != NORMKILN_I8; }
 };
@@ -32,9 +33,10 @@ struct OpFile {
   Formula formula;
   std::string text;  // as ASCII, without comments and spaces
   bool is_private = false, wants_backward = true;
+  bool is_wide = false;  // what is "either" has f32 here, and otherwise the op's dtype
 };
 
-OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private = false);
+OpFile parse_op_file(std::string_view text, const std::string &path, bool is_private = false, bool is_wide = false);
 
 // The JSON of Op::description(), and the op file in it.
 std::string describe_op_file(const OpFile &file);

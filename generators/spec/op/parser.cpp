@@ -47,7 +47,7 @@ std::string advice_on_function(const std::string &name) {
 // Recursive descent. Only brackets, calls and signs recurse, so a long sum takes no stack.
 class FormulaParser {
  public:
-  explicit FormulaParser(const std::vector<Declaration> &inputs) {
+  explicit FormulaParser(const std::vector<Declaration> &inputs) : inputs_(inputs) {
     for (const Declaration &input : inputs) define(input.name, graph_.input(input.name, input.kind));
   }
 
@@ -136,8 +136,8 @@ class FormulaParser {
     return true;
   }
 
-  int apply(size_t start, Fn fn, std::vector<int> args) {
-    const int before = graph_.size(), node = graph_.apply(fn, std::move(args));
+  int apply(size_t start, Fn fn, std::vector<int> args, double number = 0) {
+    const int before = graph_.size(), node = graph_.apply(fn, std::move(args), number);
     if (node < before) return node;
     if (++operations_ > kMaxOperations) {
       refuse(start, "the formula has more than " + std::to_string(kMaxOperations) + " operations; split the op in two");
@@ -216,6 +216,29 @@ class FormulaParser {
     refuse(start, "unknown name " + in_quotes(name) + "; " + advice(name, names_));
   }
 
+  // The rest of stored(v, like).
+  int read_like(size_t start, int value) {
+    const size_t at = at_;
+    if (!starts_name(peek())) expected("f16, bf16, f8e4m3 or the name of an input");
+    const std::string name = read_name();
+    if (!take(')')) expected("\")\" after the dtype");
+    if (const auto input = std::ranges::find(inputs_, name, &Declaration::name); input != inputs_.end()) {
+      if (input->kind == Kind::kRow) return value;  // it has the arithmetic's dtype
+      if (input->kind == Kind::kElement)
+        return apply(start, Fn::kStored, {value}, input->dtype.value_or(normkiln_dtype{}));
+      refuse(at, in_quotes(name) + (input->kind == Kind::kColumn ? " is a column" : " is a scalar") +
+                     ", whose dtype a kernel does not know; name an element input");
+    }
+    std::vector<std::string> names;
+    for (const normkiln_dtype dtype : {NORMKILN_F16, NORMKILN_BF16, NORMKILN_F8E4M3}) {
+      if (name == names.emplace_back(name_of(dtype))) return apply(start, Fn::kStored, {value}, dtype);
+    }
+    for (const Declaration &input : inputs_) {
+      if (input.kind == Kind::kElement) names.push_back(input.name);
+    }
+    refuse(at, in_quotes(name) + " is neither an input nor a dtype to round to; " + advice(name, names));
+  }
+
   int read_call(size_t start, const std::string &name) {
     const Spelling *function = find_function(name);
     if (function == nullptr) refuse(start, "unknown function " + in_quotes(name) + "; " + advice_on_function(name));
@@ -223,6 +246,7 @@ class FormulaParser {
     size_t last_start = at_;
     while (!take(')')) {
       if (!args.empty() && !take(',')) expected("an operator, \",\" or \")\"");
+      if (function->fn == Fn::kStored && args.size() == 1) return read_like(start, args[0]);
       last_start = at_;
       args.push_back(read_sum());
     }
@@ -237,6 +261,7 @@ class FormulaParser {
     return apply(start, function->fn, std::move(args));
   }
 
+  const std::vector<Declaration> &inputs_;
   FormulaGraph graph_;
   std::map<std::string, int> values_;
   std::vector<std::string> names_;  // in the order of their definitions

@@ -28,10 +28,15 @@ class OpCall {
     if (first_ == nullptr && view) first_ = &view;
     if (dtype_ == 0 && fixed == 0) dtype_ = view.dtype();
   }
+  void read_either(normkiln_input &field, const View &view) {
+    read_element(field, view, NORMKILN_F32);
+    if (either_ == 0) either_ = view.dtype();
+  }
 
   void write_element(normkiln_output &field, normkiln_dtype fixed = {}) {
-    write(field, shape(), fixed != 0 ? fixed : dtype_);
+    write(field, shape(), fixed != 0 ? fixed : dtype_ != 0 ? dtype_ : either_);
   }
+  void write_either(normkiln_output &field) { write_element(field, either_); }
   void write_row(normkiln_output &field) {
     Shape leading = shape();
     leading.resize(leading.size() - std::min(leading.size(), static_cast<size_t>(std::max(args.normalized_rank, 1))));
@@ -61,7 +66,7 @@ class OpCall {
 
   const normkiln_context *context_;
   const View *first_ = nullptr;
-  normkiln_dtype dtype_{};
+  normkiln_dtype dtype_{}, either_{};
   std::array<Tensor, Outputs> outputs_;
   size_t written_ = 0;
 };

@@ -57,7 +57,7 @@ bool Modules::build(const std::vector<Plan> &plans, double deadline) {
       if (!missing.insert(module).second) continue;
       replace_file(with_extension(module, ".json"), document_of({part.recipe}, target_).dump());
       const normkiln_op op = part.conditions.form.op;
-      const fs::path op_file = folder_ / (std::string(name_of(op)) + ".op.json");
+      const fs::path op_file = folder_ / (std::string(signature_of(op, Pass::kForward).name) + ".op.json");
       if (!is_norm(op) && op_files_.insert(op_file).second)
         replace_file(op_file, nlohmann::ordered_json::parse(description_of(op))["file"].dump());
     }
