@@ -14,6 +14,8 @@ struct Field {
   const Operand *operand;  // null for `accumulate`, an int32_t in a backward's
 };
 
+struct OpFile;
+
 // It never moves, and lasts as long as the process.
 class Op {
  public:
@@ -42,7 +44,7 @@ class Op {
   virtual std::string description() const = 0;
 
   // One of ops/private, which serve normkiln.torch. It has a table, but no functions and no declarations. Its forward
-  // needs only the last output, and its file may say "backward": false.
+  // needs only the last output.
   virtual bool is_private() const = 0;
 
   // A file with "either" inputs is two ops, which have one name and one struct. In the plain one those inputs have the
@@ -50,6 +52,8 @@ class Op {
   virtual const Op *wide() const = 0;  // null unless this is such a plain one
   virtual bool is_wide() const = 0;
   virtual const std::string &label() const = 0;  // for schedules and commands: the name, with "+f32" if it is wide
+
+  virtual const OpFile &contents() const = 0;
 };
 
 // Whether a document is an op file, and not a schedule file.

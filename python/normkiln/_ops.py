@@ -18,7 +18,7 @@ _OPTIONS = ("normalized_rank", "threads")
 
 class _Forward(Function):
     def __init__(self, op: OpFile, wide: OpFile) -> None:
-        super().__init__(op.name, op.about, op.forward.inputs, _OPTIONS)
+        super().__init__(op, op.forward.inputs, _OPTIONS)
         self._entry = op.forward
         self._either = _either(op.forward, wide.forward)
         self._first_either = next((i for i, o in enumerate(op.forward.inputs) if o.name in self._either), 0)
@@ -33,12 +33,12 @@ class _Forward(Function):
 
 
 class _Backward(Function):
-    def __init__(self, entry: Entry, wide: Entry) -> None:
+    def __init__(self, op: OpFile, entry: Entry, wide: Entry) -> None:
         # Which tensors it needs depends on the dtype, and the runtime names one that is missing.
         self._inputs = [o._replace(optional=o.kind != "scalar") for o in entry.inputs]
-        about = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row that is not given."
-        super().__init__(f"{entry.op}_backward", about, self._inputs, _OPTIONS, named=True)
-        self._entry = entry
+        super().__init__(op, self._inputs, _OPTIONS, named=True)
+        self.__doc__ = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row not given."
+        self.__name__, self._entry = f"{op.name}_backward", entry
         self._either = _either(entry, wide)
         # One that is "either" tells the op's dtype only if no other does.
         telling = [o.name for o in entry.inputs if (o.kind, o.rule) == ("element", "op")]
@@ -70,7 +70,7 @@ def _either(plain: Entry, wide: Entry) -> frozenset[str]:
 
 def _read(inputs: Sequence[Operand], values: Sequence[Any]) -> list[Any]:
     operands: list[Any] = []
-    for (name, kind, _, fixed_dtype, optional, _, _), value in zip(inputs, values, strict=True):
+    for (name, kind, _, fixed_dtype, optional, *_), value in zip(inputs, values, strict=True):
         if kind == "scalar":
             if not hasattr(value, "__float__") or getattr(value, "ndim", 0) != 0:
                 raise TypeError(f"{name} is a {type(value).__name__}; expected a number")
@@ -104,12 +104,10 @@ def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], ran
 
 def _functions(files: Sequence[OpFile]) -> list[Function]:
     """An op with "either" inputs comes twice. The runtime passes a call on from the first to the wide one."""
-    variants = [list(group) for _, group in itertools.groupby(files, lambda op: op.name)]
-    forwards = [_Forward(ops[0], ops[-1]) for ops in variants]
-    backwards = [
-        _Backward(ops[0].backward, ops[-1].backward) for ops in variants if ops[0].backward and ops[-1].backward
-    ]
-    return [*forwards, *backwards]
+    groups = [list(group) for _, group in itertools.groupby(files, lambda op: op.name)]
+    pairs = [(group[0], group[-1]) for group in groups]
+    backwards = [_Backward(op, op.backward, wide.backward) for op, wide in pairs if op.backward and wide.backward]
+    return [*itertools.starmap(_Forward, pairs), *backwards]
 
 
 def load(path: str | os.PathLike[str]) -> Library:

@@ -32,7 +32,7 @@ struct OpFile {
   std::vector<Declaration> inputs, outputs;
   Formula formula;
   std::string text;  // as ASCII, without comments and spaces
-  bool is_private = false, wants_backward = true;
+  bool is_private = false;
   bool is_wide = false;  // what is "either" has f32 here, and otherwise the op's dtype
 };
 
