@@ -69,7 +69,7 @@ std::string describe_reading(const Operand &operand, uint8_t among = kEveryDtype
 }
 
 // The same tensor in the op's wide variant, or itself if there is none.
-const Operand &when_wide(const Op &op, Pass pass, const Operand &operand) {
+Operand when_wide(const Op &op, Pass pass, const Operand &operand) {
   if (op.wide() == nullptr) return operand;
   const Signature &wide = op.wide()->signature(pass);
   return wide.tensors[wide.index_of(operand.name)];
@@ -149,6 +149,7 @@ std::string cpp_function(const Op &op, Pass pass) {
     if (field.operand == nullptr) continue;
     const Operand &operand = *field.operand;
     const std::string member = "_call.args." + field.name;
+    const char *sort = operand.kind == Kind::kElement && is_either(op, pass, operand) ? "either" : "element";
     std::string fixed;
     if (operand.dtype == DtypeRule::kFixed)
       fixed = ", NORMKILN_" + llvm::StringRef(name_of(normkiln_dtype(operand.fixed_dtype))).upper();
@@ -160,14 +161,12 @@ std::string cpp_function(const Op &op, Pass pass) {
       body += formatv("  _call.read({0}, {1});\n", member, field.name);
     } else if (!operand.is_output()) {
       parameters += "    const normkiln::View &" + field.name + ",\n";
-      body += is_either(op, pass, operand) ? formatv("  _call.read_either({0}, {1});\n", member, field.name).str()
-              : operand.kind == Kind::kElement
-                  ? formatv("  _call.read_element({0}, {1}{2});\n", member, field.name, fixed).str()
+      body += operand.kind == Kind::kElement
+                  ? formatv("  _call.read_{0}({1}, {2}{3});\n", sort, member, field.name, fixed).str()
                   : formatv("  _call.read({0}, {1});\n", member, field.name).str();
     } else {
       results.push_back(field.name);
-      body += is_either(op, pass, operand)     ? formatv("  _call.write_either({0});\n", member).str()
-              : operand.kind == Kind::kElement ? formatv("  _call.write_element({0}{1});\n", member, fixed).str()
+      body += operand.kind == Kind::kElement ? formatv("  _call.write_{0}({1}{2});\n", sort, member, fixed).str()
               : pass == Pass::kForward
                   ? formatv("  _call.write_row({0});\n", member).str()
                   : formatv("  _call.write_like({0}, {1});\n", member, input_of(op, operand)).str();

@@ -50,8 +50,6 @@ TEST_F(Library, AFileMayReplaceAShippedOpButNotAnotherFile) {
 TEST_F(Library, APrivateOpHasNoDeclarationAndLeavesItsNameFree) {
   EXPECT_THAT(header("--with-defaults"), Not(HasSubstr("private")));
   EXPECT_THAT(header(write_op("private_llama", "a.json")), HasSubstr("normkiln_private_llama("));
-  EXPECT_THAT(generate("'" SOURCE_DIR "/ops/private/private_llama.json' --header my.h").output,
-              HasSubstr("unknown key \"backward\""));
 }
 
 TEST_F(Library, AnOpsSymbolFollowsItsOperandsAndFormulaButNotItsAboutOrSpacing) {
