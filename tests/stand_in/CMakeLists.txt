@@ -6,7 +6,7 @@ normkiln_internal_target(stand_in_driver)
 set_target_properties(stand_in_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "$<1:${PROJECT_BINARY_DIR}/stand_in>"
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_compile_options(stand_in_driver PRIVATE -O2 -march=native -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math)
+target_compile_options(stand_in_driver PRIVATE -O2 -fpeel-loops -march=native -fopenmp-simd -ffp-contract=off -fno-math-errno -fno-trapping-math)
 # Like the real driver, it stays loaded after dlclose.
 target_link_options(stand_in_driver PRIVATE LINKER:-z,nodelete)
 

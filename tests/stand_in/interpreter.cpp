@@ -9,9 +9,6 @@
 namespace stand_in {
 namespace {
 
-using Mask = uint32_t;
-constexpr Mask all_lanes = ~Mask{0};
-
 // Lanes of a warp that are at the same instruction.
 struct Group {
   uint32_t pc;
@@ -26,14 +23,29 @@ struct Warp {
   Mask has_waited = 0;  // for the launch in front
 };
 
-Mask true_lanes(const Lanes &predicate) {
-  Mask mask = 0;
-  for (int lane = 0; lane < warp_size; lane++) mask |= Mask{predicate[lane] != 0} << lane;
+// Each lane's bit, with which the host's compiler vectorises the loops over a mask.
+constexpr Lanes lane_bits = [] {
+  Lanes bits{};
+  for (int lane = 0; lane < warp_size; lane++) bits[lane] = uint64_t{1} << lane;
+  return bits;
+}();
+
+[[gnu::always_inline]] inline Mask lanes_where(const Lanes &values, const auto &holds) {
+  uint64_t mask = 0;
+  for (int lane = 0; lane < warp_size; lane++) mask |= lane_bits[lane] & -static_cast<uint64_t>(holds(values[lane]));
   return mask;
 }
 
-void assign(Lanes &to, const Lanes &from, Mask lanes) {
-  for (; lanes != 0; lanes &= lanes - 1) to[std::countr_zero(lanes)] = from[std::countr_zero(lanes)];
+Mask true_lanes(const Lanes &predicate) {
+  return lanes_where(predicate, [](uint64_t value) { return value != 0; });
+}
+
+[[gnu::always_inline]] inline void assign(Lanes &to, Mask lanes, const auto &value) {
+#pragma omp simd
+  for (int lane = 0; lane < warp_size; lane++) {
+    const uint64_t kept = -static_cast<uint64_t>((lane_bits[lane] & lanes) == 0);
+    to[lane] = (to[lane] & kept) | (value(lane) & ~kept);
+  }
 }
 
 [[noreturn]] void fail_misaligned(uint64_t address, unsigned bytes) {
@@ -93,15 +105,18 @@ class Interpreter {
 
   void make_warps() {
     unsigned threads = launch_.block[0] * launch_.block[1] * launch_.block[2];
-    Lanes unwritten;
-    unwritten.fill(~uint64_t{0});  // NaN in every format
-    register_file.assign(size_t{kernel_.registers} * ((threads + warp_size - 1) / warp_size), unwritten);
+    const size_t needed = size_t{kernel_.registers} * ((threads + warp_size - 1) / warp_size);
+    if (register_file.size() < needed) register_file.resize(needed);
     for (unsigned first = 0; first < threads; first += warp_size) {
       Lanes *registers = &register_file[warps_.size() * kernel_.registers];
       warps_.push_back({registers, first, all_lanes >> (warp_size - std::min<int>(threads - first, warp_size)), {}});
+      std::memset(registers, 0xff, kernel_.lasting_registers * sizeof(Lanes));  // NaN in every format
       for (auto [number, value] : kernel_.constants) registers[number].fill(value);
+      for (int lane = 0; lane < warp_size; lane++) {
+        const Dim3 own = coordinates(first + lane);
+        for (int axis = 0; axis < 3; axis++) registers[tid + axis][lane] = own[axis];
+      }
       for (int axis = 0; axis < 3; axis++) {
-        for (int lane = 0; lane < warp_size; lane++) registers[tid + axis][lane] = coordinates(first + lane)[axis];
         registers[ntid + axis].fill(launch_.block[axis]);
         registers[nctaid + axis].fill(launch_.grid[axis]);
       }
@@ -156,20 +171,25 @@ class Interpreter {
 
   // Runs to the next place where lanes may part, meet or wait.
   void run_group(Warp &warp, Group group) {
+    const Instruction *const first = &code_[group.pc], *next = first;
     do {
-      const Instruction &instruction = code_[group.pc++];
+      const Instruction &instruction = *next++;
       Mask lanes = group.lanes;
       if (instruction.guard) {
         lanes &= true_lanes(warp.registers[*instruction.guard]) ^ (instruction.guard_negated ? all_lanes : 0);
       }
-      instructions_++;
-      if (instruction.kind == Kind::branch) {
+      if (instruction.kind == Kind::compute && lanes == all_lanes) {
+        instruction.compute(warp.registers[instruction.operands[0]], warp.registers, &instruction.operands[1]);
+      } else if (instruction.kind == Kind::branch) {
         join(warp, {instruction.target, lanes});
         group.lanes &= ~lanes;
         break;
+      } else {
+        execute(warp, instruction, lanes);
       }
-      execute(warp, instruction, lanes);
-    } while (!code_[group.pc].has_label && code_[group.pc].kind < Kind::shuffle);
+    } while (!next->has_label && next->kind < Kind::shuffle);
+    instructions_ += next - first;
+    group.pc += next - first;
     join(warp, group);
   }
 
@@ -178,15 +198,13 @@ class Interpreter {
     const auto &operands = instruction.operands;
     if (instruction.kind == Kind::compute) {
       Lanes partial;
-      instruction.compute(lanes == all_lanes ? registers[operands[0]] : partial, registers, &operands[1]);
-      if (lanes != all_lanes) assign(registers[operands[0]], partial, lanes);
+      instruction.compute(partial, registers, &operands[1]);
+      assign(registers[operands[0]], lanes, [&](int lane) { return partial[lane]; });
     } else if (instruction.kind == Kind::unpack) {
-      for (; lanes != 0; lanes &= lanes - 1) {
-        int lane = std::countr_zero(lanes);
-        uint64_t whole = registers[operands[2]][lane];
-        registers[operands[0]][lane] = whole;
-        registers[operands[1]][lane] = whole >> 8 * instruction.element_bytes;
-      }
+      const Lanes whole = registers[operands[2]];
+      const uint64_t bits = 8 * instruction.element_bytes;
+      assign(registers[operands[0]], lanes, [&](int lane) { return whole[lane]; });
+      assign(registers[operands[1]], lanes, [&](int lane) { return whole[lane] >> bits; });
     } else if (instruction.kind == Kind::wait_for_earlier) {
       warp.has_waited |= lanes;
     } else if (instruction.kind != Kind::release_later) {
@@ -195,50 +213,70 @@ class Interpreter {
           ((lanes & ~warp.has_waited) != 0 || (launch_.overlaps && instruction.access == Access::read_nc)))
         fail(CUDA_ERROR_LAUNCH_FAILED,
              "a launch that overlaps the one in front may reach memory before that has ended");
-      if (instruction.element_bytes == 8)
-        access<uint64_t>(warp, instruction, lanes);
-      else if (instruction.element_bytes == 4)
-        access<uint32_t>(warp, instruction, lanes);
-      else if (instruction.element_bytes == 2)
-        access<uint16_t>(warp, instruction, lanes);
-      else
-        access<uint8_t>(warp, instruction, lanes);
+      access(warp, instruction, lanes);
     }
   }
 
-  template <typename Element>
-  void access(Warp &warp, const Instruction &instruction, Mask lanes) {
-    bool store = instruction.kind == Kind::store;
-    unsigned elements = instruction.elements, bytes = std::max<unsigned>(elements * sizeof(Element), 1);
-    const Lanes &addresses = warp.registers[instruction.operands[store ? 0 : elements]];
-    std::array<uint64_t *, 4> values{};
-    for (unsigned i = 0; i < elements; i++) values[i] = warp.registers[instruction.operands[store ? i + 1 : i]].data();
+  // The lanes go in order, as many at a time as lie rightly in one allocation.
+  [[gnu::noinline]] void access(Warp &warp, const Instruction &instruction, Mask lanes) {
+    const unsigned bytes = std::max(instruction.elements * instruction.element_bytes, 1U);
+    const Lanes &bases =
+        warp.registers[instruction.operands[instruction.kind == Kind::store ? 0 : instruction.elements]];
+    // A shared address may come from a 32-bit register.
+    const uint64_t valid = instruction.space == Space::shared ? UINT32_MAX : UINT64_MAX, offset = instruction.offset;
+    Lanes addresses;
+#pragma omp simd
+    for (int lane = 0; lane < warp_size; lane++) addresses[lane] = (bases[lane] + offset) & valid;
     AddressSpace &space = instruction.space == Space::global   ? global_
                           : instruction.space == Space::shared ? shared_
                                                                : param_;
-    Allocation *allocation = nullptr;
-    for (; lanes != 0; lanes &= lanes - 1) {
-      int lane = std::countr_zero(lanes);
-      thread_ = warp.first_thread + lane;
-      uint64_t address = addresses[lane] + instruction.offset;
-      if (instruction.space == Space::shared) address &= UINT32_MAX;  // it may come from a 32-bit register
-      if (!allocation || !allocation->holds(address, bytes)) {
-        allocation = &space.at(address, bytes, CUDA_ERROR_ILLEGAL_ADDRESS);
-      }
-      if ((address & (bytes - 1)) != 0) fail_misaligned(address, bytes);
-      if (instruction.space != Space::param && instruction.kind != Kind::prefetch) {
-        allocation->record(address, bytes, instruction.access, epochs, thread_);
-      }
-      for (unsigned i = 0; i < elements; i++, address += sizeof(Element)) {
-        uint64_t &value = values[i][lane];
-        if (store) {
-          allocation->store(address, static_cast<Element>(value));
-        } else {
-          auto element = allocation->load<Element>(address);
-          value = instruction.is_signed ? static_cast<uint64_t>(static_cast<std::make_signed_t<Element>>(element))
-                                        : element;
-        }
-      }
+    while (lanes != 0) {
+      const uint64_t first = addresses[std::countr_zero(lanes)];
+      thread_ = warp.first_thread + std::countr_zero(lanes);
+      Allocation &allocation = space.at(first, bytes, CUDA_ERROR_ILLEGAL_ADDRESS);
+      if ((first & (bytes - 1)) != 0) fail_misaligned(first, bytes);
+      if (instruction.kind == Kind::load && !allocation.traffic() &&
+          (lanes & lanes_where(addresses, [&](uint64_t address) { return address != first; })) == 0)
+        return broadcast(warp, instruction, allocation, {addresses, lanes, bytes, warp.first_thread});
+      const uint64_t start = allocation.address(), last = allocation.size() - bytes, odd = bytes - 1;
+      const Mask others = lanes & (lanes_where(addresses, [&](uint64_t address) { return address - start > last; }) |
+                                   lanes_where(addresses, [&](uint64_t address) { return (address & odd) != 0; }));
+      const Accesses accesses = {addresses, lanes & ((others & -others) - 1), bytes, warp.first_thread};
+      lanes &= ~accesses.lanes;
+      if (instruction.kind != Kind::prefetch) move(warp, instruction, allocation, accesses);
+    }
+  }
+
+  // A load from one address. Once two threads have read it, a third changes nothing in its history.
+  void broadcast(Warp &warp, const Instruction &instruction, Allocation &allocation, Accesses accesses) {
+    const Mask lanes = accesses.lanes, after_first = lanes & (lanes - 1);
+    accesses.lanes = lanes & ~(after_first & (after_first - 1));
+    move(warp, instruction, allocation, accesses);
+    for (unsigned i = 0; i < instruction.elements; i++) {
+      Lanes &values = warp.registers[instruction.operands[i]];
+      assign(values, lanes, [value = values[std::countr_zero(lanes)]](int) { return value; });
+    }
+  }
+
+  void move(Warp &warp, const Instruction &instruction, Allocation &allocation, const Accesses &accesses) {
+    if (instruction.space != Space::param) allocation.record(accesses, instruction.access, epochs, thread_);
+    if (instruction.element_bytes == 8) return move_as<uint64_t>(warp, instruction, allocation, accesses);
+    if (instruction.element_bytes == 4) return move_as<uint32_t>(warp, instruction, allocation, accesses);
+    if (instruction.element_bytes == 2) return move_as<uint16_t>(warp, instruction, allocation, accesses);
+    move_as<uint8_t>(warp, instruction, allocation, accesses);
+  }
+
+  template <typename Element>
+  static void move_as(Warp &warp, const Instruction &instruction, Allocation &allocation, const Accesses &accesses) {
+    const bool stores = instruction.kind == Kind::store;
+    for (unsigned i = 0; i < instruction.elements; i++) {
+      Lanes &values = warp.registers[instruction.operands[stores ? i + 1 : i]];
+      if (stores)
+        allocation.store<Element>(accesses, i * sizeof(Element), values);
+      else if (instruction.is_signed)
+        allocation.load<std::make_signed_t<Element>>(accesses, i * sizeof(Element), values);
+      else
+        allocation.load<Element>(accesses, i * sizeof(Element), values);
     }
   }
 
@@ -256,7 +294,7 @@ class Interpreter {
   }
 
   static bool is_everywhere(const Lanes &values, uint32_t expected) {
-    return std::ranges::all_of(values, [&](uint64_t value) { return static_cast<uint32_t>(value) == expected; });
+    return lanes_where(values, [&](uint64_t value) { return (value & UINT32_MAX) == expected; }) == all_lanes;
   }
 
   void exchange(Warp &warp, const Instruction &instruction) {

@@ -12,11 +12,6 @@
 
 namespace stand_in {
 
-constexpr int warp_size = 32;
-
-// A register of a warp. An instruction ignores the bits above its type, and a predicate is zero or not.
-using Lanes = std::array<uint64_t, warp_size>;
-
 // Every operand is the number of a register: immediates and the addresses of variables have registers of their own.
 using Register = uint32_t;
 
@@ -74,6 +69,7 @@ struct Kernel {
   int major = 8;                  // of its target
   std::vector<Instruction> code;  // the last is Kind::end, to which `ret` branches
   Register registers = first_free_register;
+  Register lasting_registers = 0;  // come first; each of the others is written before it is read
   std::vector<std::pair<Register, uint64_t>> constants;
   std::vector<Variable> parameters, shared;
   uint64_t static_shared_bytes = 0;

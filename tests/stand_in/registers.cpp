@@ -39,6 +39,7 @@ void share_registers(Kernel &kernel) {
   for (Life &life : lives) {
     if (!life.is_short) life.number = kernel.registers++;
   }
+  kernel.lasting_registers = kernel.registers;
   for (auto &constant : kernel.constants) constant.first = lives[constant.first].number;
   std::vector<Register> unused;
   for (size_t pc = 0; pc < kernel.code.size(); pc++) {
