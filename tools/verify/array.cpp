@@ -9,6 +9,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "tools/os/clock.h"
 
@@ -21,8 +22,9 @@ struct Format {
 
 Format format_of(normkiln_dtype dtype) {
   if (dtype == NORMKILN_F8E4M3) return {3, 7};
-  static constexpr std::array<Format, 4> kFormats{{{23, 127}, {10, 15}, {7, 127}, {52, 1023}}};
-  return kFormats.at(dtype - 1);
+  if (dtype == NORMKILN_F16) return {10, 15};
+  if (dtype == NORMKILN_BF16) return {7, 127};
+  return dtype == NORMKILN_F32 ? Format{23, 127} : Format{52, 1023};
 }
 
 double power_of_two(int exponent) { return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52); }
@@ -65,6 +67,31 @@ void may_stop_at(int64_t index) {
   if (static_cast<uint64_t>(index + 1) % 65521 == 0) os::may_stop();
 }
 
+// Mapping small arrays would take a third of a check's time, so the last ones that were freed are used again.
+constexpr size_t kMostSpareBytes = 1 << 20;
+thread_local std::array<std::span<std::byte>, 64> spare_mappings;
+thread_local size_t next_to_replace = 0;
+
+// Between two guard pages.
+std::span<std::byte> take_mapping(size_t usable, size_t page) {
+  const size_t bytes = usable + (2 * page);
+  for (std::span<std::byte> &spare : spare_mappings) {
+    if (spare.size() == bytes) return std::exchange(spare, {});
+  }
+  auto *memory = static_cast<std::byte *>(mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (memory == MAP_FAILED || mprotect(memory + page, usable, PROT_READ | PROT_WRITE) != 0) return {};
+  return {memory, bytes};
+}
+
+void release_mapping(std::span<std::byte> mapping) {
+  if (mapping.size() <= kMostSpareBytes) {
+    auto *const empty = std::ranges::find(spare_mappings, size_t{0}, &std::span<std::byte>::size);
+    std::swap(mapping,
+              empty != spare_mappings.end() ? *empty : spare_mappings[next_to_replace++ % spare_mappings.size()]);
+  }
+  if (!mapping.empty()) munmap(mapping.data(), mapping.size());
+}
+
 }  // namespace
 
 uint16_t encode_16(double value, normkiln_dtype dtype) {
@@ -104,11 +131,8 @@ Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : Array() 
                       : placement == Placement::kAsFromMalloc ? 16
                                                               : 0;
   const size_t usable = std::max<size_t>((lead + bytes + page - 1) / page, 1) * page;
-  void *memory = mmap(nullptr, usable + (2 * page), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED || mprotect(static_cast<std::byte *>(memory) + page, usable, PROT_READ | PROT_WRITE) != 0) {
-    throw std::runtime_error("cannot allocate " + std::to_string(bytes) + " bytes");
-  }
-  mapping_ = {static_cast<std::byte *>(memory), usable + (2 * page)};
+  mapping_ = take_mapping(usable, page);
+  if (mapping_.empty()) throw std::runtime_error("cannot allocate " + std::to_string(bytes) + " bytes");
   data_ = &mapping_[page + (placement == Placement::kEndsAtGuard ? usable - bytes : lead)];
   constexpr size_t kPiece = 16 << 20;
   for (size_t start = 0; start < bytes; start += kPiece) {
@@ -118,7 +142,7 @@ Array::Array(normkiln_dtype dtype, int64_t size, Placement placement) : Array() 
 }
 
 Array::~Array() {
-  if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+  if (!mapping_.empty()) release_mapping(mapping_);
 }
 
 void Array::swap(Array &other) noexcept {
@@ -128,24 +152,28 @@ void Array::swap(Array &other) noexcept {
   std::swap(mapping_, other.mapping_);
 }
 
-double Array::operator[](int64_t index) const {
+// Each 16-bit dtype is named, so that its format is a constant.
+[[gnu::flatten]] double Array::operator[](int64_t index) const {
   may_stop_at(index);
   if (dtype_ == NORMKILN_F32) return reinterpret_cast<const float *>(data_)[index];
   if (dtype_ == NORMKILN_F64) return reinterpret_cast<const double *>(data_)[index];
-  if (size_of(dtype_) == 1) return decode_8(static_cast<uint8_t>(data_[index]), dtype_);
-  return decode_16(reinterpret_cast<const uint16_t *>(data_)[index], dtype_);
+  if (dtype_ == NORMKILN_F16) return decode_16(reinterpret_cast<const uint16_t *>(data_)[index], NORMKILN_F16);
+  if (dtype_ == NORMKILN_BF16) return decode_16(reinterpret_cast<const uint16_t *>(data_)[index], NORMKILN_BF16);
+  return decode_8(static_cast<uint8_t>(data_[index]), dtype_);
 }
 
-void Array::set(int64_t index, double value) {
+[[gnu::flatten]] void Array::set(int64_t index, double value) {
   may_stop_at(index);
   if (dtype_ == NORMKILN_F32) {
     reinterpret_cast<float *>(data_)[index] = static_cast<float>(value);
   } else if (dtype_ == NORMKILN_F64) {
     reinterpret_cast<double *>(data_)[index] = value;
-  } else if (size_of(dtype_) == 1) {
-    data_[index] = std::byte{encode_8(value, dtype_)};
+  } else if (dtype_ == NORMKILN_F16) {
+    reinterpret_cast<uint16_t *>(data_)[index] = encode_16(value, NORMKILN_F16);
+  } else if (dtype_ == NORMKILN_BF16) {
+    reinterpret_cast<uint16_t *>(data_)[index] = encode_16(value, NORMKILN_BF16);
   } else {
-    reinterpret_cast<uint16_t *>(data_)[index] = encode_16(value, dtype_);
+    data_[index] = std::byte{encode_8(value, dtype_)};
   }
 }
 

@@ -206,7 +206,7 @@ normkiln_context taking_turns(int threads) {
 
 void fill_table(KernelTable &table, std::vector<Kernel> &kernels) {
   const auto family = [](const Kernel &k) { return family_in_table(k.conditions); };
-  std::ranges::stable_sort(kernels, {}, family);
+  if (!std::ranges::is_sorted(kernels, {}, family)) std::ranges::stable_sort(kernels, {}, family);
   for (int i = 0; i <= kFamilies; i++) {
     table.family_start[i] = static_cast<int32_t>(std::ranges::lower_bound(kernels, i, {}, family) - kernels.begin());
   }
@@ -216,7 +216,8 @@ void fill_table(KernelTable &table, std::vector<Kernel> &kernels) {
 EditedLibrary::EditedLibrary(const std::function<void(std::vector<Kernel> &)> &edit, const Machine &machine,
                              normkiln_op op)
     : table_(table_of(op)), dispatch_{&table_, machine} {
-  std::ranges::copy(all_kernels(table_), std::back_inserter(kernels_));
+  const std::span all = all_kernels(table_);
+  kernels_.assign(all.begin(), all.end());
   edit(kernels_);
   fill_table(table_, kernels_);
 }
@@ -227,8 +228,11 @@ EditedLibrary preferring(Kernel kernel) {
   kernel.conditions.vendor = Vendor::kAny;
   Machine machine = machine_for();
   machine.best_target = kernel.conditions.target;
-  return EditedLibrary([&](std::vector<Kernel> &kernels) { kernels.insert(kernels.begin(), kernel); }, machine,
-                       kernel.conditions.form.op);
+  const auto put_first_in_its_family = [&](std::vector<Kernel> &kernels) {
+    const auto family = [](const Kernel &k) { return family_in_table(k.conditions); };
+    kernels.insert(std::ranges::lower_bound(kernels, family(kernel), {}, family), kernel);
+  };
+  return EditedLibrary(put_first_in_its_family, machine, kernel.conditions.form.op);
 }
 
 Worst check_kernel(const Kernel &kernel, Placement placement) {

@@ -13,18 +13,27 @@ uint64_t seed_of(std::string_view name) {
   return hash;
 }
 
+// Nearly all inputs come from this loop, so it calls nothing. A centre of -0 keeps the sign of a zero.
+[[gnu::flatten, gnu::noinline]] Random fill_run(Array &array, Problem::Run run, Random random, double centre,
+                                                double deviation) {
+  for (size_t i = 0; i < run.size; i++) array.set(run[i], centre + (deviation * random.bell()));
+  return random;
+}
+
+Problem::Run elements_of(const Problem &p, int64_t row) {
+  return {p.index(row, 0), p.index(0, 1), static_cast<size_t>(p.width())};
+}
+
 // An element has the same values in every layout.
 void fill_randomly(Array &array, const Operand &operand, const Problem &p) {
   Random random(seed_of(operand.name));
   if (operand.kind != Kind::kElement) {
     const double centre = operand.kind == Kind::kRow ? 1 : operand.if_absent;
-    for (int64_t i = 0; i < array.size(); i++) array.set(i, centre + (0.3 * random.bell()));
+    fill_run(array, {0, 1, static_cast<size_t>(array.size())}, random, centre, 0.3);
     return;
   }
   const double scale = array.dtype() == NORMKILN_I8 ? 45 : 1;
-  for (int64_t row = 0; row < p.rows(); row++) {
-    for (int64_t column = 0; column < p.width(); column++) array.set(p.index(row, column), scale * random.bell());
-  }
+  for (int64_t row = 0; row < p.rows(); row++) random = fill_run(array, elements_of(p, row), random, -0.0, scale);
 }
 
 bool same_values(const Operand &operand, const Problem &a, const Problem &b) {
@@ -33,9 +42,8 @@ bool same_values(const Operand &operand, const Problem &a, const Problem &b) {
     return ours.same_bits(theirs);
   Array moved(theirs.dtype(), theirs.size());
   for (int64_t row = 0; row < a.rows(); row++) {
-    for (int64_t column = 0; column < a.width(); column++) {
-      std::memcpy(moved.data(a.index(row, column)), theirs.data(b.index(row, column)), size_of(moved.dtype()));
-    }
+    const Problem::Run to = elements_of(a, row), from = elements_of(b, row);
+    for (size_t i = 0; i < to.size; i++) std::memcpy(moved.data(to[i]), theirs.data(from[i]), size_of(moved.dtype()));
   }
   return ours.same_bits(moved);
 }
@@ -145,7 +153,7 @@ double Problem::scalar(const std::string &name) const {
 Problem::Run Problem::run_of(Pass pass, int index, int64_t row) const {
   const Operand &operand = signature(pass).tensors[index];
   const auto columns = static_cast<size_t>(width());
-  if (operand.kind == Kind::kElement) return {this->index(row, 0), this->index(0, 1), columns};
+  if (operand.kind == Kind::kElement) return elements_of(*this, row);
   int64_t group = operand.kind == Kind::kRow ? row : 0;
   if (const auto found = shapes_.find(operand.name); found != shapes_.end()) {
     const std::vector<int64_t> &own = found->second;
@@ -167,8 +175,8 @@ void Problem::fill_row(int64_t row, double centre, double deviation) {
   for (const int i : forward.elements & forward.inputs) {
     Array &array = tensors[forward.tensors[i].name];
     if (!array || (i != 0 && !is_norm(variant.op) && (deviation == 1 || size_of(array.dtype()) == 1))) continue;
-    for (int64_t column = 0; column < width(); column++)
-      array.set(index(row, column), i == 0 ? centre + (deviation * random.bell()) : deviation / 10 * random.bell());
+    random =
+        fill_run(array, elements_of(*this, row), random, i == 0 ? centre : -0.0, i == 0 ? deviation : deviation / 10);
   }
 }
 

@@ -64,22 +64,33 @@ class Judge {
  public:
   // `allowed` leaves out the last rounding, which is added here.
   template <typename Real>
-  void look_at(const char *name, const Array &result, int64_t index, Real expected, Real allowed) {
+  [[gnu::flatten]] void look_at(const char *name, const Array &result, int64_t index, Real expected, Real allowed) {
     if (!result) return;
     const double got = result[index];
     const Real bound = allowed + rounding_error(static_cast<double>(std::abs(expected) + allowed), result.dtype());
     const auto ratio = static_cast<double>(std::abs(got - expected) / bound);
     const double error = std::isnan(ratio) ? INFINITY : ratio;
-    if (error <= worst_.error) return;
-    std::ostringstream where;
-    where.precision(result.dtype() == NORMKILN_F64 ? 17 : 9);
-    where << name << "[" << index << "] is " << got << ", and the reference is " << expected;
-    worst_ = {error, where.str()};
+    if (error > worst_.error) worst_ = {error, name, index, result.dtype(), got, expected};
   }
-  const Worst &worst() const { return worst_; }
+
+  Worst worst() const {
+    if (worst_.name == nullptr) return {};
+    std::ostringstream where;
+    where.precision(worst_.dtype == NORMKILN_F64 ? 17 : 9);
+    where << worst_.name << "[" << worst_.index << "] is " << worst_.got << ", and the reference is "
+          << worst_.expected;
+    return {worst_.error, where.str()};
+  }
 
  private:
-  Worst worst_;
+  struct {
+    double error;
+    const char *name;
+    int64_t index;
+    normkiln_dtype dtype;
+    double got;
+    long double expected;
+  } worst_{};
 };
 
 double or_else(const Array &array, size_t index, double absent) {
