@@ -120,9 +120,10 @@ if(NORMKILN_BUILD_TESTS)
   if(NORMKILN_BUILD_PYTHON)
     add_subdirectory(tests/python)
   endif()
-  # The tests' own builds share this one's kernels.
+  # The tests' own builds share this one's kernels, and their objects.
   _normkiln_cache_folder(cache)
-  file(CONFIGURE OUTPUT CTestCustom.cmake CONTENT "set(ENV{NORMKILN_CACHE_DIR} [[@cache@]])\n" @ONLY)
+  file(CONFIGURE OUTPUT CTestCustom.cmake @ONLY CONTENT "set(ENV{NORMKILN_CACHE_DIR} [[@cache@]])
+set(ENV{CMAKE_CXX_COMPILER_LAUNCHER} [[@PROJECT_SOURCE_DIR@/scripts/cached-compile]])\n")
 endif()
 if(NORMKILN_INSTALL)
   include(cmake/install.cmake)

@@ -5,6 +5,8 @@ add_subdirectory(spec)
 add_executable(normkiln-gen back_ends.cpp)
 target_link_libraries(normkiln-gen PRIVATE normkiln_parser normkiln::Halide normkiln::LLVM)
 
+file(RELATIVE_PATH relative_halide_root "${CMAKE_BINARY_DIR}" "${halide_root}")  # as ccache passes it on
+
 # Each folder is compiled as one unit, since the headers of Halide and LLVM take most of the time.
 foreach(folder . algorithm ir cpu cuda output ../tools/os)
   cmake_path(GET folder FILENAME part)
@@ -16,7 +18,8 @@ foreach(folder . algorithm ir cpu cuda output ../tools/os)
   target_link_libraries(${part} PRIVATE nlohmann_json::nlohmann_json normkiln::Halide normkiln::LLVM)
   # The compiler's time is spent inside Halide and LLVM, so optimising its own code would only slow the build. Halide's
   # assertions name its header, which may lie in the build folder.
-  target_compile_options(${part} PRIVATE -O0 "-fmacro-prefix-map=${halide_root}=halide")
+  target_compile_options(${part} PRIVATE -O0 "-fmacro-prefix-map=${halide_root}=halide"
+                         "-fmacro-prefix-map=${relative_halide_root}=halide")
   target_link_libraries(normkiln-gen PRIVATE ${part})
 endforeach()
 target_link_libraries(normkiln_gen_main PRIVATE CLI11::CLI11)

@@ -17,7 +17,7 @@ endif()
 # Tests are compiled unoptimised and as one unit, since GoogleTest's templates take most of the time.
 function(normkiln_test_target name)
   normkiln_internal_target(${name})
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE -O0 "-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=")  # the same in any clone
   target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name} PRIVATE GTest::gmock_main)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -35,6 +35,21 @@ endfunction()
 function(normkiln_use_stand_in)
   set_property(TEST ${ARGN} APPEND PROPERTY ENVIRONMENT_MODIFICATION
     "LD_LIBRARY_PATH=set:${PROJECT_BINARY_DIR}/stand_in" CUDA_VISIBLE_DEVICES=unset: NORMKILN_TEST_CUDA=set:1)
+endfunction()
+
+# normkiln_add_recorded_test(<name> INPUTS <file or folder>... COMMAND <word>...)
+# For the emulators and the older torch: a test that is skipped if it has passed on the same inputs.
+function(normkiln_add_recorded_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "INPUTS;COMMAND")
+  add_test(NAME ${name} COMMAND "${PROJECT_SOURCE_DIR}/tests/support/unless_passed" ${arg_INPUTS} -- ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+set(arm_root /usr/aarch64-linux-gnu)
+function(normkiln_add_arm_test name cpu program filter)
+  normkiln_add_recorded_test(${name} INPUTS ${arm_root}/lib
+    COMMAND qemu-aarch64 -L ${arm_root} -cpu ${cpu} "${arm_build}/bin/${program}" --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED arm)
 endfunction()
 
 # In the place of a test that needs a tool: it is skipped, and fails in CI.

@@ -58,7 +58,7 @@ endfunction()
 set(NORMKILN_ONEDNN_ROOT "" CACHE PATH "A prefix with oneDNN 3, for `normkiln bench` to compare with")
 set(onednn_root "${NORMKILN_ONEDNN_ROOT}")
 if(NOT onednn_root AND EXISTS "${PROJECT_SOURCE_DIR}/.deps/onednn/lib/libdnnl.so" AND NOT CMAKE_CROSSCOMPILING)
-  set(onednn_root "${PROJECT_SOURCE_DIR}/.deps/onednn")  # from `scripts/setup onednn`
+  file(REAL_PATH "${PROJECT_SOURCE_DIR}/.deps/onednn" onednn_root)  # from `scripts/setup onednn`
 endif()
 if(onednn_root)
   unset(dnnl_DIR CACHE)

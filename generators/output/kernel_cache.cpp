@@ -93,14 +93,15 @@ KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
   libraries_ = describe_libraries();
 }
 
-fs::path KernelCache::path_of(const Recipe &recipe) const {
+fs::path KernelCache::path_of(const Recipe &recipe, const fs::path &file) const {
   const std::string key = libraries_ + (recipe.is_for_cuda ? kCudaBackEnd : kCpuBackEnd) + recipe.details;
-  return folder_ / (recipe.symbol + "-" + hash_of(key) + kExtension);
+  const std::string kind = file.extension(), listing = kind == ".s" || kind == ".stmt" ? kind : "";
+  return folder_ / (recipe.symbol + "-" + hash_of(key) + listing + kExtension);
 }
 
 bool KernelCache::fetch(const Recipe &recipe, const fs::path &file) const {
   if (folder_.empty()) return false;
-  const fs::path entry = path_of(recipe);
+  const fs::path entry = path_of(recipe, file);
   const auto kept = llvm::MemoryBuffer::getFile(entry.string());
   if (!kept) return false;
   const llvm::StringRef checksum = (*kept)->getBuffer().take_front(kHashDigits);
@@ -114,7 +115,7 @@ bool KernelCache::fetch(const Recipe &recipe, const fs::path &file) const {
 
 void KernelCache::keep(const Recipe &recipe, const fs::path &file) const {
   if (folder_.empty()) return;
-  const fs::path entry = path_of(recipe);
+  const fs::path entry = path_of(recipe, file);
   const std::string bytes = read_file(file)->getBuffer().str();
   try {
     write_file(entry, checksum_of(entry, bytes) + bytes);

@@ -24,8 +24,8 @@ class KernelCache {
   // An empty path keeps nothing.
   explicit KernelCache(std::filesystem::path folder);
 
-  // Between the cache and `file`. A kernel is found only if it is whole, and was made from the same recipe by the same
-  // back end, Halide and LLVM. A cache that cannot be written keeps nothing more.
+  // Between the cache and `file`, which is the kernel or one of its listings. It is found only if it is whole, and was
+  // made from the same recipe by the same back end, Halide and LLVM. A cache that cannot be written keeps nothing more.
   bool fetch(const Recipe &recipe, const std::filesystem::path &file) const;
   void keep(const Recipe &recipe, const std::filesystem::path &file) const;
 
@@ -33,7 +33,7 @@ class KernelCache {
   void prune(uint64_t most_bytes) const;
 
  private:
-  std::filesystem::path path_of(const Recipe &recipe) const;
+  std::filesystem::path path_of(const Recipe &recipe, const std::filesystem::path &file) const;
 
   std::filesystem::path folder_;
   std::string libraries_;

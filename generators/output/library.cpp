@@ -33,12 +33,14 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
   std::vector<Job> jobs;
   std::vector<std::string> files;
   const auto add = [&](const std::string &title, const std::string &name, const Recipe &recipe, auto compile) {
-    const fs::path stem = folder / name,
-                   file = files.emplace_back(stem.string() + (recipe.is_for_cuda ? ".ptx" : ".o"));
-    if (cache.fetch(recipe, file) && !listings) return;
+    const std::string stem = folder / name;
+    std::vector made = {files.emplace_back(stem + (recipe.is_for_cuda ? ".ptx" : ".o"))};
+    if (listings) made.push_back(stem + ".stmt");
+    if (listings && !recipe.is_for_cuda) made.push_back(stem + ".s");
+    if (std::ranges::all_of(made, [&](const std::string &file) { return cache.fetch(recipe, file); })) return;
     jobs.push_back({title, [=, &cache] {
                       compile(recipe.symbol, stem, listings);
-                      cache.keep(recipe, file);
+                      for (const std::string &file : made) cache.keep(recipe, file);
                     }});
   };
   for (const KernelSpec &kernel : kernels) {

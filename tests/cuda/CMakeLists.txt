@@ -5,12 +5,13 @@ target_link_libraries(cuda_tests PRIVATE normkiln_verify normkiln stand_in_drive
 add_dependencies(cuda_tests normkiln_command)
 set_source_files_properties(toolkit_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # cuda.h clashes with the stand-in
 
-add_test(NAME cuda_check COMMAND normkiln_command check --device cuda)
-add_test(NAME cuda_promises COMMAND runtime_tests --gtest_brief=1 --gtest_filter=*/cuda:-Resources.*)
+normkiln_add_recorded_test(cuda_check INPUTS "$<TARGET_FILE:stand_in_driver>"
+                           COMMAND "$<TARGET_FILE:normkiln_command>" check --device cuda)
+normkiln_add_recorded_test(cuda_promises INPUTS "$<TARGET_FILE:stand_in_driver>"
+                           COMMAND "$<TARGET_FILE:runtime_tests>" --gtest_brief=1 --gtest_filter=*/cuda:-Resources.*)
 add_test(NAME cuda_bits COMMAND bash -c [[diff "$1" <("$0" cuda | grep -E '^(layer|rms)_norm ')]]
          "$<TARGET_FILE:digest>" "${CMAKE_CURRENT_SOURCE_DIR}/bits.digest")
 normkiln_use_stand_in(cuda_tests cuda_check cuda_promises cuda_bits)
-set_tests_properties(cuda_promises PROPERTIES COST 900)  # the longest start first
 if(TARGET sanitized_tests)
   add_test(NAME sanitized_cuda_layouts COMMAND sanitized_tests --gtest_brief=1 --gtest_filter=Layout.AnyStrides*)
   normkiln_use_stand_in(sanitized_cuda_layouts)

@@ -25,7 +25,5 @@ if(NORMKILN_CUDA)
   normkiln_use_stand_in(cuda_formula_tests)
 endif()
 if(NORMKILN_ALL_TESTS)
-  add_test(NAME functions_on_arm COMMAND qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu cortex-a53
-           "${arm_build}/bin/formula_tests" --gtest_brief=1 --gtest_filter=Functions.*)
-  set_tests_properties(functions_on_arm PROPERTIES FIXTURES_REQUIRED arm)
+  normkiln_add_arm_test(functions_on_arm cortex-a53 formula_tests Functions.*)
 endif()

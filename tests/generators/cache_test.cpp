@@ -51,6 +51,14 @@ TEST_F(Cache, KeepsWhatAnEditLeavesAlone) {
   EXPECT_TRUE(edited != library_ && edited == read_file("libmy.a"));
 }
 
+TEST_F(Cache, KeepsListingsOnceTheyAreAskedFor) {
+  EXPECT_EQ(build("'" NORMKILN_GEN "' --listings first").size(), 3 * entries_);
+  EXPECT_THAT(build("'" NORMKILN_GEN "' --listings second"), testing::IsEmpty());
+  EXPECT_EQ(shell("diff -r first second").status, 0);
+  EXPECT_THAT(read_file("second/rms_norm_forward_f32_baseline_n96.s"), testing::HasSubstr("mulps"));
+  EXPECT_TRUE(read_file("libmy.a") == library_);
+}
+
 TEST_F(Cache, ADamagedEntryIsBuiltAgain) {
   const std::vector<std::string> kept = [] {
     std::vector<std::string> names;

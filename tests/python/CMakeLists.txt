@@ -5,8 +5,9 @@ endif()
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 set(python "${Python3_EXECUTABLE}")
+set(launcher "")
 function(normkiln_add_python_test name)
-  add_test(NAME ${name} COMMAND "${python}" ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  add_test(NAME ${name} COMMAND ${launcher} "${python}" ${ARGN} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set(environment "PYTHONPATH=${PROJECT_BINARY_DIR}/python" "NORMKILN_GEN=${normkiln_gen}"
                   "NORMKILN_COMMAND=$<TARGET_FILE:normkiln_command>" OMP_WAIT_POLICY=passive
                   "TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor")
@@ -39,7 +40,12 @@ if(NORMKILN_ALL_TESTS)  # `scripts/setup old-torch` installs the oldest torch th
   set_property(TEST manual APPEND PROPERTY ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/stand_in")
 
   set(python "${PROJECT_SOURCE_DIR}/.deps/old_torch/bin/python")
+  # Its record knows the compiler by its source, and the environment by its packages' descriptions.
+  set(launcher "${PROJECT_SOURCE_DIR}/tests/support/unless_passed" "${PROJECT_BINARY_DIR}/python/normkiln"
+      "${PROJECT_BINARY_DIR}/lib/normkiln/runtime.o" pyproject.toml python tests/python generators ops schedules
+      ".deps/old_torch/lib/python3.*/site-packages/*-info/METADATA" --)
   set(files patch invisible modules kernels declarations)
   list(TRANSFORM files REPLACE ".+" "tests/python/test_torch_\\0.py")
   normkiln_add_python_test(python_oldest_torch -m pytest --quiet ${files})
+  set_tests_properties(python_oldest_torch PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -50,8 +50,17 @@ set(left_out *.IsChosenInside*:*.AnyStrides*:*.TheNumberOfThreads*:Overlap.*:*Ve
 set(filter_cortex-a53 ${not_huge}:${runtime_only}:${left_out})
 set(filter_neoverse-n1 ${runtime_only}:Rounding.*-${left_out})
 foreach(cpu cortex-a53 neoverse-n1)
-  add_test(NAME runtime_tests_on_${cpu} COMMAND qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu ${cpu}
-           "${arm_build}/bin/runtime_tests" --gtest_brief=1 --gtest_filter=${filter_${cpu}})
+  normkiln_add_arm_test(runtime_tests_on_${cpu} ${cpu} runtime_tests ${filter_${cpu}})
 endforeach()
-add_test(NAME same_bits COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/same_bits" "$<TARGET_FILE:digest>" "${arm_build}/bin/digest")
-set_tests_properties(runtime_tests_on_cortex-a53 runtime_tests_on_neoverse-n1 same_bits PROPERTIES FIXTURES_REQUIRED arm)
+
+set(same_bits "${CMAKE_CURRENT_SOURCE_DIR}/same_bits")
+foreach(target baseline avx2 avx512)
+  add_test(NAME same_bits_${target} COMMAND "${same_bits}" ${target} "$<TARGET_FILE:digest>" baseline.digest)
+endforeach()
+normkiln_add_recorded_test(same_bits_on_arm INPUTS qemu-aarch64 ${arm_root}/lib
+                           COMMAND "${same_bits}" on_arm "${arm_build}/bin/digest" baseline.digest)
+normkiln_add_recorded_test(same_bits_on_older_x86 INPUTS qemu-x86_64
+                           COMMAND "${same_bits}" on_older_x86 "$<TARGET_FILE:digest>" baseline.digest)
+set_tests_properties(same_bits_baseline PROPERTIES FIXTURES_SETUP baseline)
+set_tests_properties(same_bits_avx2 same_bits_avx512 same_bits_on_older_x86 PROPERTIES FIXTURES_REQUIRED baseline SKIP_RETURN_CODE 77)
+set_tests_properties(same_bits_on_arm PROPERTIES FIXTURES_REQUIRED "arm;baseline")
