@@ -92,7 +92,8 @@ class Translation {
         return row_.averages("mean", {{compact(as_element(node.args[0]))}})[0];
       case Fn::kRowMax: {
         const bool is_magnitude = nodes_[node.args[0]].fn == Fn::kAbs;
-        const Term term = {compact(to_order(as_element(node.args[0]), is_magnitude)), {}, /*takes_largest=*/true};
+        const Term term = {
+            compact(to_order(as_element(node.args[0]), is_magnitude, row_.target())), {}, /*takes_largest=*/true};
         return from_order(row_.sums("largest", {term})[0], is_magnitude);
       }
       default:

@@ -160,10 +160,12 @@ Expr apply(Fn function, const Values &args, bool divides_slowly) {
   }
 }
 
-Expr to_order(const Expr &value, bool is_magnitude) {
+Expr to_order(const Expr &value, bool is_magnitude, Target target) {
   if (is_magnitude) return value;
-  return with_bits(value, select(value < 0, bits_of(value) ^ (sign_bit(value) | (sign_bit(value) - 1)),
-                                 bits_of(value) | sign_bit(value)));
+  const Expr all = sign_bit(value) | (sign_bit(value) - 1);
+  const Expr order = select(value < 0, bits_of(value) ^ all, bits_of(value) | sign_bit(value));
+  // LLVM sets the sign bit with abs and neg, which leave the sign of a NaN open on a GPU.
+  return with_bits(value, target == Target::kCuda ? select(is_not_a_number(value), all, order) : order);
 }
 
 Expr from_order(const Expr &order, bool is_magnitude) {

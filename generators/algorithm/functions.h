@@ -14,7 +14,7 @@ Expr apply(Fn function, const Values &args, bool divides_slowly);
 
 // An unsigned number of the same size that orders as the value does, with every NaN last, held in a float. Both
 // directions are free for a value that cannot be negative.
-Expr to_order(const Expr &value, bool is_magnitude);
+Expr to_order(const Expr &value, bool is_magnitude, Target target);
 Expr from_order(const Expr &order, bool is_magnitude);
 
 }  // namespace normkiln::compiler

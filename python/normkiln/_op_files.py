@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import itertools
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -140,6 +141,12 @@ def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
         return _contents(_open(path))[0]
     except RuntimeError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def with_wide(files: Sequence[OpFile]) -> list[tuple[OpFile, OpFile]]:
+    """An op with "either" inputs is followed by a wide one of its name, in which they are f32. Others stand for both."""
+    groups = [list(group) for _, group in itertools.groupby(files, lambda op: op.name)]
+    return [(group[0], group[-1]) for group in groups]
 
 
 def use_kernels(path: str | os.PathLike[str] | None) -> list[str]:

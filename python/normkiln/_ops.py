@@ -11,7 +11,7 @@ import numpy as np
 from normkiln._call import Array, ShapeMismatch, as_array, new_like, operand, run
 from normkiln._dtypes import BY_CODE
 from normkiln._entry import Entry, Operand
-from normkiln._op_files import SHIPPED, Function, Library, OpFile, read_library
+from normkiln._op_files import SHIPPED, Function, Library, OpFile, read_library, with_wide
 
 _OPTIONS = ("normalized_rank", "threads")
 
@@ -103,9 +103,7 @@ def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], ran
 
 
 def _functions(files: Sequence[OpFile]) -> list[Function]:
-    """An op with "either" inputs comes twice. The runtime passes a call on from the first to the wide one."""
-    groups = [list(group) for _, group in itertools.groupby(files, lambda op: op.name)]
-    pairs = [(group[0], group[-1]) for group in groups]
+    pairs = with_wide(files)
     backwards = [_Backward(op, op.backward, wide.backward) for op, wide in pairs if op.backward and wide.backward]
     return [*itertools.starmap(_Forward, pairs), *backwards]
 

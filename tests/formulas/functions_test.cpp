@@ -112,6 +112,7 @@ TEST_P(Functions, OfARowCarryNaNAndInfinityFromAnyColumn) {
       EXPECT_TRUE(keeps_promises(problem));
       EXPECT_EQ(problem["largest"][11], -1);
       EXPECT_EQ(problem["total"][1], INFINITY);
+      EXPECT_TRUE(std::isnan(problem["steepest"][0]));
     }
   }
 }

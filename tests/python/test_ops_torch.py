@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -231,3 +232,50 @@ def test_the_example_trains_on_the_kernels(tmp_path):
     assert run.returncode == 0, run.stderr
     *losses, kernels = [float(line.split()[-1]) for line in run.stdout.splitlines()]
     assert losses[-1] < losses[0] / 4 and kernels == 102
+
+
+@pytest.mark.parametrize("stream", [torch.bfloat16, torch.float32], ids=str)
+def test_an_either_input_takes_both_dtypes_on_every_route(stream, tmp_path):
+    file = json.loads((EXAMPLE.parents[1] / "tests/either/add_norm.json").read_text())
+    op = getattr(normkiln.torch.load(generate(tmp_path / "lib.so", file, dtypes="bf16")), file["name"])
+    inputs = torch.randn(3, 40).bfloat16(), torch.randn(3, 40).to(stream), torch.randn(40)
+
+    def stock(x, residual, weight):
+        total = x + residual
+        return total, (nn.functional.rms_norm(total.float(), [40], eps=EPS).bfloat16() * weight).bfloat16()
+
+    torch.compiler.reset()
+    call, wanted = lambda *inputs: op(*inputs, EPS), outputs_and_gradients(stock, *inputs)
+    routes = [
+        (call, 2),
+        (torch.compile(call, backend="aot_eager", fullgraph=True), 2),
+        (torch.vmap(call, (0, 0, None)), 0),
+    ]
+    for route, kernels in routes:
+        with counting() as ran:
+            got = outputs_and_gradients(route, *inputs)
+        assert sum(ran.values()) == kernels
+        torch.testing.assert_close(got, wanted, rtol=0.03, atol=0.03)
+
+
+def test_an_output_that_leaves_a_compiled_graph_unused_adds_nothing():
+    x = torch.tensor([[-torch.inf, 1, 2, 3]], requires_grad=True)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: ops.add_rms_norm_f32(x, torch.zeros(1, 4), None, EPS), backend="aot_eager")
+    assert torch.autograd.grad(compiled(x)[0].sum(), x)[0].tolist() == [[1] * 4]
+
+
+def test_a_gradient_of_zero_still_reaches_an_op_without_a_backward():
+    x = torch.randn(2, 8, requires_grad=True)
+    for route in ours, as_formula:
+        with pytest.raises(RuntimeError, match="has no backward"):
+            (route("add_rms_norm_i8")(x, x, None)[0] * 0).sum().backward()
+
+
+def test_a_pickled_op_refuses_a_library_that_now_has_another_formula(tmp_path):
+    file = json.loads((EXAMPLE / "my_op.json").read_text())
+    pickled = pickle.dumps(normkiln.torch.load(generate(tmp_path / "lib.so", file)).add_norm_gate)
+    assert pickle.loads(pickled).__name__ == "add_norm_gate"
+    generate(tmp_path / "lib.so", file | {"formula": [*file["formula"][:-1], file["formula"][-1] + " * 2"]})
+    with pytest.raises(ValueError, match="another formula"):
+        pickle.loads(pickled)

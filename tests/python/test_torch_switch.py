@@ -85,7 +85,7 @@ def test_recorded_shapes_are_those_of_the_block_with_the_most_work_first(tmp_pat
     added = plain | {"op": "rms_norm", "residual": True, "parameters": "none"}
     shapes = [
         {"rows": 12, "width": 40, "dtype": "bf16", "pass": "forward", "op": "rms_norm", "parameters": "none"},
-        {"rows": 80, "width": 6, **plain, "pixels": 40},
+        {"rows": 80, "width": 6, **plain, "pixels": 40, "statistics": "none"},
         {"rows": 30, "width": 8, **added},
         {"rows": 30, "width": 8, **added, "pass": "backward"},
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from normkiln._op_files import PRIVATE, SHIPPED, Function, Library, OpFile, read_library
+from normkiln._op_files import PRIVATE, SHIPPED, Function, Library, OpFile, read_library, with_wide
 from normkiln.torch import _call
 from normkiln.torch._call import fallbacks, formula
 from normkiln.torch._call.op import NORMS, Op
@@ -30,9 +30,10 @@ def private(name: str, counted_as: str, **how: Any) -> Op | None:
 
 
 class _Function(Function):
-    def __init__(self, file: OpFile) -> None:
+    def __init__(self, file: OpFile, wide: OpFile) -> None:
         super().__init__(file, file.forward.inputs, ["normalized_rank"])
-        self._op = _op_of(file)
+        self._op, self._wide = _op_of(file), _op_of(wide)
+        self._either = next((i for i, o in enumerate(self._op.inputs) if o != self._wide.inputs[i]), 0)
         self._scalars = [place for place, o in enumerate(self._op.inputs) if o.kind == "scalar"]
         self._tensors = [place for place, o in enumerate(self._op.inputs) if o.kind != "scalar"]
 
@@ -49,13 +50,20 @@ class _Function(Function):
                 tensor is not None or self._names[place] in self._required
             ):
                 raise TypeError(f"{self._names[place]} is a {type(tensor).__name__}; expected a tensor")
-        if type(result := _call.attempt(self._op, inputs, rank)) is not str:
+        op, x, either = self._op, inputs[0], inputs[self._either]
+        if self._either and isinstance(either, torch.fx.Proxy):
+            raise RuntimeError(
+                f'normkiln: {self.__name__}: torch.fx cannot tell the dtype of an input that is "either"'
+            )
+        if self._either and either.dtype is torch.float32 and x.dtype in (torch.float16, torch.bfloat16):
+            op = self._wide
+        if type(result := _call.attempt(op, inputs, rank)) is not str:
             return result
         # Proxies have no shapes, and torch.jit.trace warns of each look at one.
         has_shapes = not is_jit_tracing() and not any([isinstance(a, torch.fx.Proxy) for a in inputs])
-        if has_shapes and (misfit := self._op.misfit(inputs, rank)):
+        if has_shapes and (misfit := op.misfit(inputs, rank)):
             raise RuntimeError(f"normkiln: {self.__name__}: {misfit}")
-        return fallbacks.instead(formula.forward(self._op, rank, *inputs), result)
+        return fallbacks.instead(formula.forward(op, rank, *inputs), result)
 
     def _number(self, place: int, value: Any) -> Any:
         if isinstance(value, (torch.fx.Proxy, torch.SymFloat)):
@@ -71,11 +79,11 @@ def load(path: str | os.PathLike[str]) -> Library:
 
     It reads the file as it is now. Functions from an earlier load keep their kernels.
     """
-    return Library([_Function(file) for file in read_library(path)], load, os.path.abspath(path))
+    return Library([_Function(*pair) for pair in with_wide(read_library(path))], load, os.path.abspath(path))
 
 
 def _shipped() -> Library:
     return ops
 
 
-ops: Library = Library([_Function(file) for file in SHIPPED], _shipped)
+ops: Library = Library([_Function(*pair) for pair in with_wide(SHIPPED)], _shipped)
