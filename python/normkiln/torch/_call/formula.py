@@ -96,11 +96,12 @@ class _Evaluation:
             return _POINTWISE[fn](*args)
         if fn in ("input", "number"):
             return self.number(value) if fn == "number" else self.read(self.op.operands[value], self.known.get(value))
-        if (
-            fn == "stored"
-        ):  # a cast would round the gradient too. The error is exact, and NaN only where v is not finite
-            error = (args[0] - _rounded(args[0], DTYPES[int(value)] if value else self.x.dtype).to(self.wide)).detach()
-            return args[0] - error.nan_to_num(0, math.inf, -math.inf)
+        if fn == "stored":  # a cast would round the gradient too
+            v, dtype = args[0], DTYPES[int(value)] if value else self.x.dtype
+            rounded = _rounded(v.detach(), dtype).to(self.wide)
+            if value and dtype.itemsize == 1:  # which saturates
+                return rounded + (v - v.detach()).nan_to_num(0)
+            return v - (v.detach() - rounded).nan_to_num(0, math.inf, -math.inf)  # exact, or NaN if v is not finite
         v = self.spread(args[0])
         if fn == "norm_gradient":
             g = self.spread(args[1])
