@@ -257,3 +257,9 @@ def test_the_example_prints_the_report_the_fallbacks_and_the_gain(tmp_path, monk
     )
     (first, _), last = [tuple(map(float, pair)) for pair in re.findall(r"loss (.+), unpatched (.+)", output)]
     assert last[0] == pytest.approx(last[1], abs=0.01) and last[0] < first
+
+
+def test_a_compiled_model_counts_its_fallbacks_also_after_train(folder):
+    model, before = patched(load(folder)).train(), sum(normkiln.torch.fallback_counts().values())
+    torch.compile(lambda x: model.model.norm(x), backend="eager", fullgraph=True)(torch.ones(2, 576))
+    assert sum(normkiln.torch.fallback_counts().values()) == before + 1

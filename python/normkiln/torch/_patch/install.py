@@ -46,6 +46,9 @@ def _methods_for(kind: Any, original: Any) -> dict[str, Callable[..., Any]]:
         """Libraries take forwards off, as the package kernels does whenever a model's mode is switched."""
         module: Any = self.module()
         if is_compiling():
+            innermost = module.__dict__.get("_old_forward", module.__dict__.get("forward"))
+            if attribute(innermost, "__self__", None) is not self:  # or our forward counts it
+                note(traced)
             return class_of(module)._call_impl(module, *args, **kwargs)
         if not kwargs and attribute(module.__dict__.get("forward"), "__self__", None) is self:
             try:
