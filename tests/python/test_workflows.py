@@ -263,3 +263,21 @@ def test_a_compiled_model_counts_its_fallbacks_also_after_train(folder):
     model, before = patched(load(folder)).train(), sum(normkiln.torch.fallback_counts().values())
     torch.compile(lambda x: model.model.norm(x), backend="eager", fullgraph=True)(torch.ones(2, 576))
     assert sum(normkiln.torch.fallback_counts().values()) == before + 1
+
+
+def test_fsdp_trains_on_our_kernels_and_the_report_says_so(folder, when, tmp_path, monkeypatch):
+    from torch.distributed.fsdp import fully_shard
+
+    def wrap(model):
+        fully_shard(model, mesh=torch.distributed.init_device_mesh("cpu", (1,)))
+        return model
+
+    def run(model):
+        return [t.full_tensor() if t.dim() else t for t in train(model)]
+
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    try:
+        check(folder, when, wrap, run, NORMS * STEPS, NORMS * STEPS)
+    finally:
+        torch.distributed.destroy_process_group()

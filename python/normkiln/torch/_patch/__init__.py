@@ -52,7 +52,8 @@ def _device_of(module: nn.Module, model: nn.Module) -> torch.device:
 def _why_not_yet(module: nn.Module, device: torch.device) -> str | None:
     if module._compiled_call_impl is not None:
         return "it is compiled"
-    if not all(map(is_plain, module.parameters())):
+    is_gathered = getattr(module, "_is_fsdp_managed_module", False)  # for each call, if nothing else shards it
+    if not all(is_plain(p) or (is_gathered and len(getattr(p, "placements", ())) == 1) for p in module.parameters()):
         return fallbacks.UNUSUAL
     return {"cpu": None, "cuda": None if switch["CUDA"] else fallbacks.CUDA_IS_OFF}.get(device.type, fallbacks.DEVICE)
 
