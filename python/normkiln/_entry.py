@@ -13,6 +13,10 @@ class Operand(NamedTuple):
     used_in: int  # a bit for each of the op's dtypes in which the kernel reads it, by normkiln_dtype less one
     is_output: bool
 
+    @property
+    def tells_dtype(self) -> bool:
+        return self.kind == "element" and self.rule == "op"
+
 
 class Entry(NamedTuple):
     number: int

@@ -44,8 +44,8 @@ def run_on_tensors(launch: tuple[int, int, bytes, bytes, bytes], /, *values: Any
 def holds(guards: tuple[Any, ...], attributes: dict[str, Any], /) -> bool:
     """A guard is (holder, key, value, type). It holds if its place has that value, or an equal one of that type.
 
-    A place is an item of a dict, of a class's or for None of `attributes`, or else an attribute. With a tuple for a key it
-    is the result of that call, with None the holder itself, and with an int an argument. Ellipsis stands for nothing.
+    A place is an item of a dict, of a class's or for None of `attributes`, or else an attribute. With a tuple for
+    a key it is the result of that call, with None the holder itself, and with an int an argument. Nothing reads as ...
     """
 
 def repeat(memo: tuple[Any, ...] | None, module: object, arguments: tuple[Any, ...], /) -> Any:

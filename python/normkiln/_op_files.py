@@ -144,7 +144,7 @@ def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
 
 
 def with_wide(files: Sequence[OpFile]) -> list[tuple[OpFile, OpFile]]:
-    """An op with "either" inputs is followed by a wide one of its name, in which they are f32. Others stand for both."""
+    """An op with "either" inputs is followed by a wide one of its name, with those in f32. Others stand for both."""
     groups = [list(group) for _, group in itertools.groupby(files, lambda op: op.name)]
     return [(group[0], group[-1]) for group in groups]
 

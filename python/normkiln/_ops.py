@@ -41,7 +41,7 @@ class _Backward(Function):
         self.__name__, self._entry = f"{op.name}_backward", entry
         self._either = _either(entry, wide)
         # One that is "either" tells the op's dtype only if no other does.
-        telling = [o.name for o in entry.inputs if (o.kind, o.rule) == ("element", "op")]
+        telling = [o.name for o in entry.inputs if o.tells_dtype]
         self._telling = sorted(telling, key=lambda name: name in self._either)
 
     def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:

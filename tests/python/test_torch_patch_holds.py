@@ -18,7 +18,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch_support import HAS_TORCHSCRIPT, autocast_as_on_cuda, both, counting, outputs_and_gradients, randomised
 
-from normkiln.torch import fallback_counts, patch, strict, unpatch
+from normkiln.torch import AddLayerNorm, fallback_counts, patch, strict, unpatch
 from normkiln.torch._patch import calls, survey
 
 
@@ -260,3 +260,21 @@ def test_a_branch_that_a_flag_turns_off_does_not_count_until_the_flag_changes(mo
     monkeypatch.setitem(globals(), "IS_LOGGING", True)
     norm(x)
     assert len(log) == 2
+
+
+def test_an_f32_x_with_a_narrow_weight_and_result_runs_a_kernel():
+    def as_in_t5(m, x, _):
+        return m.gamma * rms(x.float()).to(m.gamma.dtype)
+
+    norm, x = patched(stock := randomised(Spelt(as_in_t5)).half()), torch.randn(3, 24)
+    with strict():
+        torch.testing.assert_close(norm(x), stock(x), rtol=2e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("make", [lambda: patched(nn.LayerNorm(24)), lambda: AddLayerNorm(24)], ids=["patched", "add"])
+def test_the_size_of_each_call_decides_whether_it_is_small(make):
+    norm = make()
+    for rows in (2, 3, 2000, 3000, 2, 2000):
+        with counting() as ran:
+            norm(*[torch.randn(rows, 24)] * (1 + isinstance(norm, AddLayerNorm)))
+        assert sum(ran.values()) == (rows > 100)

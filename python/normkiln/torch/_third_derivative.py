@@ -66,14 +66,13 @@ def _after_second(gradients: Gradients, arriving: Gradients) -> Gradients | None
 
     saved, makes_graph = (node._saved_grad_out, node._saved_input, node._saved_weight), torch.is_grad_enabled()
     with torch.enable_grad():  # views, since one input may be another, or depend on it
-        inputs = [t if t is None else t.view_as(t) for t in saved]
+        inputs: list[Any] = [t if t is None else t.view_as(t) for t in saved]
         results = first(*inputs)
     sources = {i: t for i, t in zip((0, 1, 4), inputs, strict=True) if gradients[i] is not None}
+    given: list[Any] = [arriving[i] for i in places]
     if not sources:
         return None
-    found = torch.autograd.grad(
-        results, [*sources.values()], [arriving[i] for i in places], create_graph=makes_graph, allow_unused=True
-    )
+    found = torch.autograd.grad(results, [*sources.values()], given, create_graph=makes_graph, allow_unused=True)
     return tuple(map(dict(zip(sources, found, strict=True)).get, range(len(gradients))))
 
 

@@ -41,13 +41,16 @@ def why_not(inputs: Sequence[Any], objection: str | None = None) -> str | None:
     return checkpoints.settle(objection) if is_in_checkpoint else objection
 
 
-def is_small_layer_norm(x: torch.Tensor, width: int) -> bool:
-    """Whether torch's own autograd is ahead of any that runs in Python, as measured on CPUs.
+def least_to_train(x: torch.Tensor, rank: int) -> int:
+    """The elements below which torch's LayerNorm with its own autograd is ahead of any autograd that runs in Python.
 
-    A row costs torch as much as 96 elements, and an element in 16 bits or away from its neighbours more than others.
+    That is measured on CPUs. A row costs torch as much as 96 elements, and an element costs it more in 16 bits or away
+    from its neighbours.
     """
-    weight = 1 + (x.itemsize == 2) + 2 * (x.stride(-1) > 1)
-    return x.is_cpu and x.numel() * (width * weight + 96) < width * _LEAST_WORK_TO_TRAIN
+    if not x.is_cpu or x.dim() < rank:
+        return 0
+    width, cost = x.shape[-rank:].numel(), 1 + (x.itemsize == 2) + 2 * (x.stride(-1) > 1)
+    return _LEAST_WORK_TO_TRAIN * width // (width * cost + 96)
 
 
 def attempt(op: Op, inputs: Sequence[Any], rank: int, order: Order = (), may_be_small: bool = False) -> Any:
@@ -57,7 +60,7 @@ def attempt(op: Op, inputs: Sequence[Any], rank: int, order: Order = (), may_be_
     if is_dynamo_compiling():
         return fallbacks.MISFIT if op.misfit(inputs, rank) else operators.traced(op, inputs, rank, order)
     trains, x = wants_gradient(inputs), inputs[0]
-    if trains and may_be_small and x.dim() >= rank and is_small_layer_norm(x, x.shape[-rank:].numel()):
+    if trains and may_be_small and x.numel() < least_to_train(x, rank):
         return fallbacks.SMALL
     try:
         return Call.of(op, rank, order)(inputs, trains)

@@ -1,5 +1,6 @@
 """Runs an op's kernels, with autograd. What does not change from call to call is worked out once."""
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from normkiln import _native
 from normkiln._entry import Entry, Operand
 from normkiln.torch._call import checkpoints, fallbacks, formula
 from normkiln.torch._call.no_backward import refuse
-from normkiln.torch._call.op import CODES, Op, dtype_of
+from normkiln.torch._call.op import Op
 from normkiln.torch._internals import innermost_hooks, is_eager
 
 Order = tuple[int, ...]  # the dimensions from the outermost in memory to the innermost. Empty: contiguous
@@ -31,13 +32,16 @@ def wants_gradient(inputs: Sequence[Any]) -> bool:
     return False
 
 
-def _picker(places: Sequence[int]) -> Any:
-    """Gives a sequence of those items, at a fraction of the cost of a loop."""
-    return (
-        operator.itemgetter(*places)
-        if len(places) > 1
-        else operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
-    )
+def _names(operands: Sequence[Operand]) -> list[str]:
+    return [o.name for o in operands]
+
+
+def _picker(names: Sequence[str], among: Sequence[str]) -> Any:
+    """Gives the items of those names as a sequence, at a fraction of the cost of a loop."""
+    places = [among.index(name) for name in names]
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class Call:
@@ -45,24 +49,19 @@ class Call:
 
     def __init__(self, op: Op, rank: int, order: Order) -> None:
         self.op, self.rank, self.order = op, rank, order
-        inputs, outputs, statistics = ([o.name for o in side] for side in (op.inputs, op.outputs, op.statistics))
+        inputs, outputs, statistics = map(_names, (op.inputs, op.outputs, op.statistics))
         self.plain, self.training = (self.launch(op.forward, inputs, outputs + more) for more in ([], statistics))
-        self.backwards: dict[Any, Backward] = {}
+        self._backwards: dict[Any, Backward] = {}
 
     @classmethod
     def of(cls, op: Op, rank: int, order: Order = ()) -> "Call":
         call: Call = op.calls.get((cls, rank, order)) or op.calls.setdefault((cls, rank, order), cls(op, rank, order))
         return call
 
-    def launch(self, entry: Entry, given: Sequence[str], wanted: Sequence[str]) -> tuple[int, int, bytes, bytes, bytes]:
-        names = [o.name for o in entry.inputs + entry.outputs]
-        return (
-            entry.number,
-            self.rank,
-            bytes(map(names.index, given)),
-            bytes(map(names.index, wanted)),
-            bytes(self.order),
-        )
+    def launch(self, entry: Entry, given: Sequence[str], wanted: Sequence[str]) -> Any:
+        """For _native.run_on_tensors()."""
+        place = _names(entry.inputs + entry.outputs).index
+        return entry.number, self.rank, bytes(map(place, given)), bytes(map(place, wanted)), bytes(self.order)
 
     def __call__(self, inputs: Sequence[Any], trains: bool) -> Any:
         """Gives the one output, or a tuple. Raises Refused."""
@@ -85,73 +84,52 @@ class Call:
             return fallbacks.note(fallbacks.for_status(refusal.args[0]))
 
     def plan(self, dtype: torch.dtype, needs: tuple[bool, ...]) -> "Backward":
-        return self.backwards.setdefault((dtype, needs), Backward(self, dtype, needs))
+        key = dtype, needs
+        return self._backwards.get(key) or self._backwards.setdefault(key, Backward(self, dtype, needs))
 
 
 class Backward:
-    """The backward of a call, for a dtype and for the inputs that need a gradient.
+    """The backward of a call, for a dtype and for the arguments of `apply` that need a gradient.
 
-    Its values are the saved tensors, stand-ins for the shapes of others, the scalars, and the arriving gradients. A
-    place is an index into the forward's inputs, outputs and statistics.
+    Its values have `names`: the saved tensors, stand-ins for the shapes of others, the scalars, and the gradients that
+    arrive.
     """
 
     def __init__(self, call: Call, dtype: torch.dtype, needs: tuple[bool, ...]) -> None:
-        op, sources = call.op, call.op.sources()
-        self.call, self.dtype, self.needs = call, dtype, needs
-        operands = op.inputs + op.outputs + op.statistics
-        places = {o.name: place for place, o in enumerate(operands)}
+        self.call, self.dtype, self.needs, op = call, dtype, needs, call.op
+        forward, sources = _names(op.inputs + op.outputs + op.statistics), op.sources()
         # As in torch, an input that no output depends on gets no gradient.
-        wanted = [
-            o for o, needed in zip(op.inputs, needs[1:], strict=True) if needed and any(o.name in s for s in sources)
-        ]
-        self.constants = [i for i, names in enumerate(sources) if not any(o.name in names for o in wanted)]
-        read = (
-            [o for o in op.backward.inputs if o.name in places and o.used_in >> CODES[dtype] - 1 & 1]
-            if op.backward
-            else []
-        )
-        tensors, scalars = (
-            [o.name for o in read if o.kind != "scalar"],
-            [o.name for o in op.inputs if o.kind == "scalar"],
-        )
-        # The kernel takes the op's dtype and all shapes from tensors.
-        told = any(o.kind == "element" and o.rule == "op" for o in read)
-        likes = [o.name for o in wanted if (o.kind != "element" or not op.backward) and o.name not in tensors]
-        likes += [] if told or op.inputs[0].name in likes else [op.inputs[0].name]
-        self.saved = _picker([places[op.in_place_of.get(name, name)] for name in tensors])
-        self.likes, self.scalars = (_picker([places[name] for name in names]) for names in (likes, scalars))
-        self.names = tensors + likes + scalars + [op.gradient_of(o) for o in op.outputs]
-        self.shape_from = self.names.index(next(n for n in self.names if op.operands[n][1:3] == ("element", "op")))
-        self.results: list[Operand] = wanted
-        if op.backward is not None:  # element inputs that are only added to each other share one gradient
-            nodes = op.backward_graph(dtype)["results"]
-            first: dict[Any, Operand] = {}
-            twins = {
-                o: first.setdefault((*nodes[op.gradient_of(o)], dtype_of(o, dtype), o.kind == "element" or o), o)
-                for o in op.inputs
-                if op.gradient_of(o) in nodes
-            }
-            wanted, self.results = wanted, list(dict.fromkeys(twins[o] for o in wanted))
-            own = [o.name for o in op.backward.inputs]
-            given = [name if name in own else op.gradient_of(op.operands[name]) for name in self.names]
+        wanted = {o.name for o in itertools.compress(op.inputs, needs[1:])} & set().union(*sources)
+        self.constants = [place for place, names in enumerate(sources) if not names & wanted]
+        givers = {name: giver for name, giver in op.givers(dtype).items() if name in wanted}
+        self.results: list[Operand] = list(dict.fromkeys(givers.values()))
+        answers = [givers[o.name].name if o.name in wanted else "" for o in op.inputs]
+        self.answers = _picker(["", *answers], [*_names(self.results), ""])
+
+        read = [o for o in op.read_by_backward(dtype) if o.name in forward]
+        likes = [o for o in self.results if (o.kind != "element" or op.lacks_backward) and o.name not in _names(read)]
+        if not any(o.tells_dtype for o in read + likes):  # the kernel takes the op's dtype and all shapes from tensors
+            likes.append(op.inputs[0])
+        scalars = [o.name for o in op.inputs if o.kind == "scalar"]
+        self.saved = _picker([op.in_place_of.get(o.name, o.name) for o in read], forward)
+        self.likes, self.scalars = _picker(_names(likes), forward), _picker(scalars, forward)
+        self.names = _names(read + likes) + scalars + [op.gradient_of(o) for o in op.outputs]
+        self.shape_from = next(place for place, o in enumerate(read + likes) if o.tells_dtype)
+        if op.backward is not None:  # a column or a row lends its shape to its gradient
+            own = _names(op.backward.inputs)
             lenders = [o for o in self.results if o.kind != "element" and o.name in own]
-            self.lenders = _picker([self.names.index(o.name) for o in lenders])
-            given += [op.gradient_of(o) for o in lenders]
-            self.launch = call.launch(op.backward, given, [op.gradient_of(o) for o in self.results])
-        self.answers = _picker(
-            [-1] + [self.results.index(twins[o] if op.backward else o) if o in wanted else -1 for o in op.inputs]
-        )
+            given = [name if name in own else op.gradient_of(op.operands[name]) for name in self.names]
+            self.lenders = _picker(_names(lenders), self.names)
+            given += map(op.gradient_of, lenders)
+            self.launch = call.launch(op.backward, given, [*map(op.gradient_of, self.results)])
 
     def by_formula(self, values: Sequence[Any]) -> list[Tensor]:
         op, known = self.call.op, dict(zip(self.names, values, strict=False))
         if op.lacks_backward and type(self.call) is Call:
             raise RuntimeError(op.lacks_backward)
         if op.lacks_backward:
-            zero = sum(refuse(g, op.lacks_backward) for g in values[-len(op.outputs) :] if g is not None)
-            return [
-                (zero * torch.ones_like(known[o.name], dtype=torch.float32)).to(known[o.name].dtype)
-                for o in self.results
-            ]
+            zero: Any = sum(refuse(g, op.lacks_backward) for g in values[-len(op.outputs) :] if g is not None)
+            return [zero.to(known[o.name].dtype).expand_as(known[o.name]) for o in self.results]
         known |= {own: known[name] for name, own in op.in_place_of.items() if name in known}
         return formula.backward(op, self.call.rank, values[self.shape_from].detach(), known, self.results)
 
@@ -164,15 +142,13 @@ def _stand_in(tensor: Tensor) -> Tensor:
 class _Autograd(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Any) -> Any:
-        results, key = call.forward(inputs), (inputs[0].dtype, ctx.needs_input_grad)
-        plan = call.backwards.get(key) or call.plan(*key)
+        results, plan = call.forward(inputs), call.plan(inputs[0].dtype, ctx.needs_input_grad)
         outputs = results if type(results) is tuple else (results,)
-        everything = inputs + outputs
-        saved, others = plan.saved(everything), plan.scalars(inputs)
+        saved = plan.saved(inputs + outputs)
         if is_sealed := innermost_hooks(False) is not None and checkpoints.is_active():
             saved += (checkpoints.seal(),)
         ctx.save_for_backward(*saved)
-        ctx.state = plan, is_sealed, (*map(_stand_in, plan.likes(inputs)), *others)
+        ctx.state = plan, is_sealed, (*map(_stand_in, plan.likes(inputs)), *plan.scalars(inputs))
         if plan.constants:
             ctx.mark_non_differentiable(*[outputs[i] for i in plan.constants])
         ctx.set_materialize_grads(False)
@@ -180,7 +156,7 @@ class _Autograd(torch.autograd.Function):
         return outputs[0] if count == 1 else outputs[:count]
 
     @staticmethod
-    def backward(ctx: Any, *arriving: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *arriving: Any) -> Any:
         plan, is_sealed, others = ctx.state
         if not plan.results or (arriving[-1] is None and all([g is None for g in arriving])):
             return (None,) * len(plan.needs)
@@ -189,15 +165,14 @@ class _Autograd(torch.autograd.Function):
             checkpoints.check_seal(values.pop())
         values += *others, *arriving
         gradients = None
-        if plan.call.op.backward is not None:
-            if torch.is_grad_enabled():
-                fallbacks.note(fallbacks.TRACED)
-            else:
-                gradients = plan.call.backward(plan, [*values, *plan.lenders(values)], arriving)
+        if torch.is_grad_enabled():
+            fallbacks.note(fallbacks.TRACED)
+        elif plan.call.op.backward is not None:
+            gradients = plan.call.backward(plan, [*values, *plan.lenders(values)], arriving)
         gradients = plan.by_formula(values) if gradients is None else gradients
         gradients = (gradients, None) if type(gradients) is Tensor else (*gradients, None)
         return plan.answers(gradients)
 
 
 # Without the wrapper for torch.func, under which no call comes here.
-apply: Callable[..., Any] = super(torch.autograd.Function, _Autograd).apply  # type: ignore[attr-defined]
+apply: Callable[..., Any] = super(torch.autograd.Function, _Autograd).apply

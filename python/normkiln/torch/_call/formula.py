@@ -108,7 +108,7 @@ class _Evaluation:
             centres, rstd = self.rstds[nodes[0]]
             return (g - v * self.mean(g * v) - (self.mean(g) if centres else 0)) * rstd
         if fn.startswith("row_"):
-            return {"row_sum": v.sum, "row_mean": v.mean, "row_max": v.amax}[fn](self.dims, keepdim=True)
+            return getattr(v, "amax" if fn == "row_max" else fn.removeprefix("row_"))(self.dims, keepdim=True)
         if fn == "layer_norm":  # the mean is rounded, so what is left after subtracting it is taken off too
             v = v - self.mean(v)
             v = v - self.mean(v)

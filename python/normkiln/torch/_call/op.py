@@ -20,7 +20,7 @@ NAMES: dict[int, tuple[str, Any]] = {}  # by an entry's number: the name under w
 
 
 class Op:
-    """`name` is for call_counts(). It goes `without` some outputs, and its backward takes tensors `in_place_of` others."""
+    """`name` is for call_counts(). It may go `without` an output, and save tensors `in_place_of` others."""
 
     def __init__(
         self, file: OpFile, name: str, without: str = "", in_place_of: Mapping[str, str] | None = None
@@ -52,6 +52,19 @@ class Op:
 
     def backward_graph(self, dtype: torch.dtype) -> Any:
         return self.graph["backward"][CODES[dtype] - 1]
+
+    def read_by_backward(self, dtype: torch.dtype) -> list[Operand]:
+        inputs = self.backward.inputs if self.backward else ()
+        return [o for o in inputs if o.kind != "scalar" and o.used_in & 1 << CODES[dtype] - 1]
+
+    def givers(self, dtype: torch.dtype) -> dict[str, Operand]:
+        """For each input, the one whose gradient it gets. Elements that are only added to each other share one."""
+        givers, first = {o.name: o for o in self.inputs}, dict[Any, Operand]()
+        results = self.backward_graph(dtype)["results"] if self.backward else {}
+        for o in self.inputs:
+            if o.kind == "element" and self.gradient_of(o) in results:
+                givers[o.name] = first.setdefault((results[self.gradient_of(o)][0], dtype_of(o, dtype)), o)
+        return givers
 
     def sources(self) -> list[set[str]]:
         """For each output, the inputs that its gradient reaches."""

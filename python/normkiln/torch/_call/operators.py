@@ -85,7 +85,7 @@ def _is_filler(gradient: Tensor) -> bool:
 
 def _run_backward(key: str, rank: int, order: Any, tensors: Any, scalars: Any, *kind: Any, fake: bool = False) -> Any:
     call, (dtype, needs) = Call.of(OPS[key], rank, tuple(order)), kind
-    plan = call.backwards.get((dtype, tuple(needs))) or call.plan(dtype, tuple(needs))
+    plan = call.plan(dtype, tuple(needs))
     values = _unpacked(call.op, plan.names, tensors, scalars)
     if not fake and len(call.op.outputs) > 1 and not call.op.statistics:
         for place in range(len(plan.names) - len(call.op.outputs), len(plan.names)):

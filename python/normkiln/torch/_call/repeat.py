@@ -21,8 +21,16 @@ class Memo(tuple[Any, ...]):
         return type(None), ()
 
 
+def step(function: Any, *places: Place) -> Step:
+    return function, places
+
+
+def fixed(value: Any) -> Place:
+    return value, None
+
+
 def step_of(call: Call, trains: bool, places: Sequence[Place]) -> Step:
-    return (apply, ((call, None), *places)) if trains else (_native.run_on_tensors, ((call.plain, None), *places))
+    return step(apply, fixed(call), *places) if trains else step(_native.run_on_tensors, fixed(call.plain), *places)
 
 
 def remember(
@@ -30,23 +38,35 @@ def remember(
     args: Sequence[Any],
     holders: Mapping[str, Any],
     guards: Sequence[Guard],
-    step: Step,
-    known: slice | None,
+    known: slice,
+    limit: int,
+    last: Step,
 ) -> Memo | None:
-    """`holders` has the module's tensors. With `known`, only those sizes of contiguous arguments have to stay."""
+    """`holders` has the places of the module's tensors.
+
+    Of contiguous arguments only the `known` sizes have to stay, and x has to stay on its side of `limit` elements.
+    """
     if not (is_eager() and _native.holds(UNWATCHED, {})):
         return None
     x, given = args[0], [arg for arg in args if arg is not None]
-    guards = [*guards, *UNWATCHED, (torch.is_grad_enabled, (), torch.is_grad_enabled(), bool)]
-    guards += [(None, "_parameters", module._parameters, None)] + [(switch, "CUDA", True, bool)] * x.is_cuda
+    guards = [*guards, *UNWATCHED, (None, "_parameters", module._parameters, None)]
+    guards += [(torch.is_grad_enabled, (), torch.is_grad_enabled(), bool)]
+    guards += [] if x.is_cpu else [(switch, "CUDA", True, bool)]
     guards += [(torch.get_autocast_dtype, (x.device.type,), autocast_of(x), None)] if autocast_of(x) else []
+    steps: list[Any] = []
     tensors = [*given, *((vars(module) if holder is None else holder)[name] for name, holder in holders.items())]
     sizes: list[Any] = [list(t.shape) for t in tensors]
     strides: list[Any] = [list(t.stride()) for t in tensors]
-    steps: list[Any] = [] if given[-1] is args[-1] else [lambda last: last is None, ((None, len(given)),)]
-    if known is not None and len(given) == 1 and x.is_contiguous():
-        sizes[0] = [size if d in range(x.dim())[known] else None for d, size in enumerate(x.shape)]
-        strides[0], steps = [None] * x.dim(), [*steps, Tensor.is_contiguous, ((None, 0),)]
+    for i, arg in enumerate(args):
+        if arg is None:
+            steps += step(lambda absent: absent is None, (None, i))
+        elif arg.is_contiguous():
+            sizes[i] = [size if d in range(x.dim())[known] else None for d, size in enumerate(x.shape)]
+            strides[i] = [None] * x.dim()
+            steps += step(Tensor.is_contiguous, (None, i))
+    if limit:
+        was_below = x.numel() < limit
+        steps += step(lambda x: (x.numel() < limit) is was_below, (None, 0))
     same = TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
     places = *((None, i) for i in range(len(given))), *((holder, name) for name, holder in holders.items())
-    return Memo((type(module), len(args), tuple(guards), same, places, *steps, *step))
+    return Memo((type(module), len(args), tuple(guards), same, places, *steps, *last))

@@ -1,6 +1,7 @@
 """The calls of a patched module. It proves each new kind, and hands the next call of that kind to the native module."""
 
 import functools
+import inspect
 import numbers
 import weakref
 from typing import Any
@@ -9,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from normkiln import _native
-from normkiln.torch._call import fallbacks, is_small_layer_norm, why_not
+from normkiln.torch._call import fallbacks, least_to_train, why_not
 from normkiln.torch._call.autograd import Call, is_plain, wants_gradient
 from normkiln.torch._call.op import CODES
-from normkiln.torch._call.repeat import Guard, Step, remember, step_of
+from normkiln.torch._call.repeat import Guard, Place, Step, fixed, remember, step, step_of
 from normkiln.torch._internals import autocast_of
 from normkiln.torch._layouts import layout_of
 from normkiln.torch._patch.code import Unproved
@@ -25,7 +26,7 @@ from normkiln.torch._third_derivative import small_layer_norm
 STATE = "_normkiln"
 _CHANGING = "a module's settings change from call to call"
 _HOOKS = [f"_{kind}_hooks" for kind in ("forward_pre", "forward", "backward_pre", "backward")]
-_UNHOOKED = (
+_UNHOOKED: tuple[Guard, ...] = (
     *((None, name, {}, type(nn.Module()._forward_hooks)) for name in _HOOKS),
     *((vars(nn.modules.module), f"_global{name}", {}, type(nn.Module()._forward_hooks)) for name in _HOOKS),
 )
@@ -104,7 +105,7 @@ class Calls:
 
     def run(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """None, with the reason counted, if no kernel ran."""
-        if kwargs and list(kwargs) == list(_names_of(type(module))[len(args) : len(args) + len(kwargs)]):
+        if kwargs and list(kwargs) == list(_names_of(type(module).forward)[len(args) : len(args) + len(kwargs)]):
             args, kwargs = (*args, *kwargs.values()), {}
         if kwargs or not args or not isinstance(args[0], (Tensor, torch.fx.Proxy)):
             return fallbacks.note("a module's arguments are not x and a gate")
@@ -119,42 +120,34 @@ class Calls:
         if isinstance(plan, str):
             return fallbacks.note(f"{type(module).__name__} is not proved for a call: {plan}")
 
-        places = [
-            (None, 0),
-            (None, None if gate is None else 1),
-            *((holders.get(n), n) for n in (plan.weight, plan.bias)),
-        ]
-        trains = wants_gradient([*args, *map(tensors.get, filter(None, (plan.weight, plan.bias)))])
-        step: Step = plan.run, tuple(places)
-        if (
-            trains
-            and plan.is_torchs
-            and is_small_layer_norm(seen := plan.rows.seen(x), seen.shape[-plan.rows.rank :].numel())
-        ):
-            step = (
-                small_layer_norm,
-                (places[0], (tuple(seen.shape[-plan.rows.rank :]), None), *places[2:], (plan.eps, None)),
-            )
-            if plan.rows.element:
-                step = functools.partial(_small_in_view, plan.rows), step[1]
-        elif plan.is_direct(trains):
-            call = Call.of(plan.spelling.op, plan.rows.rank, plan.order)
-            step = step_of(call, trains, plan.inputs(*places, (plan.eps, None)))  # type: ignore[call-arg]
+        columns = [(holders.get(name or ""), name) for name in (plan.weight, plan.bias)]
+        trains = wants_gradient([*args, *(tensors[name] for _, name in columns if name)])
+        limit = least_to_train(plan.rows.seen(x), plan.rows.rank) if trains and plan.is_torchs else 0
+        last = _step_for(plan, x, [(None, 0), (None, None if gate is None else 1), *columns], trains, limit)
         try:
-            y = _native.repeat((type(module), len(args), (), *step), module, args)
+            y = _native.repeat((type(module), len(args), (), *last), module, args)
         except _native.Refused as refusal:
             return fallbacks.note(fallbacks.for_status(refusal.args[0]))
-        known = None if trains and plan.is_torchs else settings.known
-        if memo := remember(module, args, holders, settings.guards, step, known):
+        if memo := remember(module, args, holders, settings.guards, settings.known, limit, last):
             self.of_forward, self.of_call = memo, (*memo[:2], memo[2] + _UNHOOKED, *memo[3:])
         return y
 
 
+def _step_for(plan: Plan, x: Tensor, places: list[Place], trains: bool, limit: int) -> Step:
+    """The places are those of x, gate, weight and bias."""
+    if x.numel() < limit:
+        small = functools.partial(_small_in_view, plan.rows) if plan.rows.element else small_layer_norm
+        shape = tuple(plan.rows.seen(x).shape[-plan.rows.rank :])
+        return step(small, places[0], fixed(shape), *places[2:], fixed(plan.eps))
+    if not plan.is_direct(trains):
+        return step(plan.run, *places)
+    return step_of(Call.of(plan.spelling.op, plan.rows.rank, plan.order), trains, plan.inputs(*places, fixed(plan.eps)))
+
+
 @functools.lru_cache(256)
-def _names_of(kind: Any) -> tuple[str, ...]:
-    """Of the forward's first two parameters."""
-    code = kind.forward.__code__
-    return tuple(code.co_varnames[1 : min(3, code.co_argcount)])
+def _names_of(forward: Any) -> list[str]:
+    """Of its first two parameters."""
+    return list(inspect.signature(forward).parameters)[1:3]
 
 
 def _value(holder: Any, key: str) -> Any:

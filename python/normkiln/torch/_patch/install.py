@@ -81,8 +81,8 @@ class _Installed(Calls):
     is_installed = True
 
     def method(self, name: str) -> Any:
-        kind = type(self.module())
-        return types.MethodType(_methods_for(kind, kind.forward)[name], self)  # type: ignore[union-attr]
+        kind: Any = type(self.module())
+        return types.MethodType(_methods_for(kind, kind.forward)[name], self)
 
     forward = property(lambda self: self.method("forward"))  # a pickle finds a method by its name
 
@@ -137,7 +137,8 @@ def remove(module: nn.Module) -> nn.Module:
 
 def _reduce(calls: Calls, protocol: int) -> Any:
     module: Any = calls.module()
-    make, arguments, state, *rest = type(module).__reduce_ex__(module, max(protocol, 2))
+    kind: Any = type(module)
+    make, arguments, state, *rest = kind.__reduce_ex__(module, max(protocol, 2))
     return new_patched, (make, arguments), _without_ours(state, module) if isinstance(state, dict) else state, *rest
 
 

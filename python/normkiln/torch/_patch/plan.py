@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from normkiln.torch._call.autograd import Call, Order, wants_gradient
@@ -60,7 +61,7 @@ class Plan(NamedTuple):
     bias: str | None
     eps: float
     order: Order = ()  # of y, as the kernel sees it
-    widens: bool = False  # the module casts its tensors to f32, and leaves the result so
+    widens: torch.dtype | None = None  # no kernel takes its mix of dtypes, so it runs in f32, for a result of this one
     is_torchs: bool = False  # the module only calls torch's LayerNorm, perhaps between two permutations
     copies_inputs: bool = False  # the module's backward does not read them, so its caller may overwrite them
 
@@ -68,15 +69,16 @@ class Plan(NamedTuple):
         """Whether run() only calls the op."""
         return not (self.rows.element or self.spelling.prepare or self.widens or (trains and self.copies_inputs))
 
-    def inputs(self, x: Any, gate: Any, weight: Any, bias: Any, eps: Any) -> list[Any]:
-        named = {"x": x, "gate": gate, "weight": weight, "bias": bias, "eps": eps}
+    def inputs(self, *values: Any) -> list[Any]:
+        named = dict(zip(("x", "gate", "weight", "bias", "eps"), values, strict=True))
         return [named[name] for name in self.spelling.op.graph["inputs"]]
 
     def run(self, *tensors: Any) -> Any:
         """Takes x, gate, weight and bias. Raises Refused."""
         (op, prepare, _, keeping, _), rows, trains = self.spelling, self.rows, wants_gradient(tensors)
-        x, gate, weight, bias = [t if t is None else t.float() for t in tensors] if self.widens else tensors
-        if trains and self.copies_inputs and x is tensors[0]:
+        own: Any = [t if t is None else t.float() for t in tensors] if self.widens else tensors
+        x, gate, weight, bias = own
+        if trains and self.copies_inputs and (x is tensors[0] or (gate is not None and gate is tensors[1])):
             op, x, gate = (keeping, x, gate) if keeping else (op, x.clone(), None if gate is None else gate.clone())
         if prepare is not None:
             weight = prepare(weight)
@@ -84,7 +86,8 @@ class Plan(NamedTuple):
             x, gate = [t if t is None else rows.element(t) for t in (x, gate)]
             weight, bias = [t if t is None else rows.column(t) for t in (weight, bias)]
         y = Call.of(op, rows.rank, self.order)(self.inputs(x, gate, weight, bias, self.eps), trains)
-        return rows.back(y[-1] if type(y) is tuple else y)
+        y = rows.back(y[-1] if type(y) is tuple else y)
+        return y.to(self.widens) if self.widens else y
 
     def __str__(self) -> str:
         return ", ".join(filter(None, [self.spelling.op.name, self.spelling.note, self.rows.name]))

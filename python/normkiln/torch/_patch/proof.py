@@ -169,8 +169,10 @@ class _Probe:
             plans = [plan._replace(eps=_epsilon(trace)[0]) for plan in plans]
         inputs, tensors = self.inputs([1, 0.25, 4], in_f32=False)
         wanted = self.original(inputs, tensors)
+        if not wanted.is_floating_point() or wanted.itemsize < 2:
+            raise Unproved(f"its result is {wanted.dtype}")
         mixed = [plan._replace(spelling=wide) for plan in plans if (wide := plan.spelling.to_f32) and wide.op]
-        plans = [*plans, *(plan._replace(widens=True) for plan in plans), *mixed]
+        plans = [*plans, *(plan._replace(widens=wanted.dtype) for plan in plans), *mixed]
         results = [(plan, y) for plan in plans if (y := self.ours(plan, inputs, tensors)) is not None]
         results = [
             (plan, y)
@@ -180,9 +182,10 @@ class _Probe:
         if not results:
             raise Unproved(f"no kernel gives its result for {kind.dtype} and the dtypes of its parameters")
         shares = [float(torch.isclose(y, wanted, rtol=_TOLERANCE, atol=0).float().mean()) for _, y in results]
-        best = max(shares) if kind.dtype.itemsize == 2 and max(shares) >= _LEAST_SHARE_OF_SAME_VALUES else 0
+        narrowest = min(kind.dtype, wanted.dtype, key=lambda dtype: dtype.itemsize)
+        best = max(shares) if narrowest.itemsize == 2 and max(shares) >= _LEAST_SHARE_OF_SAME_VALUES else 0
         plan, got = next(result for result, share in zip(results, shares, strict=True) if share > best - 0.01)
-        tolerance = (2 if kind.dtype.itemsize == 2 else 40) * torch.finfo(kind.dtype).eps
+        tolerance = (2 if narrowest.itemsize == 2 else 40) * torch.finfo(narrowest).eps
         if _error(got, wanted) > tolerance:
             raise Unproved(f"in {kind.dtype}, it is further from every kernel than rounding explains")
 

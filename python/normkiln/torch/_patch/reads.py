@@ -21,8 +21,8 @@ from normkiln.torch._call.repeat import Guard
 from normkiln.torch._patch.code import Unproved, refusal, scan
 
 _PLAIN = (type(None), numbers.Number, np.bool_, str, slice, torch.dtype, torch.device, torch.memory_format)
-_BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min range reversed str sum
-    super tuple zip"""
+_BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min range reversed
+    str sum super tuple zip"""
 _TRUSTED = [*map(vars(builtins).get, _BUILTINS.split()), *vars(math).values(), torch.autocast, torch.finfo, torch.Size]
 _TRUSTED += [torch.dtype, torch.device]
 _BASES = (object, dict, collections.OrderedDict, nn.Module, enum.Enum)  # their special methods are known

@@ -21,12 +21,12 @@ _FUSED = {"native_layer_norm", "_fused_rms_norm"}
 _REDUCTIONS = {*"mean sum var var_mean std linalg_vector_norm".split(), *_FUSED}
 _ROOTS = {*"sqrt rsqrt pow std linalg_vector_norm".split(), *_FUSED}
 _ARITHMETIC = {*"add sub rsub mul div neg addcmul square reciprocal silu sigmoid".split(), *_REDUCTIONS, *_ROOTS}
-_MOVES = """scalar_tensor lift_fresh _to_copy clone detach alias view _unsafe_view permute transpose t ones_like unsqueeze
-    expand promote_types""".split()
+_MOVES = """scalar_tensor lift_fresh _to_copy clone detach alias view _unsafe_view permute transpose t ones_like
+    unsqueeze expand promote_types""".split()
 _MOST_ARITHMETIC = 24
 # What it may ask of a tensor. The kind of a call settles each answer.
-_QUESTIONS = """dtype device is_cpu is_cuda itemsize element_size is_floating_point promote_types result_type ndim dim shape
-    size numel is_contiguous""".split()
+_QUESTIONS = """dtype device is_cpu is_cuda itemsize element_size is_floating_point promote_types result_type ndim
+    dim shape size numel is_contiguous""".split()
 _BY_ROWS = "it depends on the number of rows"
 _VIEWS = ("view", "reshape", "expand", "unflatten")
 
