@@ -95,5 +95,5 @@ int count_launches(bool on_current_stream) {
   });
 }
 
-void fail_a_launch() { fail_next_launch(719); }
+void fail_a_launch(int error) { fail_next_launch(error); }
 }

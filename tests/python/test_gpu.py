@@ -31,6 +31,7 @@ def test_the_check_of_the_integration_passes_on_the_cpu_for_each_module_and_dtyp
         verified.add((case.name, case.dy.dtype))
 
     monkeypatch.setattr(gpu_torch.Case, "verify", noted)
+    monkeypatch.setattr(normkiln.torch._call, "_LEAST_WORK_TO_TRAIN", 0)  # as on a GPU
     monkeypatch.setattr(sys, "argv", ["gpu_torch.py", "cpu"])
     assert gpu_torch.main() == 0
     assert verified >= set(itertools.product(gpu_torch.MODULES, (torch.float32, torch.bfloat16, torch.float16)))
@@ -63,7 +64,7 @@ import ctypes, os, sys, torch, gpu_torch, normkiln._native, normkiln.torch
 pretence = ctypes.CDLL(sys.argv[1])
 normkiln._native.load_torch(os.fsencode(sys.argv[1]))
 sys.argv[1] = "cpu"
-gpu_torch.WIDTHS = (24,)
+gpu_torch.WIDTHS, normkiln.torch._call._LEAST_WORK_TO_TRAIN = (24,), 0
 run, launched = gpu_torch.Case.run, set()
 
 def counted(case):
@@ -80,8 +81,11 @@ assert pretence.count_launches(False) == 0, "a kernel ran on another stream or d
 
 normkiln.torch.enable()
 assert torch.native_layer_norm(torch.ones(2, 8).half(), [8], None, None, 1e-5)[2].dtype == torch.float32
+pretence.fail_a_launch(221)  # the driver has no compiler
+assert normkiln.torch.AddRMSNorm(8)(torch.ones(8), torch.ones(8))[1].tolist() == [2] * 8
+assert any("has no kernel" in reason for reason in normkiln.torch.fallback_counts())
 print("Now a launch fails")
-pretence.fail_a_launch()
+pretence.fail_a_launch(719)
 torch.layer_norm(torch.ones(8), [8])
 """
 

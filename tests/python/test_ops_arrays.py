@@ -142,12 +142,12 @@ def test_two_libraries_keep_their_own_ops_of_one_name(libraries, monkeypatch):
     assert factor_of(pickle.loads(pickle.dumps(two))) == 2
 
 
-def test_a_pass_that_a_library_lacks_runs_as_the_formula(libraries):
+def test_only_the_pass_that_a_library_lacks_runs_as_the_formula(libraries):
     x = torch.zeros(4, requires_grad=True)
     with counting() as ran:
         y = normkiln.torch.load(libraries[0]).add_layer_norm(x, torch.ones(4, dtype=torch.int8))
         y.sum().backward()
-    assert (y.tolist(), x.grad.tolist(), ran) == ([2] * 4, [1] * 4, {})
+    assert (y.tolist(), x.grad.tolist(), ran) == ([2] * 4, [1] * 4, {"ops.add_layer_norm_forward": 1})
 
 
 def test_a_file_that_was_written_again_gives_its_new_kernels(libraries, tmp_path):

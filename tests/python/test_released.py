@@ -55,7 +55,7 @@ def test_its_op_files_compile_and_give_the_bits_that_they_gave(tmp_path):
 
 def test_its_pickled_model_is_still_patched_and_gives_its_results():
     saved = torch.load(RELEASED / "patched_model.pt", weights_only=False)
-    x = saved["x"].repeat(200, 1).requires_grad_()
+    x = saved["x"].repeat(400, 1).requires_grad_()
     with counting() as ran:
         y = saved["model"](x)
         y.square().sum().backward()

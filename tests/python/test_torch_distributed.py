@@ -14,7 +14,7 @@ from normkiln.torch import disable, enable, patch
 def problem():
     torch.manual_seed(0)
     norms = nn.LayerNorm(24), nn.RMSNorm(24), spellings.Spelt(spellings.twice)
-    return randomised(nn.Sequential(nn.Linear(8, 24), *norms)), torch.randn(2, 700, 8)
+    return randomised(nn.Sequential(nn.Linear(8, 24), *norms)), torch.randn(2, 900, 8)
 
 
 def with_ddp(model, x, mesh):
