@@ -22,6 +22,7 @@ foreach(folder . algorithm ir cpu cuda output ../tools/os)
                          "-fmacro-prefix-map=${relative_halide_root}=halide")
   target_link_libraries(normkiln-gen PRIVATE ${part})
 endforeach()
+target_compile_options(normkiln_gen_ir PRIVATE -O1)  # the exception: it visits every node of every kernel
 target_link_libraries(normkiln_gen_main PRIVATE CLI11::CLI11)
 foreach(part normkiln_gen_main normkiln_gen_output)
   target_compile_definitions(${part} PRIVATE NORMKILN_VERSION="${PROJECT_VERSION}")

@@ -81,17 +81,18 @@ class PtxTranslator : public Translator {
 
 // The text is shipped, and a third of it would be indentation and LLVM's notes.
 std::string without_padding(llvm::StringRef ptx) {
-  std::string text;
+  std::string text(ptx.size() + 1, ' ');
+  char *end = text.data();  // this code is not optimised, so each use of a string would be a call
   for (const llvm::StringRef padded : llvm::split(ptx, '\n')) {
     const llvm::StringRef line = padded.trim();
     if (line.empty() || line.ends_with(" inline asm")) continue;
     for (const char c : line) {
       const bool is_blank = c == ' ' || c == '\t';
-      if (!is_blank || (text.back() != ' ' && text.back() != ',')) text += is_blank ? ' ' : c;
+      if (!is_blank || (end[-1] != ' ' && end[-1] != ',')) *end++ = is_blank ? ' ' : c;
     }
-    text += '\n';
+    *end++ = '\n';
   }
-  return text;
+  return {text.data(), end};
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ class Allocation {
     for_each_lane(accesses.lanes, [&](int lane) {
       T inverted;
       std::memcpy(&inverted, bytes + (accesses.addresses[lane] - start), sizeof(T));
-      values[lane] = static_cast<uint64_t>(static_cast<T>(~inverted));
+      values[lane] = static_cast<uint64_t>(static_cast<T>(~inverted));  // NOLINT(bugprone-signed-char-misuse)
     });
   }
   template <typename T>
