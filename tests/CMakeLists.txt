@@ -58,6 +58,14 @@ function(normkiln_lacks_tool test tool)
   set_tests_properties(${test} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+# For op files that exist only to be run. Empty: all of them.
+set(runnable_targets "")
+file(STRINGS /proc/cpuinfo has_avx512 REGEX avx512bw LIMIT_COUNT 1)
+if(NOT has_avx512 AND NOT CMAKE_CROSSCOMPILING)
+  _normkiln_choose_targets(runnable_targets)
+  list(REMOVE_ITEM runnable_targets x86-avx512)
+endif()
+
 add_subdirectory(../examples/gpt2 gpt2)
 target_compile_options(gpt2_example PRIVATE -O0)
 add_test(NAME gpt2_example COMMAND gpt2_example "${PROJECT_SOURCE_DIR}/examples/gpt2")

@@ -1,5 +1,5 @@
 # An op with an "either" input, through its generated header.
-normkiln_add_library(either_ops OP_FILES add_norm.json DTYPES bf16)
+normkiln_add_library(either_ops OP_FILES add_norm.json DTYPES bf16 TARGETS ${runnable_targets})
 normkiln_add_tests(either_tests)
 target_link_libraries(either_tests PRIVATE normkiln_verify either_ops)
 

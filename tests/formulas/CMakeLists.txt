@@ -1,6 +1,6 @@
 # Op files for what the shipped ones lack. The runtime's tests of any op run on these too.
 file(GLOB op_files CONFIGURE_DEPENDS ops/*.json)
-normkiln_add_library(test_ops OP_FILES ${op_files} DTYPES f32 f64)
+normkiln_add_library(test_ops OP_FILES ${op_files} DTYPES f32 f64 TARGETS ${runnable_targets})
 normkiln_add_tests(formula_tests)
 target_sources(formula_tests PRIVATE ../runtime/op_calls_test.cpp ../runtime/op_layout_test.cpp)
 target_link_libraries(formula_tests PRIVATE normkiln_verify test_ops)
