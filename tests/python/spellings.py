@@ -50,6 +50,11 @@ def one_plus_rounded(m, x, _):
     return F.layer_norm(x, m.gamma.shape, m.gamma + 1, m.beta, EPS)
 
 
+def by_length_of_row(m, x, _):
+    v = x.to(torch.float32)
+    return (v * torch.rsqrt(pow(v.norm(dim=-1, keepdim=True), 2) / np.sqrt(24) ** 2 + EPS) * m.gamma).to(x.dtype)
+
+
 def bare(m, x, _):
     return rms(x.float()).to(x.dtype)
 
@@ -96,6 +101,7 @@ NORMS = {
     "twice": ("rms_norm_llama", ROWS, lambda: Spelt(twice)),
     "one plus": ("rms_norm_gemma", ROWS, lambda: Spelt(one_plus, fill=0.0)),
     "one plus, rounded": ("layer_norm, with 1 + weight", ROWS, lambda: Spelt(one_plus_rounded, bias=(24,), fill=0.0)),
+    "by a length": ("rms_norm", ROWS, lambda: Spelt(by_length_of_row)),
     "bare": ("rms_norm", ROWS, lambda: Spelt(bare, None)),
     "centred": ("layer_norm", ROWS, lambda: Spelt(centred, bias=(24,))),
     "in f32": ("layer_norm", ROWS, lambda: Spelt(in_f32, bias=(24,))),
@@ -249,7 +255,29 @@ def overwriting(m, x, _):
     return once(m, x, None).add_(m.gamma.mul_(1), alpha=0)
 
 
+def by_being_a_parameter(m, x, _):
+    return rms(x) * m.gamma if isinstance(m.gamma, nn.Parameter) else rms(x)
+
+
+def by_a_tensors_attribute(m, x, _):
+    return once(m, x, None) * getattr(x, "scale", 1)
+
+
+def by_a_backend(m, x, _):
+    return once(m, x, None) * (2 if torch.backends.cudnn.deterministic else 1)
+
+
+def with_an_alias(m, x, _):
+    losses = LOSSES
+    losses += [x.mean()]
+    return once(m, x, None)
+
+
 IMPOSTORS = {
+    by_being_a_parameter: "it uses Parameter",
+    by_a_tensors_attribute: "it uses getattr on more than self",
+    by_a_backend: "it uses backends",
+    with_an_alias: "it uses a list's __setitem__",
     by_chance: "it uses random",
     clipped: "it uses Clipped",
     squeezed: "it calls aten::squeeze",
@@ -271,10 +299,10 @@ IMPOSTORS = {
     by_a_lambda: "it uses model",
     by_bytes: "it uses a tensor's nbytes",
     by_stride: "it uses a tensor's stride",
-    by_a_caught_error: "it calls aten::abs",
+    by_a_caught_error: "it catches exceptions",
     by_gradient_mode: "it uses is_grad_enabled",
     by_need: "it uses a tensor's requires_grad",
-    by_a_built_name: "it uses getattr with more than constants",
+    by_a_built_name: "it uses getattr on more than self",
     by_the_environment: "it uses environ",
     in_f64: "it computes in f64",
     with_a_tiny_term: "no kernel computes its formula",

@@ -278,3 +278,54 @@ def test_the_size_of_each_call_decides_whether_it_is_small(make):
         with counting() as ran:
             norm(*[torch.randn(rows, 24)] * (1 + isinstance(norm, AddLayerNorm)))
         assert sum(ran.values()) == (rows > 100)
+
+
+class Llama(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(24))
+
+    def forward(self, x):
+        return self.weight * rms(x.float()).to(x.dtype)
+
+
+CHANGES = {
+    "a new dict of parameters": lambda m: vars(m).update(_parameters={"weight": nn.Parameter(torch.randn(24))}),
+    "a tensor in front of the parameter": lambda m: vars(m).update(weight=torch.randn(24)),
+    "a forward for the subclass": lambda m: setattr(type(m), "forward", lambda self, x: x * 2),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_behind_the_modules_back_counts(change):
+    norm, x = patched(type("Subclass", (Llama,), {})()), torch.randn(3, 24)
+    norm(x), norm(x)
+    CHANGES[change](norm)
+    torch.testing.assert_close(norm(x), type(norm).forward(norm, x))
+
+
+def test_another_formula_for_another_dtype_is_not_taken_for_the_same():
+    def by_dtype(m, x, _):
+        v = x.float().square().mean(-1, keepdim=True)
+        return (x * (v + 1e-6).rsqrt() if x.dtype == torch.float32 else x / (v.sqrt() + 1e-6)).to(x.dtype) * m.gamma
+
+    norm, x = patched(stock := Spelt(by_dtype)).bfloat16(), torch.randn(3, 24).bfloat16() * 1e-4
+    assert torch.equal(norm(x), stock.bfloat16()(x))
+
+
+def test_an_input_that_needs_no_gradient_may_be_overwritten():
+    def gradient(norm):
+        h = x.clone()
+        h += norm(h)
+        return torch.autograd.grad(h.square().sum(), norm.weight)
+
+    norm, x = patched(stock := Llama()), torch.randn(4, 24)
+    with strict():
+        torch.testing.assert_close([gradient(norm), gradient(norm)], [gradient(stock)] * 2)
+
+
+def test_the_report_knows_who_goes_round_a_module():
+    layer = nn.TransformerEncoderLayer(32, 4, batch_first=True)
+    assert len(patch(layer).replaced) == 2 and "enable()" in patch(layer.eval()).left["norm1"]
+    layer.norm1.forward = torch.neg
+    assert "replaced its forward" in patch(layer.train()).left["norm1"]

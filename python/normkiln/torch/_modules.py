@@ -36,8 +36,9 @@ def _places(norm: nn.Module, name: str, order: Sequence[int], eps: float) -> lis
 
 def _remember(norm: nn.Module, name: str, args: tuple[Any, ...], known: slice, limit: int, last: Step) -> None:
     own, columns = vars(norm), norm._parameters
-    if columns.keys() >= {*_COLUMNS[name]}:  # and are not computed
+    if all(key in columns and key not in own for key in _COLUMNS[name]):  # they may be computed
         guards: list[Any] = [(None, key, own[key], type(own[key])) for key in ("eps", "normalized_shape")]
+        guards += [(None, "_parameters", columns, None), *((None, key, ..., None) for key in _COLUMNS[name])]
         guards += [(columns, key, None, None) for key in _COLUMNS[name] if columns[key] is None]
         holders = {key: columns for key in _COLUMNS[name] if columns[key] is not None}
         own["_memo"] = remember(norm, args, holders, guards, known, limit, last)
@@ -45,6 +46,10 @@ def _remember(norm: nn.Module, name: str, args: tuple[Any, ...], known: slice, l
 
 def _is_widened(name: str, x: Tensor) -> bool:
     return autocast_of(x) is not None and x.itemsize == 2 and autocast_widens(name, x.device.type)
+
+
+def _go_together(a: torch.dtype, b: torch.dtype) -> bool:
+    return a is b or (torch.float32 in (a, b) and (torch.bfloat16 in (a, b) or torch.float16 in (a, b)))
 
 
 def _in_f32(*tensors: Any) -> list[Any]:
@@ -67,7 +72,12 @@ def _add_norm(norm: Any, name: str, x: Any, residual: Any) -> Any:
     stock: Any = layer_norm if name == "layer_norm" else _rms_norm
     op, order, rank = NORMS[f"add_{name}"], [0, 1], len(shape)
     are_tensors = isinstance(x, Tensor) and isinstance(residual, Tensor) and not x.is_nested
-    if not are_tensors or (columns[0] is None and x.shape[-rank:] != shape):  # no weight tells the kernel
+    # Without a weight, the kernel cannot check the shape.
+    if (
+        not are_tensors
+        or (columns[0] is None and x.shape[-rank:] != shape)
+        or not _go_together(x.dtype, residual.dtype)
+    ):
         reason = fallbacks.TRACED if isinstance(x, torch.fx.Proxy) else fallbacks.MISFIT
         return fallbacks.instead(_add_in_torch(stock, shape, x, residual, *columns, eps), reason)
     eps = default_eps(torch.promote_types(x.dtype, residual.dtype)) if eps is None else eps

@@ -49,8 +49,7 @@ def remember(
     if not (is_eager() and _native.holds(UNWATCHED, {})):
         return None
     x, given = args[0], [arg for arg in args if arg is not None]
-    guards = [*guards, *UNWATCHED, (None, "_parameters", module._parameters, None)]
-    guards += [(torch.is_grad_enabled, (), torch.is_grad_enabled(), bool)]
+    guards = [*guards, *UNWATCHED, (torch.is_grad_enabled, (), torch.is_grad_enabled(), bool)]
     guards += [] if x.is_cpu else [(switch, "CUDA", True, bool)]
     guards += [(torch.get_autocast_dtype, (x.device.type,), autocast_of(x), None)] if autocast_of(x) else []
     steps: list[Any] = []

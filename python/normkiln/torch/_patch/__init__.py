@@ -49,7 +49,9 @@ def _device_of(module: nn.Module, model: nn.Module) -> torch.device:
     return next(itertools.chain(module.parameters(), module.buffers(), model.parameters()), torch.empty(0)).device
 
 
-def _why_not_yet(module: nn.Module, device: torch.device) -> str | None:
+def _why_not_yet(module: nn.Module, parent: nn.Module, device: torch.device) -> str | None:
+    if isinstance(parent, nn.TransformerEncoderLayer) and not parent.training and not switch["CPU"]:
+        return "in eval mode, TransformerEncoderLayer can go round it unless enable() is in force"
     if module._compiled_call_impl is not None:
         return "it is compiled"
     is_gathered = getattr(module, "_is_fsdp_managed_module", False)  # for each call, if nothing else shards it
@@ -74,7 +76,8 @@ def patch(model: nn.Module) -> Report:
                     raise Unproved("it runs our kernels already")
                 if isinstance(module, torch.jit.ScriptModule) or has_foreign_forward(module):
                     raise Unproved("something else has replaced its forward", Reach.NO_NORM)
-                obstacle = _why_not_yet(module, device := _device_of(module, model))
+                device, parent = _device_of(module, model), model.get_submodule(name.rpartition(".")[0])
+                obstacle = _why_not_yet(module, parent, device)
                 plan = guess_call(module, Reads(module), torch.device("cpu") if obstacle else device)[1]
                 proved.append(module)
                 if obstacle:

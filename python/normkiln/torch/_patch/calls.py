@@ -37,7 +37,8 @@ class _Settings:
 
     def __init__(self, module: nn.Module, device: torch.device) -> None:
         self.kind, self.reads, self.second = type(module), Reads(module), second_parameter(module)
-        self.guards, self.known = tuple(self.reads.guards), slice(0)
+        holders = [(None, name, vars(module)[name], None) for name in ("_parameters", "_buffers")]
+        self.guards, self.known = (*self.reads.guards, *holders), slice(0)
         self.plans: dict[Any, Plan | str] = {}
         self.reason = fallbacks.MISFIT
         try:
@@ -120,6 +121,7 @@ class Calls:
         if isinstance(plan, str):
             return fallbacks.note(f"{type(module).__name__} is not proved for a call: {plan}")
 
+        plan = plan if all(arg is None or arg.requires_grad for arg in args) else plan.for_constants()
         columns = [(holders.get(name or ""), name) for name in (plan.weight, plan.bias)]
         trains = wants_gradient([*args, *(tensors[name] for _, name in columns if name)])
         limit = least_to_train(plan.rows.seen(x), plan.rows.rank) if trains and plan.is_torchs else 0

@@ -73,21 +73,24 @@ def scan(code: types.CodeType, names: Mapping[str, Any], own: Mapping[str, Any])
         name, value = steps[i].opname, steps[i].argval
         if name in _EFFECTS or (name in ("STORE_DEREF", "DELETE_DEREF") and value in code.co_freevars):
             raise Unproved(f"it {'imports' if name == 'IMPORT_NAME' else 'changes'} {value}", Reach.NO_NORM)
+        if name == "PUSH_EXC_INFO" and steps[i + 1].opname != "WITH_EXCEPT_START":
+            raise Unproved("it catches exceptions", Reach.NO_NORM)
+        if name in _ON_ITEMS or (name == "BINARY_OP" and steps[i].argrepr.endswith("=")):
+            found[1].add("__setitem__")
         if name == "LOAD_GLOBAL" and value in ("getattr", "hasattr"):
             following = [step.opname for step in steps[i + 1 : i + 4]]
             if (
-                not following[0].startswith("LOAD_FAST")
+                steps[i + 1].argval != "self"
                 or following[1] != "LOAD_CONST"
                 or following[2] not in ("CALL", "LOAD_CONST", "LOAD_SMALL_INT")
             ):
-                raise refusal(f"{value} with more than constants")
+                raise refusal(f"{value} on more than self and constants")
             found[1].add(steps[i + 2].argval)
-        if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", *_ON_ITEMS):
-            found[name != "LOAD_GLOBAL"].add("__setitem__" if name in _ON_ITEMS else value)
+        if name in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            found[name != "LOAD_GLOBAL"].add(value)
         if steps[i].opcode in dis.hasfree or name.startswith("LOAD_FAST"):
             found[0].update(set(code.co_freevars).intersection(value if type(value) is tuple else [value]))
         if isinstance(value, types.CodeType):
             for so_far, more in zip(found, scan(value, names, {}), strict=True):
                 so_far |= more
-    found[2].update(found[1] if code.co_exceptiontable else ())  # it may catch an AttributeError
     return found

@@ -100,7 +100,7 @@ def _hold(calls: Any, module: nn.Module) -> None:
 
 def has_foreign_forward(module: nn.Module) -> bool:
     name = _SLOTS["_hf_hook" in vars(module) and "_old_forward" in vars(module)]
-    return STATE not in vars(module) and not _is_stock(module, name)
+    return type(getattr(getattr(module, name), "__self__", None)) is not _Installed and not _is_stock(module, name)
 
 
 def install(module: nn.Module) -> nn.Module:

@@ -64,6 +64,10 @@ class Plan(NamedTuple):
     widens: torch.dtype | None = None  # no kernel takes its mix of dtypes, so it runs in f32, for a result of this one
     is_torchs: bool = False  # the module only calls torch's LayerNorm, perhaps between two permutations
     copies_inputs: bool = False  # the module's backward does not read them, so its caller may overwrite them
+    copies_constants: bool = False  # the same, if they need no gradient
+
+    def for_constants(self) -> "Plan":
+        return self._replace(copies_inputs=self.copies_inputs or self.copies_constants)
 
     def is_direct(self, trains: bool) -> bool:
         """Whether run() only calls the op."""
@@ -79,7 +83,11 @@ class Plan(NamedTuple):
         own: Any = [t if t is None else t.float() for t in tensors] if self.widens else tensors
         x, gate, weight, bias = own
         if trains and self.copies_inputs and (x is tensors[0] or (gate is not None and gate is tensors[1])):
-            op, x, gate = (keeping, x, gate) if keeping else (op, x.clone(), None if gate is None else gate.clone())
+            op, x, gate = (
+                (keeping, x, gate)
+                if keeping and x.itemsize == 2
+                else (op, x.clone(), None if gate is None else gate.clone())
+            )
         if prepare is not None:
             weight = prepare(weight)
         if rows.element is not None:

@@ -162,10 +162,20 @@ class _Probe:
             raise Unproved("its gradients are not those of its formula")
         return fitting
 
-    def same_rounding(self, plans: list[Plan], eps_in_f32: list[float]) -> Plan:
+    def saves_inputs(self, inputs: list[Any], tensors: dict[str, Tensor], need_gradients: bool) -> bool:
+        saved: list[Tensor] = []
+        inputs = [None if t is None else t.detach().requires_grad_(need_gradients) for t in inputs]
+        tensors = {name: t.detach().requires_grad_(t.is_floating_point()) for name, t in tensors.items()}
+        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: _):
+            self.original(inputs, tensors)
+        return all(any(t.untyped_storage() is s.untyped_storage() for s in saved) for t in inputs if t is not None)
+
+    def same_rounding(self, plans: list[Plan], in_f32: Trace) -> Plan:
         """Takes the plan that gives the same bits. For a module that rounds more often than any, the most accurate."""
         kind, trace = self.kind, self.watch(in_f32=False)[0]
-        if _epsilon(trace) != eps_in_f32:  # as where it is the dtype's epsilon
+        if (trace.arithmetic, trace.factors) != (in_f32.arithmetic, in_f32.factors):
+            raise Unproved(f"its formula for {kind.dtype} is not that for f32")
+        if _epsilon(trace) != _epsilon(in_f32):  # as where it is the dtype's epsilon
             plans = [plan._replace(eps=_epsilon(trace)[0]) for plan in plans]
         inputs, tensors = self.inputs([1, 0.25, 4], in_f32=False)
         wanted = self.original(inputs, tensors)
@@ -197,23 +207,19 @@ class _Probe:
         got = self.ours(plan, inputs, tensors)
         if got is None or got.shape != wanted.shape or _error(got, wanted) > tolerance:
             raise Unproved("its result depends on the layout of its input")
-        saved: list[Tensor] = []
-        inputs = [None if t is None else t.detach().requires_grad_() for t in inputs]
-        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: _):
-            self.original(inputs, tensors)
-        saves = all(any(t.untyped_storage() is s.untyped_storage() for s in saved) for t in inputs if t is not None)
         is_torchs = [name for name in trace.operators if name != "permute"] == ["native_layer_norm"]
         is_torchs &= (
             plan.rows.name in ("", "channels-first")
             and not plan.widens
             and (plan.rows.name != "") == ("permute" in trace.operators)
         )
-        return plan._replace(is_torchs=is_torchs, copies_inputs=not saves)
+        saves = [self.saves_inputs(inputs, tensors, need) for need in (True, False)]
+        return plan._replace(is_torchs=is_torchs, copies_inputs=not saves[0], copies_constants=not saves[1])
 
 
 def prove(module: nn.Module, reads: Reads, kind: Kind) -> Plan:
     """Needs a thread of its own. Raises Unproved."""
     probe = _Probe(module, reads, kind)
-    plans, eps = probe.same_formula(), _epsilon(probe.watch(in_f32=True)[0])
+    plans, in_f32 = probe.same_formula(), probe.watch(in_f32=True)[0]
     with torch.autocast(kind.device.type, kind.autocast, enabled=kind.autocast is not None):
-        return probe.same_rounding(plans, eps)
+        return probe.same_rounding(plans, in_f32)

@@ -21,10 +21,10 @@ from normkiln.torch._call.repeat import Guard
 from normkiln.torch._patch.code import Unproved, refusal, scan
 
 _PLAIN = (type(None), numbers.Number, np.bool_, str, slice, torch.dtype, torch.device, torch.memory_format)
-_BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min range reversed
+_BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min pow range reversed
     str sum super tuple zip"""
 _TRUSTED = [*map(vars(builtins).get, _BUILTINS.split()), *vars(math).values(), torch.autocast, torch.finfo, torch.Size]
-_TRUSTED += [torch.dtype, torch.device]
+_TRUSTED += [torch.dtype, torch.device, torch.compiler.is_compiling, np.sqrt]
 _BASES = (object, dict, collections.OrderedDict, nn.Module, enum.Enum)  # their special methods are known
 _NOT_IN_A_CALL = {f"__{name}__" for name in "init new init_subclass repr call deepcopy getstate setstate".split()}
 _EMPTY = types.CellType()
@@ -45,8 +45,9 @@ def _is_torchs(value: Any) -> bool:
     """An operator, of which a probe sees all that it does."""
     name = getattr(value, "__name__", "")
     if isinstance(value, types.BuiltinFunctionType):
-        return any(getattr(space, name, None) is value for space in (torch._C._VariableFunctions, torch._C._nn))
-    return isinstance(value, types.FunctionType) and value.__globals__ is vars(nn.functional)
+        spaces = torch._C._VariableFunctions, torch._C._nn, torch._C._linalg
+        return any(getattr(space, name, None) is value for space in spaces)
+    return value is torch.norm or (isinstance(value, types.FunctionType) and value.__globals__ is vars(nn.functional))
 
 
 class Reads:
@@ -66,7 +67,10 @@ class Reads:
         self._met.clear()
         # That a name is missing matters only if the code can go without it, or finds it further on.
         further = {key for holder, key, value, _ in self.guards if isinstance(holder, type) and value is not ...}
-        self.guards = [g for g in self.guards if g[2] is not ... or g[1] in (further - {"forward"}) | self._strings]
+        further |= self._strings
+        self.guards = [
+            g for g in self.guards if g[2] is not ... or g[1] in further or (g[0] is None and g[1] in self.tensors)
+        ]
 
     def _find(self, module: nn.Module) -> None:
         self._check("its class", type(module))
@@ -120,17 +124,15 @@ class Reads:
             return
         if any(value is other for other in _TRUSTED) or _is_torchs(value):
             return
-        if isinstance(value, type) and issubclass(value, (Tensor, Exception)):
+        if type(value) is type(Tensor) or (type(value) is type and issubclass(value, Exception)):  # not nn.Parameter
             return
         self._met[id(value)] = value
         if isinstance(value, (tuple, list, dict)):
             if type(value) not in (tuple, list, dict, torch.Size):
                 self._check(name, type(value))
-            for item in dict.values(value) if isinstance(value, dict) else value:
+            for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
                 # A table of classes, such as the activations of transformers, counts where a string can reach it.
-                if not (
-                    isinstance(value, dict) and isinstance(item[0] if type(item) is tuple and item else item, type)
-                ):
+                if not (type(key) is str and isinstance(item[0] if type(item) is tuple and item else item, type)):
                     self._check(name, item)
         elif isinstance(value, (staticmethod, classmethod, property)):
             self._check(name, value.fget if isinstance(value, property) else value.__func__)
@@ -138,7 +140,9 @@ class Reads:
             self._check_function(value)
         elif type(value) in (type, abc.ABCMeta, enum.EnumType):
             self._check_class(value)
-        elif not isinstance(value, (types.ModuleType, enum.Enum)):
+        elif type(value) is types.ModuleType and (value is torch or value is np or "__getattr__" not in vars(value)):
+            return
+        elif not isinstance(value, enum.Enum):
             raise refusal(name)
 
     def _check_function(self, function: types.FunctionType) -> None:

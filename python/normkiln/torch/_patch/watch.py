@@ -95,7 +95,7 @@ class Trace(TorchDispatchMode):
         self.added: list[float] = []
         self.factors: list[float] = []
         self.used: set[int] = set()  # the tensors' id()
-        self.reason = ""  # a forward may catch the exception
+        self.reason = ""  # torch may turn the exception into another
         self.gave_a_size = self._mixes_rows = False
 
     @classmethod
@@ -110,12 +110,16 @@ class Trace(TorchDispatchMode):
     def normalises(self) -> bool:
         return all(kind.intersection(self.operators) for kind in (_REDUCTIONS, _ROOTS))
 
+    @property
+    def arithmetic(self) -> list[str]:
+        return [name for name in self.operators if name in _ARITHMETIC]
+
     def has_room_to_hide(self, is_gated: bool) -> bool:
         """Whether it could hold a term that is too small for a probe to see, a smooth switch, or a sum over rows."""
         factors = [abs(factor) for factor in self.factors if factor not in (1, -1)]
         return (
             self._mixes_rows
-            or sum(name in _ARITHMETIC for name in self.operators) > _MOST_ARITHMETIC
+            or len(self.arithmetic) > _MOST_ARITHMETIC
             or sum(name in ("sigmoid", "silu") for name in self.operators) > is_gated
             or sum(number not in (0, 1) for number in self.added) > 1
             or len(factors) > 2
