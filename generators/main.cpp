@@ -1,5 +1,7 @@
 // normkiln-gen: compiles op files and schedule files into a library.
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Threading.h>
+#include <llvm/TargetParser/Host.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -14,6 +16,17 @@ namespace normkiln::compiler {
 namespace {
 
 namespace fs = std::filesystem;
+
+// The best one whose features this CPU has.
+Target native_target() {
+  const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
+  const auto runs = [&](Target target) {
+    const auto features = llvm::split(row_of(target).llvm_features, ',');
+    return architecture_of(target) == Architecture::kX86 &&
+           llvm::all_of(features, [&](llvm::StringRef name) { return name.empty() || present.lookup(name.drop_front()); });
+  };
+  return *std::find_if(kTargets.rbegin(), kTargets.rend(), runs);
+}
 
 // An option that takes some of `values`, by name, with commas between them.
 template <typename T, size_t N, typename Name>
@@ -98,7 +111,8 @@ int run(int argc, char **argv) {
   app.add_flag("--with-defaults", contents.all_shipped,
                "Add all shipped kernels of the norms and, without op files and --ops, the shipped ops");
   CLI::Option *targets = add_subset(app, "--targets", contents.targets, kTargets, file_name_of,
-                                    "Only these targets; by default, all that suit the runtime");
+                                    "Only these targets, where native is this CPU's; by default, all that suit the runtime");
+  targets->transform([](const std::string &name) { return name == "native" ? file_name_of(native_target()) : name; });
   add_subset(
       app, "--dtypes", contents.dtypes, kDtypes, [](normkiln_dtype d) { return name_of(d); }, "Only these dtypes");
   app.add_option("--ops", ops, "Only these norms and shipped ops, beside those of your op files")

@@ -6,7 +6,14 @@ endif()
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS native/*.cpp)
-Python3_add_library(normkiln_python MODULE ${sources})
+set(patterns generators/*.cpp generators/*.h runtime/*.cpp runtime/*.h schedules/*.json)
+list(TRANSFORM patterns PREPEND "${PROJECT_SOURCE_DIR}/")
+file(GLOB_RECURSE of_kernels CONFIGURE_DEPENDS ${patterns})
+add_custom_command(OUTPUT sources.cpp
+  COMMAND "${CMAKE_COMMAND}" "-DFILES=${of_kernels}" -DOUTPUT=sources.cpp -P "${CMAKE_CURRENT_SOURCE_DIR}/sources.cmake"
+  DEPENDS sources.cmake ${of_kernels} COMMENT "Hashing the compiler's sources" VERBATIM)
+set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/sources.cpp" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+Python3_add_library(normkiln_python MODULE ${sources} "${CMAKE_CURRENT_BINARY_DIR}/sources.cpp")
 normkiln_internal_target(normkiln_python)
 target_compile_definitions(normkiln_python PRIVATE Py_LIMITED_API=0x030b0000)
 target_link_libraries(normkiln_python PRIVATE normkiln_runtime Threads::Threads ${CMAKE_DL_LIBS})

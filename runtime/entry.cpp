@@ -46,7 +46,7 @@ normkiln_status refuse_what_rms_norm_lacks(const void *args) {
   is_wide = dtype_of(first) == NORMKILN_F32;
   for (const int i : either) {
     const normkiln_dtype own = dtype_of(i);
-    if (own < NORMKILN_F32 || own > NORMKILN_F8E4M3) break;
+    if (own < NORMKILN_F32 || own > kLastDtype) break;
     if (own != dtype_of(first)) {
       return NORMKILN_FAIL(
           NORMKILN_INVALID_ARGUMENT, "%s has dtype %s, but %s has dtype %s; expected both to be %s, or both f32",

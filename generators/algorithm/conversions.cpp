@@ -51,13 +51,29 @@ Expr narrow_f8(const Expr &value) {
   return cast<uint8_t>(select(0x7f800000 < magnitude, Expr(0x7fU), code) | ((bits_of(value) >> 24) & 0x80));
 }
 
+// The least power, 2^-127, is a subnormal of f32.
+Expr widen_e8m0(const Expr &stored) {
+  const Expr code = cast<uint32_t>(stored);
+  return reinterpret<float>(select(code == 0, Expr(0x400000U), code == 255, Expr(0x7fc00000U), code << 23));
+}
+
+Expr narrow_e8m0(const Expr &value) {
+  const Expr bits = bits_of(value), is_least = bits <= 0x400000 || bits == Expr(0x80000000U);
+  return cast<uint8_t>(select(is_least, Expr(0U), 0x7f000000 < bits, Expr(255U), (bits + 0x7fffff) >> 23));
+}
+
 }  // namespace
 
 Type storage_type_of(normkiln_dtype dtype) {
   return size_of(dtype) <= 2 ? UInt(8 * size_of(dtype)) : Float(8 * size_of(dtype));
 }
 
-Expr bits_of(const Expr &value) { return reinterpret(UInt(value.type().bits()), value); }
+Expr bits_of(const Expr &value) { return reinterpret(value.type().with_code(Type::UInt), value); }
+Expr sign_bit(const Expr &value) {
+  return Internal::make_const(bits_of(value).type(), uint64_t{1} << (value.type().bits() - 1));
+}
+Expr negated(const Expr &value) { return reinterpret(value.type(), bits_of(value) ^ sign_bit(value)); }
+Expr magnitude(const Expr &value) { return reinterpret(value.type(), bits_of(value) & (sign_bit(value) - 1)); }
 Expr is_not_a_number(const Expr &value) { return value != value; }  // NOLINT(misc-redundant-expression)
 
 // Rounds toward zero, and sets the last bit if anything is lost.
@@ -73,6 +89,8 @@ Expr on_the_way_to(normkiln_dtype dtype, const Expr &value) {
 Expr widen(const Expr &stored, normkiln_dtype dtype, bool converts_f16) {
   if (dtype == NORMKILN_I8) return from_whole(cast<uint32_t>(stored) ^ 0x80, 128);
   if (dtype == NORMKILN_F8E4M3) return widen_f8(stored);
+  if (dtype == NORMKILN_E8M0) return widen_e8m0(stored);
+  if (dtype == NORMKILN_BOOL) return select(cast<uint32_t>(stored) == 0, 0.0F, 1.0F);
   if (dtype == NORMKILN_BF16) return reinterpret<float>(cast<uint32_t>(stored) << 16);
   if (dtype != NORMKILN_F16) return stored;
   return converts_f16 ? cast<float>(reinterpret(Float(16), stored)) : widen_f16_in_software(stored);
@@ -82,6 +100,7 @@ Expr narrow(const Expr &given, normkiln_dtype dtype, bool converts_f16) {
   Expr value = on_the_way_to(dtype, given);
   if (dtype == NORMKILN_I8) return narrow_i8(value);
   if (dtype == NORMKILN_F8E4M3) return narrow_f8(value);
+  if (dtype == NORMKILN_E8M0) return narrow_e8m0(value);
   if (dtype == NORMKILN_BF16) {
     const Expr bits = bits_of(plain_nan(value));
     return cast<uint16_t>((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);

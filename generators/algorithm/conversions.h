@@ -11,10 +11,15 @@ Halide::Type storage_type_of(normkiln_dtype dtype);
 Expr bits_of(const Expr &value);
 Expr is_not_a_number(const Expr &value);
 
+// On the bits.
+Expr sign_bit(const Expr &value);
+Expr negated(const Expr &value);
+Expr magnitude(const Expr &value);
+
 // To f32, unless the dtype is f64.
 Expr widen(const Expr &stored, normkiln_dtype dtype, bool converts_f16);
 
-// Rounds f32 or f64 once, to nearest even. i8 and f8e4m3 saturate.
+// Rounds f32 or f64 once, to nearest even. i8 and f8e4m3 saturate, and e8m0 rounds up.
 Expr narrow(const Expr &given, normkiln_dtype dtype, bool converts_f16);
 
 // Narrowed and widened again, in the value's own type.

@@ -37,28 +37,44 @@ class Translation {
   Expr in_element(int node) {
     const Fn fn = nodes_[node].fn;
     if (nodes_[node].kind == Kind::kElement || fn == Fn::kNumber || fn == Fn::kGiven) return values_[node];
-    if (!kept_[node].defined()) kept_[node] = row_.per_row("value", {compact(values_[node])})[0];
-    return kept_[node];
+    if (kept_[node].defined()) return kept_[node];
+    const Expr value = compact(values_[node]);
+    return kept_[node] = nodes_[node].kind == Kind::kGroup ? row_.from_groups(value) : row_.per_row("value", {value})[0];
   }
+  // The node, for the use of one of this kind.
+  Expr within(Kind kind, int node) { return kind < Kind::kRow && kind != nodes_[node].kind ? in_element(node) : values_[node]; }
   Expr as_element(int node) {
     return nodes_[node].kind == Kind::kElement ? values_[node] : row_.spread(in_element(node));
+  }
+
+  // Later uses of an element read what is kept.
+  Expr replace(int node, const Expr &kept) {
+    if (nodes_[node].kind == Kind::kElement) values_[node] = kept;
+    return kept;
+  }
+
+  // Of a magnitude, the value under it is kept, since that is what the elements go on with.
+  Expr largest_of_groups(int node) {
+    const bool is_magnitude = nodes_[node].fn == Fn::kAbs && values_[nodes_[node].args[0]].defined();
+    const int source = is_magnitude ? nodes_[node].args[0] : node;
+    const Expr value = is_magnitude ? replace(source, row_.keep(as_element(source))) : to_order(as_element(node), false, row_.target());
+    return from_order(row_.sum_of_groups({value, {}, /*takes_largest=*/true}, is_magnitude), is_magnitude);
   }
 
   bool is_left_to_routines(const Node &node) const {
     return row_.has_long_formula() && is_pointwise(node.fn) && node.fn != Fn::kNumber;
   }
 
-  // One for those of the nodes that have no value yet and are the same along a row, and one for the others.
+  // For those of the nodes that have no value yet: one for those that are the same along a row, and one for each other kind.
   void call_routines_for(const std::vector<int> &wanted) {
-    for (const bool of_elements : {false, true}) {
+    for (const Kind kind : {Kind::kRow, Kind::kGroup, Kind::kElement}) {
       std::vector<int> roots = wanted;
-      std::erase_if(roots,
-                    [&](int i) { return values_[i].defined() || (nodes_[i].kind == Kind::kElement) != of_elements; });
+      std::erase_if(roots, [&](int i) { return values_[i].defined() || std::min(nodes_[i].kind, Kind::kRow) != kind; });
       if (roots.empty()) continue;
       const Routine &routine = row_.routines.emplace_back(
           nodes_, roots, [&](int node) { return values_[node].defined(); }, row_.dtype(), row_.target());
       Values arguments;
-      for (const int node : routine.sources) arguments.push_back(of_elements ? in_element(node) : values_[node]);
+      for (const int node : routine.sources) arguments.push_back(within(kind, node));
       for (size_t i = 0; i < roots.size(); i++)
         values_[roots[i]] = call_of_routine(row_.routines.size() - 1, i, row_.compute_type(), arguments);
     }
@@ -96,9 +112,19 @@ class Translation {
             compact(to_order(as_element(node.args[0]), is_magnitude, row_.target())), {}, /*takes_largest=*/true};
         return from_order(row_.sums("largest", {term})[0], is_magnitude);
       }
+      case Fn::kRotateHalf:
+      case Fn::kRotatePairs: {
+        const Rows::Rotated both = row_.rotate(node.fn, as_element(node.args[0]));
+        replace(node.args[0], both.kept);
+        return both.rotated;
+      }
+      case Fn::kGroupSum:
+        return row_.sum_of_groups({replace(node.args[0], row_.keep(as_element(node.args[0])))}, false);
+      case Fn::kGroupMax:
+        return largest_of_groups(node.args[0]);
       default:
         Values args;
-        for (const int arg : node.args) args.push_back(node.kind == Kind::kElement ? in_element(arg) : values_[arg]);
+        for (const int arg : node.args) args.push_back(within(node.kind, arg));
         return compiler::apply(node.fn, args, divides_slowly(row_.target()));
     }
   }
@@ -110,7 +136,7 @@ class Translation {
       row_.sum_over_rows(result.name,
                          {compact(as_element(result.node)), part(result.factor), false, part(result.addend)});
     } else {
-      row_.store(result.name, output.kind == Kind::kRow ? compact(values_[result.node]) : as_element(result.node));
+      row_.store(result.name, output.kind == Kind::kElement ? as_element(result.node) : compact(within(output.kind, result.node)));
     }
   }
 

@@ -12,11 +12,6 @@ using Halide::select;
 bool is_double(const Expr &x) { return x.type().bits() == 64; }
 Expr like(const Expr &x, double number) { return Halide::Internal::make_const(x.type(), number); }
 Expr with_bits(const Expr &x, const Expr &bits) { return reinterpret(x.type(), bits); }
-Expr sign_bit(const Expr &x) {
-  return Halide::Internal::make_const(bits_of(x).type(), uint64_t{1} << (x.type().bits() - 1));
-}
-Expr negated(const Expr &x) { return with_bits(x, bits_of(x) ^ sign_bit(x)); }
-Expr magnitude(const Expr &x) { return with_bits(x, bits_of(x) & (sign_bit(x) - 1)); }
 
 // A NaN passes through both.
 Expr at_least(const Expr &x, double limit) { return select(x < like(x, limit), like(x, limit), x); }
@@ -117,6 +112,39 @@ struct Normal {
   Expr below, density;
 };
 
+// A positive number as `normal` * 2^-shift, where `normal` is not subnormal.
+struct Raised {
+  explicit Raised(const Expr &x)
+      : fraction_bits(is_double(x) ? 52 : 23),
+        is_tiny(x < like(x, std::ldexp(1, 1 - bias_of(x)))),
+        bits(bits_of(select(is_tiny, x * like(x, std::ldexp(1, kShift)), x))),
+        fraction(Halide::Internal::make_const(bits.type(), (uint64_t{1} << fraction_bits) - 1)) {}
+
+  static constexpr int kShift = 64;
+  int fraction_bits;
+  Expr is_tiny, bits, fraction;  // the bits of `normal`, and the mask of a fraction
+};
+
+// x = 2^n * m, with m from sqrt(1/2) to sqrt(2), and log m = 2 * atanh((m - 1) / (m + 1)).
+Expr logarithm(const Expr &x) {
+  const Raised r(x);
+  const Expr least = bits_of(like(x, std::numbers::sqrt2 / 2)), moved = r.bits + (bits_of(like(x, 1)) - least);
+  const Expr m = with_bits(x, (moved & r.fraction) + least), s = (m - 1) / (m + 1);
+  const double magic = std::ldexp(1, r.fraction_bits);  // from here on floats are 1 apart
+  const Expr n = with_bits(x, moved >> r.fraction_bits | bits_of(like(x, magic))) -
+                 select(r.is_tiny, like(x, magic + bias_of(x) + Raised::kShift), like(x, magic + bias_of(x)));
+  std::vector<double> taylor;
+  for (int power = is_double(x) ? 21 : 9; power >= 1; power -= 2) taylor.push_back(2.0 / power);
+  const Expr value = fused(n, like(x, std::numbers::ln2), s * polynomial(s * s, taylor));
+  return select(like(x, 0) < x, select(x < like(x, INFINITY), value, x), x == like(x, 0), like(x, -INFINITY), like(x, NAN));
+}
+
+Expr next_power_of_two(const Expr &x) {
+  const Raised r(x);
+  const Expr up = with_bits(x, (r.bits + r.fraction) >> r.fraction_bits << r.fraction_bits);
+  return select(like(x, 0) < x, select(r.is_tiny, up * like(x, std::ldexp(1, -Raised::kShift)), up), x == like(x, 0), x, like(x, NAN));
+}
+
 // gelu_tanh(x) = x * sigmoid(x * (kLinear + kCubic * x^2)).
 constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi, kCubic = kLinear * 0.044715;
 
@@ -147,8 +175,12 @@ Expr apply(Fn function, const Values &args, bool divides_slowly) {
     case Fn::kGelu: return x * Normal(x).below;
     case Fn::kGeluTanh: return x * sigmoid(gelu_argument(x)).value;
     case Fn::kIfGiven: return with_bits(y, bits_of(y) & bits_of(reinterpret(Halide::Int(x.type().bits()), x) >> (x.type().bits() - 1)));
-    case Fn::kIsEqual: return select(x == y, like(x, 1), like(x, 0));
+    case Fn::kLog: return logarithm(x);
+    case Fn::kPow2Ceil: return next_power_of_two(x);
+    case Fn::kClamp: return compiler::apply(Fn::kMin, {compiler::apply(Fn::kMax, {x, args[1]}, divides_slowly), y}, divides_slowly);
     case Fn::kIfLess: return select(x < args[1], args[2], y);
+    case Fn::kIfAtMost: return select(x <= args[1], args[2], y);
+    case Fn::kIfEqual: return select(x == args[1], args[2], y);
     case Fn::kSiluSlope: return fused(x, sigmoid(x).slope, sigmoid(x).value);
     case Fn::kGeluSlope: return fused(x, Normal(x).density, Normal(x).below);
     // clang-format on

@@ -71,6 +71,10 @@ Expr Rows::rounded_to(normkiln_dtype other, const Expr &value) const {
   return round_to(value, other, row_of(target()).converts_f16);
 }
 
+Rows::Rotated Rows::rotate(Fn /*rotation*/, const Expr & /*value*/) { throw std::logic_error("this kernel cannot rotate"); }
+
+Expr Rows::sum_of_groups(const Term & /*term*/, bool /*of_magnitudes*/) { throw std::logic_error("this kernel has no groups"); }
+
 Values Rows::averages(const std::string &name, const std::vector<Term> &terms) {
   Values result = sums(name, terms);
   for (Expr &sum : result) sum *= inverse_width();
@@ -81,6 +85,7 @@ void Rows::store(const std::string &name, const Expr &value) {
   const Tensor &output = *tensor(name);
   if (is_left_out(output)) return;
   if (output.kind == Kind::kRow) return store_for_row(output, as_output(value));
+  if (output.kind == Kind::kGroup) return store_for_groups(output, as_output(value));
   outputs_.insert(output.index == signature().main_output() ? outputs_.begin() : outputs_.end(),
                   {&output, as_output(value)});
 }

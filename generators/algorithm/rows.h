@@ -94,6 +94,20 @@ class Rows {
   virtual Values sums(const std::string &name, const std::vector<Term> &terms) = 0;
   Values averages(const std::string &name, const std::vector<Term> &terms);
 
+  // The same element, for a back end that would rather read it back than compute it again in each later sweep.
+  virtual Expr keep(const Expr &value) { return value; }
+
+  // Kernels across pixels have none of the next three.
+  struct Rotated {
+    Expr kept, rotated;
+  };
+  virtual Rotated rotate(Fn rotation, const Expr &value);
+
+  // The term's sum over each group of columns, or that of its magnitudes. Like a group input, it is a value of groups,
+  // which elements can use after from_groups().
+  virtual Expr sum_of_groups(const Term &term, bool of_magnitudes);
+  virtual Expr from_groups(const Expr &value) { return value; }
+
   // The same values, computed once for each row.
   virtual Values per_row(const std::string &name, const Values &values) = 0;
 
@@ -101,7 +115,7 @@ class Rows {
   virtual Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                         const std::function<Values(const Values &)> &step) = 0;
 
-  // Outputs: an element, a row's value, or for each column a sum over the rows. An absent one is not written.
+  // Outputs: an element, a group's or a row's value, or for each column a sum over the rows. An absent one is not written.
   void store(const std::string &name, const Expr &value);
   void sum_over_rows(const std::string &name, Term term);
 
@@ -124,13 +138,14 @@ class Rows {
   virtual Expr read_scalar(int index) = 0;
   virtual Expr rounded(const Expr &value) = 0;
   virtual void store_for_row(const Tensor &output, const Expr &value) = 0;
+  virtual void store_for_groups(const Tensor &output, const Expr &value) { outputs_.push_back({&output, value}); }
 
   // Whether the value comes straight from read() or rounded(), so that storing it rounds nothing.
   bool is_stored(const Expr &value) const;
 
   Conditions conditions_;
-  std::vector<const Tensor *> inputs_;  // the elements and columns that the formula has loaded
-  std::vector<Output<Expr>> outputs_;   // the elements, with the main one first
+  std::vector<const Tensor *> inputs_;  // all but the rows that the formula has loaded
+  std::vector<Output<Expr>> outputs_;   // the main one first
   std::vector<Output<Term>> column_sums_;
 
  private:

@@ -54,6 +54,7 @@ Stmt bind_arguments(const Stmt &pipeline, const std::vector<std::string> &buffer
   for (int i = 0; i < kMostScalars; i++) bind(scalar_name(i), Float(64), offsetof(KernelArguments, scalar), i);
   bind(kKeptBuffer, Handle(), offsetof(KernelArguments, kept));
   bind(stride_name(kKeptBuffer), Int(32), offsetof(KernelArguments, kept_stride));
+  bind(kScratchBuffer, Handle(), offsetof(KernelArguments, scratch));
   bind("phase", Int(32), offsetof(KernelArguments, phase));
   bind("given", Halide::UInt(32), offsetof(KernelArguments, given));
   bind("rows", Int(32), offsetof(KernelArguments, rows));

@@ -79,14 +79,15 @@ Expr CpuRows::index_in(const Tensor &tensor, const Expr &column, const Expr &row
 Expr CpuRows::read(const Tensor &input) {
   const bool is_element = input.kind == Kind::kElement;
   const bool is_in_place = input.kind == Kind::kColumn && conditions_.reads_in_place != 0;
-  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as), is_element ? 2 : 1, input.buffer);
+  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as), is_element || input.kind == Kind::kGroup ? 2 : 1, input.buffer);
   buffer.dim(0).set_min(0);
   if (is_in_place) return widened(buffer(start_ * stride_of(input) + place_), dtype());
   if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);
   if (input.kind == Kind::kRow)
     return paired_ || phase_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
   buffer.dim(1).set_min(0).set_stride(stride_of(input));
-  return widened(buffer(column_, row()), input.stored_as);
+  if (is_element) return widened(buffer(column_, row()), input.stored_as);
+  return cast(compute_type(), widen(buffer(of_op_, row()), input.stored_as, target_.converts_f16));
 }
 
 // ---- Prefetching ----

@@ -5,6 +5,8 @@
 // vector each (two, when paired).
 #pragma once
 
+#include <deque>
+
 #include "generators/cpu/cpu_base.h"
 
 namespace normkiln::compiler {
@@ -16,6 +18,10 @@ class CpuRows : public CpuBase {
 
   Expr spread(const Expr &value) override { return after(value, {column_}); }
   Values sums(const std::string &name, const std::vector<Term> &terms) override;
+  Expr keep(const Expr &value) override;
+  Rotated rotate(Fn rotation, const Expr &value) override;
+  Expr sum_of_groups(const Term &term, bool of_magnitudes) override;
+  Expr from_groups(const Expr &value) override;
   Values per_row(const std::string &name, const Values &values) override;
   Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                 const std::function<Values(const Values &)> &step) override;
@@ -25,8 +31,16 @@ class CpuRows : public CpuBase {
   int kept_per_row() const { return static_cast<int>(kept_.size()); }
 
  private:
+  // A row in the scratch memory. A paired one has its even columns first.
+  struct Kept {
+    int first, rows;  // among Conditions::scratch_rows
+    Expr stage = {};  // a use of the Func that fills it
+    Expr value = {};
+  };
+
   Expr read(const Tensor &input) override;
   void store_for_row(const Tensor &output, const Expr &value) override;
+  void store_for_groups(const Tensor &output, const Expr &value) override;
 
   const Halide::Param<int> &stride_of(const Tensor &tensor) const { return strides_[tensor.index]; }
   Expr row() const;
@@ -43,6 +57,17 @@ class CpuRows : public CpuBase {
                       const Expr &rows_ahead) const;
   Values prefetches_while_summing(const Expr &group) const;
   Values prefetches_while_writing(const Expr &group) const;
+
+  // In cpu_scratch.cpp.
+  Kept reserve(int rows);
+  Expr start_of(const Kept &kept) const;
+  Values places_in(const Kept &kept, const Expr &column) const;
+  Expr piece_start() const { return start_ + piece_index_ * piece_; }
+  Expr load_from(const Kept &kept, const Expr &offset) const;
+  const Kept &kept_row(const Expr &value);
+  Expr for_each_column(const Values &effects);
+  Expr for_each_group(const Expr &effect);
+  Kept kept_groups(const Expr &value);
 
   Values computed_per_row(const std::string &name, Values values);
   Halide::Func finish_measuring();
@@ -70,6 +95,10 @@ class CpuRows : public CpuBase {
   Halide::Var lane_{"lane"}, piece_index_{"piece"}, group_index_{"group"}, segment_{"segment"};
   Halide::Var in_step_{"in_step"}, step_{"step"}, together_{"together"}, jammed_{"jammed"};
 
+  Halide::Var of_op_{"group_of_op"};  // the values of an op's groups have this in the place of a column
+
+  int scratch_used_ = 0;
+  std::deque<Kept> kept_rows_;
   Halide::Func out_;
   std::vector<Halide::Param<int>> strides_;
   Halide::LoopLevel level_;  // where the values of a step are computed

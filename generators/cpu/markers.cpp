@@ -1,5 +1,6 @@
 #include "generators/cpu/markers.h"
 
+#include "generators/algorithm/conversions.h"
 #include "generators/cpu/shuffles.h"
 #include "generators/cpu/staging.h"
 
@@ -21,6 +22,11 @@ Expr store_marker(const std::string &kind, const std::string &buffer, Values arg
   return marker(Int(32), kind, args, buffer);
 }
 
+Values followed_by(Values first, const Values &rest) {
+  first.insert(first.end(), rest.begin(), rest.end());
+  return first;
+}
+
 Expr first_lane(const Expr &e) { return simplify(extract_lane(e, 0)); }
 
 Expr consecutive(const Expr &index, int lanes) {
@@ -33,14 +39,14 @@ Expr load(const std::string &buffer, Type type, const Expr &index) {
 
 class LowerMarkers : public IRMutator {
  public:
-  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes, Staging &staging)
-      : repeats_(repeats), streamed_bytes_(streamed_bytes), staging_(staging) {}
+  LowerMarkers(const std::vector<Repeat> &repeats, int streamed_bytes, int vector_bytes, Staging &staging)
+      : repeats_(repeats), streamed_bytes_(streamed_bytes), vector_bytes_(vector_bytes), staging_(staging) {}
 
  private:
   using IRMutator::visit;
 
   const std::vector<Repeat> &repeats_;
-  int streamed_bytes_;
+  int streamed_bytes_, vector_bytes_;
   Staging &staging_;
   Bindings bindings_;          // of the statement being rewritten
   std::vector<Stmt> effects_;  // likewise
@@ -125,6 +131,10 @@ class LowerMarkers : public IRMutator {
     if (kind == "round_paired") return round_to_high_halves(args[0], bindings_);
     if (kind == "pair") return evens_then_odds(args[0], bindings_);
     if (kind == "unpair") return interleave_halves(args[0], bindings_);
+    if (kind == "rotate_lanes") return rotate_each_pair(args[0], is_const_one(args[1]), bindings_);
+    if (kind == "store_kept") return lower_store_kept(bindings_.bind(args[0]), std::span(args).subspan(1));
+    if (kind == "load_kept") return lower_load_kept(op->type, std::span(args).subspan(2));
+    if (kind == "kept_sum") return lower_kept_sum(op->type, args);
 
     const Expr index = first_lane(args[0]);
     if (kind == "lane_sum") return lower_lane_sum(buffer, op->type, index, args);
@@ -168,6 +178,44 @@ class LowerMarkers : public IRMutator {
     return IfThenElse::make(Reinterpret::make(UInt(64), Variable::make(Handle(), buffer)) != make_zero(UInt(64)), s);
   }
 
+  Expr lower_store_kept(const Expr &value, std::span<const Expr> places) {
+    const int lanes = value.type().lanes() / static_cast<int>(places.size());
+    for (int i = 0; i < std::ssize(places); i++) {
+      const Expr part = places.size() == 1 ? value : Shuffle::make_slice(value, i * lanes, 1, lanes);
+      effects_.push_back(store_blocks(kScratchBuffer, first_lane(places[i]), part, {}));
+    }
+    return make_zero(Int(32, value.type().lanes()));
+  }
+
+  static Expr lower_load_kept(Type type, std::span<const Expr> places) {
+    Values parts;
+    for (const Expr &place : places)
+      parts.push_back(load(kScratchBuffer, type.with_lanes(type.lanes() / static_cast<int>(places.size())), first_lane(place)));
+    return parts.size() == 1 ? parts[0] : Shuffle::make_concat(parts);
+  }
+
+  Expr lower_kept_sum(Type type, const Values &args) {
+    const Term term = {{}, {}, is_const_one(args[2])};
+    const std::span places = std::span(args).subspan(4);
+    const int count = static_cast<int>(as_const_int(args[1]).value_or(0) / std::ssize(places));
+    const int lanes = std::min(count, vector_bytes_ / type.bytes());
+    Values vectors;
+    for (int first = 0; first < count; first += lanes) {
+      for (const Expr &place : places) {
+        const Expr vector = load(kScratchBuffer, type.with_lanes(lanes), place + first);
+        vectors.push_back(is_const_one(args[3]) ? magnitude(vector) : vector);
+      }
+    }
+    for (size_t half = vectors.size() / 2; half >= places.size(); half /= 2) {
+      for (size_t i = 0; i < half; i++) vectors[i] = term.joined(vectors[i], vectors[i + half]);
+    }
+    // The order does not matter to a largest value.
+    if (places.size() == 2 && term.takes_largest) vectors = {term.joined(vectors[0], vectors[1])};
+    vectors.resize(std::min(vectors.size(), places.size()));
+    const Expr sums = bindings_.bind(sum_lanes(vectors, term, bindings_));
+    return vectors.size() == 1 ? sums : term.joined(Shuffle::make_extract_element(sums, 0), Shuffle::make_extract_element(sums, 1));
+  }
+
   Expr lower_lane_sum(const std::string &buffer, Type type, const Expr &index, const Values &args) {
     const int lanes = static_cast<int>(as_const_int(first_lane(args[1])).value_or(0));
     const int halves = is_const_one(args[2]) ? 2 : 1, width = lanes / halves, rows = type.lanes();
@@ -187,10 +235,7 @@ class LowerMarkers : public IRMutator {
 }  // namespace
 
 Expr after(const Expr &value, const Values &effects) {
-  if (effects.empty()) return value;
-  Values args = {value};
-  args.insert(args.end(), effects.begin(), effects.end());
-  return marker(value.type(), "after", args);
+  return effects.empty() ? value : marker(value.type(), "after", followed_by({value}, effects));
 }
 
 Expr store_at(const std::string &buffer, const Expr &index, const Expr &value, const Expr &written) {
@@ -215,6 +260,18 @@ Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &in
                 buffer);
 }
 
+Expr store_kept(const Values &places, const Expr &value) { return marker(Int(32), "store_kept", followed_by({value}, places)); }
+
+Expr load_kept(Type type, const Values &places, const Expr &lanes, const Expr &stage) {
+  return marker(type, "load_kept", followed_by({lanes, stage}, places));
+}
+
+Expr kept_sum(Type type, const Values &places, int count, const Term &term, bool of_magnitudes, const Expr &stage) {
+  return marker(type, "kept_sum", followed_by({stage, count, term.takes_largest ? 1 : 0, of_magnitudes ? 1 : 0}, places));
+}
+
+Expr rotate_lanes(const Expr &value, bool paired) { return marker(value.type(), "rotate_lanes", {value, paired ? 1 : 0}); }
+
 Expr widen_paired(const Expr &bits) { return marker(Float(32), "widen_paired", {bits}); }
 Expr narrow_paired(const Expr &value) { return marker(UInt(16), "narrow_paired", {value}); }
 Expr round_paired(const Expr &value) { return marker(Float(32), "round_paired", {value}); }
@@ -223,7 +280,7 @@ Expr unpair(const Expr &value) { return marker(value.type(), "unpair", {value});
 
 Stmt lower_markers(const Stmt &body, const std::vector<Repeat> &repeats, int streams, int vector_bytes) {
   Staging staging(vector_bytes);
-  return staging.around(LowerMarkers(repeats, streams, staging).mutate(body));
+  return staging.around(LowerMarkers(repeats, streams, vector_bytes, staging).mutate(body));
 }
 
 }  // namespace normkiln::compiler

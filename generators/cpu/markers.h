@@ -26,6 +26,19 @@ Expr make_room(const std::string &buffer, Halide::Type element, const Expr &inde
 Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &index, int lanes, bool paired,
               bool takes_largest);
 
+// Kept values. `places` has the index of a vector's first lane or, if it is paired, that of each half. A load needs
+// something that has the vector's `lanes`, and a use of the `stage` that has stored it.
+constexpr const char *kScratchBuffer = "scratch";
+Expr store_kept(const Values &places, const Expr &value);
+Expr load_kept(Halide::Type type, const Values &places, const Expr &lanes, const Expr &stage);
+
+// The sum of the `count` kept values that start at the `places`, or of their magnitudes. The upper half of those at a
+// place is added to the lower half until one is left, and the places come last.
+Expr kept_sum(Halide::Type type, const Values &places, int count, const Term &term, bool of_magnitudes, const Expr &stage);
+
+// In a vector of whole pairs, (a, b) becomes (-b, a).
+Expr rotate_lanes(const Expr &value, bool paired);
+
 // Vectors of bf16 bits or f32, between column order and paired order. narrow_paired() needs every NaN to be one whose
 // low 16 bits are zero.
 Expr widen_paired(const Expr &bits);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "generators/algorithm/conversions.h"
+
 namespace normkiln::compiler {
 
 using namespace Halide;
@@ -132,6 +134,15 @@ Values transposed(Values vectors, const std::function<Expr(const Expr &)> &bind)
   for (int i = 0; i < count * lanes; i += count)
     rows.push_back(Shuffle::make_slice(vectors[i / lanes], i % lanes, 1, count));
   return rows;
+}
+
+Expr rotate_each_pair(const Expr &value, bool paired, Bindings &bindings) {
+  const Expr all = bindings.bind(value);
+  if (paired) return Shuffle::make_concat({negated(half_of(all, 1)), half_of(all, 0)});
+  const int lanes = value.type().lanes();
+  std::vector<int> sources(lanes);
+  for (int lane = 0; lane < lanes; lane++) sources[lane] = (lane ^ 1) + (lane % 2 * lanes);
+  return Shuffle::make({negated(all), all}, sources);
 }
 
 Expr evens_then_odds(const Expr &value, Bindings &bindings) {

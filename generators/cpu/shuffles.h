@@ -34,6 +34,9 @@ Expr round_to_high_halves(const Expr &value, Bindings &bindings);
 // Row i of the result is lane i of each vector. Their number is a power of two, and at most that of their lanes.
 Values transposed(Values vectors, const std::function<Expr(const Expr &)> &bind);
 
+// See rotate_lanes().
+Expr rotate_each_pair(const Expr &value, bool paired, Bindings &bindings);
+
 Expr evens_then_odds(const Expr &value, Bindings &bindings);
 Expr interleave_halves(const Expr &value, Bindings &bindings);
 

@@ -29,7 +29,7 @@ Values lanes_of(const Expr &vector) {
 
 // Rounding up the threads of a row leaves under half of them idle, unless one is enough.
 int most_idle_percent(const Conditions &kernel) {
-  return std::min<int>(kernel.max_idle_percent, kernel.width.min > kernel.columns_per_thread ? 50 : 100);
+  return std::min<int>(kernel.max_idle_percent, kernel.width.min > int64_t{kernel.columns_per_thread} * kernel.least_threads ? 50 : 100);
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ ChunkedRows::ChunkedRows(const KernelSpec &spec, bool threads_vary)
       per_access_(columns_per_access(conditions_)),
       floats_per_access_(std::min(per_access_, kWordsPerVector)),
       chunks_(columns_per_thread(spec) / per_access_),
-      first_column_(thread_ * per_access_),
+      first_position_(thread_ * per_access_),
       surely_inside_(threads_vary ? chunks_ * (100 - most_idle_percent(conditions_)) / 100
                                   : static_cast<int>(conditions_.width.min / per_access_ / launch_.row_threads)),
       threads_vary_(threads_vary) {}
@@ -49,13 +49,17 @@ ChunkedRows::ChunkedRows(const KernelSpec &spec, bool threads_vary)
 // ---- Addresses ----
 
 Expr ChunkedRows::is_inside(int chunk) const {
-  return chunk < surely_inside_ ? Internal::const_true() : column_of(chunk) < width_;
+  return chunk < surely_inside_ ? Internal::const_true() : position_of(chunk) < width_;
 }
 
 // A constant offset is free, and any other takes one instruction.
 Expr ChunkedRows::address_of(const Expr &row, int chunk, int element_size) const {
   if (threads_vary_) return ptx::element_at(row, column_of(chunk), element_size);
-  return ptx::element_at(row, first_column_, element_size) + chunk * per_access_ * launch_.row_threads * element_size;
+  return ptx::element_at(row, column_at(first_position_), element_size) + chunk * turn_columns() * launch_.row_threads * element_size;
+}
+
+Expr ChunkedRows::address_of_group(const Tensor &tensor, const Expr &row, int chunk) const {
+  return row + cast<uint64_t>(cast<int64_t>(group_of(column_of(chunk))) * TensorArgument(tensor).group_stride());
 }
 
 Values ChunkedRows::row_addresses(const Tensors &tensors, const Expr &row) {
@@ -264,6 +268,13 @@ void ChunkedRows::sweep_with(const Values &users, normkiln_dtype of_columns, boo
   std::map<const Tensor *, std::function<Values(int)>> passing;
   for (const Tensor *input : used(users, Kind::kColumn))
     passing[input] = [=, this](int chunk) { return read_column(*input, of_columns, chunk); };
+  for (const Tensor *input : used(users, Kind::kGroup)) {
+    passing[input] = [=, this](int chunk) {
+      const Expr bits = ptx::load(is_given(*input) && row_exists_ && is_inside(chunk), address_of_group(*input, rows_of_[input], chunk),
+                                  bits_if_absent(*input, input->stored_as));
+      return Values(per_access_, widened(program_.let(input->buffer, bits), input->stored_as));
+    };
+  }
   for (const Tensor *input : used(users, Kind::kElement)) {
     if (held_.contains(input->buffer)) continue;
     if (input->is_extra && !has_extras) {
@@ -286,6 +297,7 @@ void ChunkedRows::sweep_with(const Values &users, normkiln_dtype of_columns, boo
     for (const auto &[name, held] : held_) {
       if (uses(users, name)) chunks[chunk][name] = unpacked(held, chunk);
     }
+    gather_neighbours(users, chunks[chunk]);
     visit(chunk, chunks[chunk]);
   }
 }
@@ -330,22 +342,29 @@ void ChunkedRows::add_terms(const std::vector<Term> &terms, const Values &sums) 
   });
 }
 
-// A row past the end stays out, since its zeros could add NaN to the sums over the rows.
+void ChunkedRows::write_chunk(const Output<Expr> &output, const Expr &row, int chunk, const Columns &columns) {
+  const Tensor &tensor = *output.tensor;
+  const Expr when = TensorArgument(tensor).is_present() && row_exists_;
+  if (tensor.kind == Kind::kElement)
+    return store_chunk(when, row, chunk, tensor.stored_as, packed(output.value, tensor.stored_as, columns));
+  program_.run(ptx::store(when && is_inside(chunk) && starts_group(column_of(chunk)), address_of_group(tensor, row, chunk),
+                          ptx::narrow(program_.let("value", at(output.value, columns, 0)), tensor.stored_as)));
+}
+
+// A row past the end stays out, since its zeros could add NaN to the sums over the rows. It does take part in shuffles.
 void ChunkedRows::write_chunks(const Visit &add_up) {
-  program_.when(row_exists_, [&] {
-    const Expr exists = std::exchange(row_exists_, Internal::const_true());
+  const Expr exists = row_exists_;
+  if (!neighbours_.any()) row_exists_ = Internal::const_true();
+  program_.when(neighbours_.any() ? Internal::const_true() : exists, [&] {
     Tensors written;
     for (const auto &output : outputs_) written.push_back(output.tensor);
     const Values rows = row_addresses(written, row_);
     sweep(parts_of_outputs(), [&](int chunk, const Columns &columns) {
-      for (size_t i = 0; i < written.size(); i++) {
-        store_chunk(TensorArgument(*written[i]).is_present(), rows[i], chunk, written[i]->stored_as,
-                    packed(outputs_[i].value, written[i]->stored_as, columns));
-      }
-      add_up(chunk, columns);
+      for (size_t i = 0; i < written.size(); i++) write_chunk(outputs_[i], rows[i], chunk, columns);
+      program_.when(row_exists_, [&] { add_up(chunk, columns); });
     });
-    row_exists_ = exists;
   });
+  row_exists_ = exists;
 }
 
 }  // namespace normkiln::compiler

@@ -22,7 +22,8 @@ class ChunkedRows : public CudaRows {
   // With `threads_vary`, the launch chooses the shape of a block.
   ChunkedRows(const KernelSpec &spec, bool threads_vary);
 
-  Expr column_of(int chunk) const { return first_column_ + row_threads_ * (chunk * per_access_); }
+  Expr position_of(int chunk) const { return first_position_ + row_threads_ * (chunk * per_access_); }
+  Expr column_of(int chunk) const { return column_at(first_position_) + row_threads_ * (chunk * turn_columns()); }
   Expr is_inside(int chunk) const;
   Expr address_of(const Expr &row, int chunk, int element_size) const;
 
@@ -47,12 +48,16 @@ class ChunkedRows : public CudaRows {
   int per_access_;  // these count columns
   int floats_per_access_;
   int chunks_;
-  Expr first_column_;
+  Expr first_position_;
   int surely_inside_;         // so many chunks, at every width that the kernel takes
   bool loads_ahead_ = false;  // a sweep loads for the next chunk before it stores this one
   std::map<std::string, Held> held_;
 
  private:
+  int turn_columns() const { return neighbours_.halves ? per_access_ / 2 : per_access_; }  // for each thread, from a chunk to the next
+  Expr address_of_group(const Tensor &tensor, const Expr &row, int chunk) const;
+  void write_chunk(const Output<Expr> &output, const Expr &row, int chunk, const Columns &columns);
+
   Values filled_with(const Expr &bits) const;
   Values unpacked(const Values &words, normkiln_dtype dtype) const;
   Values unpacked(const Held &held, int chunk);

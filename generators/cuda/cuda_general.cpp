@@ -14,10 +14,10 @@ class GeneralRows : public CudaRows {
   GeneralRows(const KernelSpec &spec, const Expr &row_threads, const Expr &block_rows)
       : CudaRows(spec, row_threads, block_rows),
         turn_of_{row_threads, thread_},
-        batch_(has_long_formula()                                                         ? 1
+        batch_(neighbours_.any() ? adjacent_ : has_long_formula() ? 1
                : conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4
                                                                                           : 8),
-        shift_(NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
+        shift_(neighbours_.any() ? cast<uint32_t>(std::countr_zero<unsigned>(adjacent_)) : NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
 
  protected:
   struct Batch {
@@ -42,12 +42,16 @@ class GeneralRows : public CudaRows {
     Batch batch;
     for (int i = 0; i < batch_; i++) {
       const Expr own = index * batch_ + i, chunk = own >> shift_;
-      batch.columns.push_back(
-          program_.let("column", ((chunk * turn_of_.threads + turn_of_.thread) << shift_) + (own - (chunk << shift_))));
-      batch.inside.push_back(row_exists_ && batch.columns[i] < width_);
+      const Expr position =
+          program_.let("position", ((chunk * turn_of_.threads + turn_of_.thread) << shift_) + (own - (chunk << shift_)));
+      batch.columns.push_back(column_at(position));
+      batch.inside.push_back(row_exists_ && is_in_row(position));
     }
     return batch;
   }
+
+  // A batch lies in one group.
+  Batch group_at(const Batch &batch) const { return {{group_of(batch.columns[0])}, {batch.inside[0]}}; }
 
   Expr row_address(const Tensor &tensor) override {
     return TensorArgument(tensor).row_anywhere(program_, tensor.kind == Kind::kColumn ? group_ : group_start_ + row_);
@@ -57,7 +61,7 @@ class GeneralRows : public CudaRows {
   Values read_element(const Tensor &input, const Batch &batch) {
     const Values offsets = TensorArgument(input).column_offsets(program_, batch.columns);
     Values values;
-    for (int i = 0; i < batch_; i++) {
+    for (size_t i = 0; i < offsets.size(); i++) {
       const Expr bits = ptx::load(is_given(input) && batch.inside[i], rows_of_[&input] + offsets[i],
                                   bits_if_absent(input, input.stored_as));
       values.push_back(widened(program_.let(input.buffer, bits), input.stored_as));
@@ -106,17 +110,18 @@ class GeneralRows : public CudaRows {
     }
     for (const Tensor *input : inputs_) {
       if (!uses(users, input->buffer) || columns.contains(input->buffer)) continue;
-      columns[input->buffer] = input->kind == Kind::kElement ? read_element(*input, batch) : read_column(*input, batch);
+      columns[input->buffer] = input->kind == Kind::kElement ? read_element(*input, batch)
+                 : input->kind == Kind::kGroup ? Values(batch_, read_element(*input, group_at(batch))[0]) : read_column(*input, batch);
     }
+    gather_neighbours(users, columns);
     return columns;
   }
 
-  void write_element(const Tensor &output, const Expr &value, const Batch &batch, const Columns &columns) {
+  void write_element(const Tensor &output, const Values &values, Batch batch) {
+    if (output.kind == Kind::kGroup) batch = {group_at(batch).columns, {batch.inside[0] && starts_group(batch.columns[0])}};
     const Values offsets = TensorArgument(output).column_offsets(program_, batch.columns);
-    for (int i = 0; i < batch_; i++) {
-      program_.run(ptx::store(batch.inside[i], rows_of_[&output] + offsets[i],
-                              ptx::narrow(at(value, columns, i), output.stored_as)));
-    }
+    for (size_t i = 0; i < offsets.size(); i++)
+      program_.run(ptx::store(batch.inside[i], rows_of_[&output] + offsets[i], ptx::narrow(values[i], output.stored_as)));
   }
 
   Values sum_own_columns(const std::vector<Term> &terms) override {
@@ -157,9 +162,10 @@ class GeneralRows : public CudaRows {
       for (size_t sum = 0; sum < column_sums_.size(); sum++) add_to_partial_sums(sum, batch, columns);
       for (const auto &output : outputs_) {
         // Outside their branches, the outputs share one call of a routine.
-        const Expr value = has_long_formula() ? program_.let("value", at(output.value, columns, 0)) : output.value;
-        program_.when(TensorArgument(*output.tensor).is_present(),
-                      [&] { write_element(*output.tensor, value, batch, columns); });
+        Values values(batch_);
+        for (int i = 0; i < batch_; i++) values[i] = at(output.value, columns, i);
+        if (has_long_formula()) values = program_.let("value", values);
+        program_.when(TensorArgument(*output.tensor).is_present(), [&] { write_element(*output.tensor, values, batch); });
       }
     });
   }

@@ -60,7 +60,7 @@ class ResidentRows : public ChunkedRows {
       for (const int i : set) inputs.push_back(&tensors()[i]);
       const Values rows = row_addresses(inputs, next);
       for (size_t i = 0; i < inputs.size(); i++) {
-        inputs[i]->kind == Kind::kRow ? program_.run(ptx::prefetch(is_given(*inputs[i]), rows[i]))
+        inputs[i]->kind != Kind::kElement ? program_.run(ptx::prefetch(is_given(*inputs[i]), rows[i]))
                                       : prefetch(is_given(*inputs[i]), *inputs[i], rows[i]);
       }
     };
@@ -176,17 +176,17 @@ class ResidentRows : public ChunkedRows {
     for (int chunk = 0; chunk < chunks; chunk++) {
       const Values totals = totals_of(sum, first_chunk + chunk);
       for (int i = 0; i < per_access_; i++)
-        program_.set(shared(row_in_block_ * span + column_of(chunk) + i), totals[i]);
+        program_.set(shared(row_in_block_ * span + position_of(chunk) + i), totals[i]);
     }
     program_.run(ptx::barrier());
     program_.loop("turn", (block_rows_ + (chunks * per_access_ - 1)) / block_rows_, [&](const Expr &turn) {
       const Expr own = program_.let("own", turn * threads + row_in_block_ * row_threads_ + thread_);
-      const Expr column = own + per_chunk * first_chunk;
-      program_.when(own < span && column < width_, [&] {
+      const Expr position = own + per_chunk * first_chunk;
+      program_.when(own < span && position < width_, [&] {
         const Expr total = zeroed("total", 1)[0];
         program_.loop("row", block_rows_,
                       [&](const Expr &row) { program_.set(total, total + shared(own + row * span)); });
-        program_.run(ptx::store(Internal::const_true(), ptx::element_at(part, column, 4), total));
+        program_.run(ptx::store(Internal::const_true(), ptx::element_at(part, column_at(position), 4), total));
       });
     });
     program_.run(ptx::barrier());

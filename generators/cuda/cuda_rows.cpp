@@ -16,6 +16,8 @@ constexpr int kMostWarps = 32;
 
 CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
     : Rows(spec.conditions),
+      neighbours_(signature().neighbours),
+      adjacent_(adjacent_columns(neighbours_, dtype())),
       row_threads_(std::move(row_threads)),
       block_rows_(std::move(block_rows)),
       index_(UInt(conditions_.access == Access::kGeneral ? 64 : 32)),
@@ -68,7 +70,7 @@ Expr CudaRows::read(const Tensor &input) {
     const Expr when = is_norm(signature().op) ? row_exists_ : row_exists_ && is_given(input);
     return program_.let(input.buffer, ptx::load(when, address, make_zero(compute_type())));
   }
-  if (input.kind == Kind::kElement || input.broadcasts) open(input);
+  if (input.kind != Kind::kColumn || input.broadcasts) open(input);
   return Internal::Variable::make(compute_type(), input.buffer);
 }
 
@@ -78,8 +80,9 @@ Expr CudaRows::read_scalar(int index) {
 
 Expr CudaRows::rounded(const Expr &value) {
   const auto element_of = [&](const Expr &e) {
-    return e.as<Internal::Variable>() != nullptr && used({e}, Kind::kElement).size() == 1 ? used({e}, Kind::kElement)[0]
-                                                                                          : nullptr;
+    const auto *variable = e.as<Internal::Variable>();
+    const std::vector elements = variable != nullptr ? used({e}, Kind::kElement) : std::vector<const Tensor *>();
+    return elements.size() == 1 && elements[0]->buffer == variable->name ? elements[0] : nullptr;
   };
   const auto *sum = value.as<Internal::Add>();
   const Tensor *a = sum != nullptr ? element_of(sum->a) : nullptr, *b = a != nullptr ? element_of(sum->b) : nullptr;
@@ -108,8 +111,10 @@ std::vector<const Tensor *> CudaRows::used(const Values &exprs, Kind kind) const
   return found;
 }
 
-bool CudaRows::uses(const Values &exprs, const std::string &tensor) {
-  return std::ranges::any_of(exprs, [&](const Expr &e) { return Internal::expr_uses_var(e, tensor); });
+bool CudaRows::uses(const Values &exprs, const std::string &tensor) const {
+  Values all = exprs;
+  gathered_for(all);
+  return std::ranges::any_of(all, [&](const Expr &e) { return Internal::expr_uses_var(e, tensor); });
 }
 
 Expr CudaRows::at(const Expr &e, const Columns &columns, size_t index) {

@@ -18,6 +18,8 @@ class CudaRows : public Rows {
 
   Expr width() const override { return width_; }
   Values sums(const std::string &name, const std::vector<Term> &terms) override;
+  Rotated rotate(Fn rotation, const Expr &value) override;
+  Expr sum_of_groups(const Term &term, bool of_magnitudes) override;
   Values per_row(const std::string &name, const Values &values) override;
   Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                 const std::function<Values(const Values &)> &step) override;
@@ -48,7 +50,16 @@ class CudaRows : public Rows {
   virtual Values sum_own_columns(const std::vector<Term> &terms) = 0;
   virtual void write_own_columns() = 0;
 
-  static bool uses(const Values &exprs, const std::string &tensor);
+  // In cuda_neighbours.cpp. A thread takes its turn at the columns in the order of their positions. With halves, the
+  // accesses to the first half alternate there with those to the second.
+  Expr column_at(const Expr &position) const;
+  Expr is_in_row(const Expr &position) const;
+  Expr group_of(const Expr &column) const { return column / neighbours_.group_size; }
+  Expr starts_group(const Expr &column) const { return (column & (neighbours_.group_size - 1)) == 0; }
+  // Adds what `users` need from other columns to those of one access. All threads of a warp have to come here.
+  void gather_neighbours(const Values &users, Columns &columns);
+
+  bool uses(const Values &exprs, const std::string &tensor) const;
   std::vector<const Tensor *> used(const Values &exprs, Kind kind) const;
   static Expr is_given(const Tensor &input);
   static Expr at(const Expr &e, const Columns &columns, size_t index);
@@ -74,6 +85,8 @@ class CudaRows : public Rows {
   // Where a part of the partial sums starts, for the `index`th of column_sums_.
   Expr partial_sums(const Expr &part, size_t index) const;
 
+  Neighbours neighbours_;
+  int adjacent_;  // the columns of an access, if there are neighbours
   ThreadProgram program_;
   Expr row_threads_, block_rows_;
   Halide::Type index_;  // of rows and blocks; only the general kernels need 64 bits
@@ -87,6 +100,17 @@ class CudaRows : public Rows {
   Expr shared_half_;  // sums alternate between two halves of a shared array, so that one barrier for each is enough
 
  private:
+  // A rotation or a sum over groups, which is a variable of this name until a sweep gathers it.
+  struct Gathered {
+    std::string name;
+    Fn fn;
+    Term term;
+  };
+
+  Expr gathered(Fn fn, const Term &term);
+  std::vector<const Gathered *> gathered_for(Values &exprs) const;
+  Expr add_up_group(const Term &term, Values values);
+
   Expr read(const Tensor &input) override;
   Expr is_in_call(const Tensor &input) const override { return is_given(input); }
   Expr inverse_width() const override { return NORMKILN_CUDA_ARGUMENT(compute_type(), inverse_width); }
@@ -100,6 +124,7 @@ class CudaRows : public Rows {
   Expr any_that_runs_along(const Expr &condition);
 
   ThreadProgram::Array warp_sums_;
+  std::vector<Gathered> gathered_;
 };
 
 // A row stays in the registers of its threads, or is read again for each sweep: in tiles, or in any layout.

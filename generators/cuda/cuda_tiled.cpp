@@ -20,7 +20,7 @@ class TiledRows : public ChunkedRows {
   Expr tiles() const { return (width_ + (per_tile_ - 1)) / per_tile_; }
 
   void enter_tile(const Expr &tile, const Values &users) {
-    first_column_ = program_.let("column", tile * per_tile_ + thread_ * per_access_);
+    first_position_ = program_.let("position", tile * per_tile_ + thread_ * per_access_);
     held_.clear();
     for (const Tensor *input : used(users, Kind::kElement)) {
       if (!input->is_extra) hold(*input);

@@ -44,9 +44,11 @@ Expr argument(Type type, const Expr &byte_offset) {
 
 Expr special(const std::string &name) { return pure(UInt(32), "llvm.nvvm.read.ptx.sreg." + name, {}); }
 
-Expr exchange(const Expr &value, int mask) {
+Expr exchange(const Expr &value, const Expr &mask) {
   const auto word = [&](const Expr &own) {
-    return effect(own.type(), "shfl.sync.bfly.b32 $0, $1, " + std::to_string(mask) + ", 31, -1;", {own});
+    if (const std::optional<int64_t> known = Internal::as_const_int(mask))
+      return effect(own.type(), "shfl.sync.bfly.b32 $0, $1, " + std::to_string(*known) + ", 31, -1;", {own});
+    return effect(own.type(), "shfl.sync.bfly.b32 $0, $1, $2, 31, -1;", {own, mask});
   };
   if (value.type().bits() == 32) return word(value);
   const Expr bits = reinterpret<uint64_t>(value);

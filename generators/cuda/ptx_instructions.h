@@ -20,7 +20,7 @@ inline bool is_surely(const Expr &condition) {
 Expr special(const std::string &name);
 
 // Of the threads of a warp: the value of the one whose lane differs by `mask`, and whether any has `condition`.
-Expr exchange(const Expr &value, int mask);
+Expr exchange(const Expr &value, const Expr &mask);
 Expr any_in_warp(const Expr &condition);
 
 // Each waits for all threads of the block.

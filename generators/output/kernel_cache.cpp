@@ -79,7 +79,7 @@ Recipe recipe_of(const KernelSpec &kernel, const std::string &symbol) {
   const Conditions &c = kernel.conditions;
   const Signature &signature = signature_of(c);
   std::string details = knob_text(kernel);
-  append_bytes(details, c, signature.in_forward, is_long(c.form.op));
+  append_bytes(details, c, signature.in_forward, signature.neighbours, is_long(c.form.op));
   append_operands(details, signature.tensors);
   append_operands(details, signature.scalars);
   if (const Op *op = find_op(c.form.op)) append_formula(details, op->formula(c.pass, c.dtype));

@@ -1,14 +1,17 @@
 // What an op computes, as a graph in which equal parts stand once.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
 #include "runtime/abi/signature.h"
+#include "runtime/abi/targets.h"
 
 namespace normkiln::compiler {
 
 using namespace normkiln::internal;
+using internal::row_of;
 
 // Every operation rounds once, in the order given. The arguments are a, b, c and d.
 enum class Fn {
@@ -37,38 +40,99 @@ enum class Fn {
   kRowSum,
   kRowMean,
   kRowMax,
+  kLog,
+  kPow2Ceil,
+  kClamp,   // between scalars
+  kIfLess,  // a < b ? c : d, so d if either is NaN
+  kIfAtMost,
+  kIfEqual,
+  kRotateHalf,
+  kRotatePairs,
+  kGroupSum,
+  kGroupMax,
 
   // Only a backward has these.
   kGiven,    // -1 if the call has the gradient `name`, and otherwise 0
   kIfGiven,  // b if a is -1, and +0 if a is 0
-  kIfLess,   // a < b ? c : d, so d if either is NaN
-  kIsEqual,  // 1 or 0
   kSiluSlope,
   kGeluSlope,
   kGeluTanhSlope,  // the derivative at a
   kNormGradient,   // that of the first argument of the norm a, whose result has the gradient b
 };
 
+// What a function reads of its arguments.
+enum class Reads { kNothing, kOwnColumn, kPartner, kGroup, kRow, kRowForEach };
+
+constexpr int kOfAPolynomial = 24;  // instructions, for an exponential or a logarithm
+
+// A function also has its expression in algorithm/functions.cpp, and its derivative in spec/op/derivation.cpp.
+struct Function {
+  Fn fn;
+  const char *name;
+  const char *parameters = nullptr;  // null: a formula does not call it by this name
+  int instructions = 1;              // roughly
+  Reads reads = Reads::kOwnColumn;
+};
+
+inline constexpr auto kFunctions = std::to_array<Function>({
+    {Fn::kInput, "input", nullptr, 0, Reads::kNothing},
+    {Fn::kNumber, "number", nullptr, 0},
+    {Fn::kAdd, "add"},
+    {Fn::kSub, "sub"},
+    {Fn::kMul, "mul"},
+    {Fn::kDiv, "div"},
+    {Fn::kNeg, "neg"},
+    {Fn::kFma, "fma", "a, b, c"},
+    {Fn::kAbs, "abs", "v"},
+    {Fn::kMin, "min", "a, b", 4},
+    {Fn::kMax, "max", "a, b", 4},
+    {Fn::kSqrt, "sqrt", "v"},
+    {Fn::kExp, "exp", "v", kOfAPolynomial},
+    {Fn::kTanh, "tanh", "v", kOfAPolynomial},
+    {Fn::kSigmoid, "sigmoid", "v", kOfAPolynomial},
+    {Fn::kRelu, "relu", "v"},
+    {Fn::kSilu, "silu", "v", kOfAPolynomial},
+    {Fn::kGelu, "gelu", "v", kOfAPolynomial},
+    {Fn::kGeluTanh, "gelu_tanh", "v", kOfAPolynomial},
+    {Fn::kStored, "stored", "v", 4},
+    {Fn::kLayerNorm, "layer_norm", "v, eps", 1, Reads::kRowForEach},
+    {Fn::kRmsNorm, "rms_norm", "v, eps", 1, Reads::kRowForEach},
+    {Fn::kRowSum, "row_sum", "v", 1, Reads::kRow},
+    {Fn::kRowMean, "row_mean", "v", 1, Reads::kRow},
+    {Fn::kRowMax, "row_max", "v", 1, Reads::kRow},
+    {Fn::kLog, "log", "v", kOfAPolynomial},
+    {Fn::kPow2Ceil, "pow2_ceil", "v", 4},
+    {Fn::kClamp, "clamp", "v, low, high", 4},
+    {Fn::kIfLess, "if_less"},
+    {Fn::kIfAtMost, "if_at_most"},
+    {Fn::kIfEqual, "if_equal"},
+    {Fn::kRotateHalf, "rotate_half", "v", 1, Reads::kPartner},
+    {Fn::kRotatePairs, "rotate_pairs", "v", 1, Reads::kPartner},
+    {Fn::kGroupSum, "group_sum", "v, size", 1, Reads::kGroup},
+    {Fn::kGroupMax, "group_max", "v, size", 1, Reads::kGroup},
+    {Fn::kGiven, "given", nullptr, 0, Reads::kNothing},
+    {Fn::kIfGiven, "if_given"},
+    {Fn::kSiluSlope, "silu_slope", nullptr, kOfAPolynomial},
+    {Fn::kGeluSlope, "gelu_slope", nullptr, kOfAPolynomial},
+    {Fn::kGeluTanhSlope, "gelu_tanh_slope", nullptr, kOfAPolynomial},
+    {Fn::kNormGradient, "norm_gradient", nullptr, 1, Reads::kRowForEach},
+});
+static_assert(std::ranges::is_sorted(kFunctions, {}, &Function::fn) &&
+              kFunctions.back().fn == static_cast<Fn>(kFunctions.size() - 1));
+
+constexpr const Function &row_of(Fn fn) { return kFunctions[static_cast<int>(fn)]; }
 constexpr bool is_norm_function(Fn fn) { return fn == Fn::kLayerNorm || fn == Fn::kRmsNorm; }
-constexpr bool is_row_function(Fn fn) { return fn == Fn::kRowSum || fn == Fn::kRowMean || fn == Fn::kRowMax; }
+constexpr bool is_row_function(Fn fn) { return row_of(fn).reads == Reads::kRow; }
+constexpr bool is_group_function(Fn fn) { return row_of(fn).reads == Reads::kGroup; }
+constexpr bool is_rotation(Fn fn) { return row_of(fn).reads == Reads::kPartner; }
+constexpr bool is_choice(Fn fn) { return fn == Fn::kIfLess || fn == Fn::kIfAtMost || fn == Fn::kIfEqual; }
 
 // Whether it takes its arguments element by element. A number has none.
-constexpr bool is_pointwise(Fn fn) {
-  return fn != Fn::kInput && fn != Fn::kGiven && fn != Fn::kNormGradient && !is_norm_function(fn) &&
-         !is_row_function(fn);
-}
-
-// The functions that are made from an exponential take about as many instructions as 24 of the others.
-constexpr bool has_exponential(Fn fn) {
-  using enum Fn;
-  return std::ranges::count(
-             std::array{kExp, kTanh, kSigmoid, kSilu, kGelu, kGeluTanh, kSiluSlope, kGeluSlope, kGeluTanhSlope}, fn) >
-         0;
-}
+constexpr bool is_pointwise(Fn fn) { return row_of(fn).reads == Reads::kOwnColumn; }
 
 struct Node {
   Fn fn;
-  Kind kind;  // kScalar, kRow or kElement; a column counts as an element, and a row function's result as a row
+  Kind kind;  // a column counts as an element
   std::vector<int> args;  // earlier nodes
   double number = 0;
   std::string name = {};
@@ -79,7 +143,7 @@ inline normkiln_dtype rounds_to(const Node &stored, normkiln_dtype op) {
   return stored.number == 0 ? op : static_cast<normkiln_dtype>(static_cast<int>(stored.number));
 }
 
-// An output of a pass. An element may have a node of any kind, and a row any but an element. A summed output is the sum
+// An output of a pass, whose node may vary less than it does. A summed output is the sum
 // of the node over the rows, or of `node * factor + addend`, in which the product is not rounded.
 struct Result {
   std::string name;
@@ -102,11 +166,25 @@ struct Formula {
 // Of a forward. An op with a long one is compiled in another way; see generators/algorithm/routine.h.
 inline bool is_long(const Formula &formula) {
   int instructions = 0;
-  for (const Node &node : formula.nodes) {
-    const bool selects = node.fn == Fn::kMin || node.fn == Fn::kMax || node.fn == Fn::kStored;
-    instructions += node.args.empty() ? 0 : has_exponential(node.fn) ? 24 : selects ? 4 : 1;
-  }
+  for (const Node &node : formula.nodes) instructions += row_of(node.fn).instructions;
   return instructions > 128;
+}
+
+// The most rows of values that a CPU kernel keeps for a row: what is rotated or grouped, and the values of groups.
+inline int scratch_rows(const Formula &formula) {
+  std::set<int> spread;
+  const auto use_in_elements = [&](const std::vector<int> &nodes) {
+    std::ranges::copy_if(nodes, std::inserter(spread, spread.end()),
+                         [&](int node) { return formula.nodes[node].kind == Kind::kGroup; });
+  };
+  int rows = 0;
+  for (const Node &node : formula.nodes) {
+    rows += node.fn == Fn::kRotateHalf || is_group_function(node.fn) ? 2 : node.fn == Fn::kRotatePairs ? 1 : 0;
+    if (node.kind != Kind::kGroup || is_group_function(node.fn)) use_in_elements(node.args);
+    if (node.fn == Fn::kAbs) use_in_elements(node.args);  // see largest_of_groups()
+  }
+  for (const Result &result : formula.results) use_in_elements(result.nodes());
+  return rows + static_cast<int>(spread.size());
 }
 
 }  // namespace normkiln::compiler

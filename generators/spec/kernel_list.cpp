@@ -66,7 +66,7 @@ void require_general_kernels(const std::vector<KernelSpec> &kernels, Conditions 
   for (; c.form.extras <= last; c.form.extras++) {
     for (const Range width : kWidthClasses) {
       c.width = width;
-      if (find_cover(kernels, c) != nullptr) continue;
+      if (!has_a_width(c) || find_cover(kernels, c) != nullptr) continue;
       throw std::runtime_error(std::string(file_name_of(c.target)) + ".json: kernels: " + name_of(c.form.op) + " " +
                                name_of(c.pass) + " in " + name_of(c.dtype) +
                                (c.form.extras != 0 ? " with a residual" : "") +

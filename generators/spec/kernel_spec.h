@@ -46,6 +46,11 @@ struct KernelSpec {
   CudaSchedule cuda;
 };
 
+// Whether its op takes any of its widths.
+inline bool has_a_width(const Conditions &c) {
+  return (c.width.max & -int64_t{signature_of(c).neighbours.width_multiple()}) >= c.width.min;
+}
+
 inline int columns_per_thread(const KernelSpec &spec) {
   return internal::columns_per_thread(spec.conditions, spec.cuda.threads_per_row);
 }

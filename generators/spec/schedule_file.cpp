@@ -91,6 +91,25 @@ std::string kernel_name(const Conditions &c) {
   return name;
 }
 
+// Sets what follows from the op's rotations and groups, or says why this kernel cannot have them.
+std::string fit_to_neighbours(KernelSpec &spec) {
+  Conditions &c = spec.conditions;
+  const Neighbours neighbours = signature_of(c).neighbours;
+  if (!neighbours.any()) return "";
+  if (c.form.channels_first != 0 || c.splits_columns != 0) return "neither channels_first nor split_columns";
+  if (c.target != Target::kCuda) {
+    c.scratch_rows = scratch_rows(find_op(c.form.op)->formula(c.pass, c.dtype));
+    return "";
+  }
+  const int adjacent = adjacent_columns(neighbours, c.dtype);
+  c.least_threads = static_cast<int16_t>(threads_of_neighbours(neighbours, adjacent));
+  c.halves = neighbours.halves ? 1 : 0;
+  if (c.access == Access::kGeneral) return "";
+  if (c.access == Access::kScalar) return "vector accesses";
+  if (columns_per_access(c) != adjacent) return std::string("the general kernel for groups of this size in ") + name_of(c.dtype);
+  return spec.cuda.threads_per_row >= c.least_threads ? "" : "at least " + std::to_string(c.least_threads) + " threads_per_row";
+}
+
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
   const Conditions &c = spec.conditions;
   const bool takes_all =
@@ -101,7 +120,7 @@ void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
     KernelSpec kernel = spec;
     kernel.conditions.width = {std::max(c.width.min, widths.min), std::min(c.width.max, widths.max)};
     kernel.name = kernel_name(kernel.conditions);
-    if (kernel.conditions.width.min <= kernel.conditions.width.max) entry.kernels.push_back(kernel);
+    if (has_a_width(kernel.conditions)) entry.kernels.push_back(kernel);
   }
 }
 
@@ -124,7 +143,7 @@ normkiln_op read_op_name(const JsonPlace &place, Pass pass, const std::vector<no
 }
 
 std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions &c,
-                                        const std::vector<normkiln_dtype> &dtypes, Entry &entry) {
+                                        const std::vector<normkiln_dtype> &dtypes, Entry &entry, std::vector<normkiln_op> &named) {
   const JsonPlace list = place["op"];
   std::vector<normkiln_op> ops;
   std::set<std::string> seen;
@@ -133,6 +152,7 @@ std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions
     if (name.text() != "*") ops.push_back(read_op_name(name, c.pass, dtypes));
   }
   entry.is_for_every_op_file = seen.contains("*");
+  named = ops;
   if (c.form.extras != 0 && (entry.is_for_every_op_file || !std::ranges::all_of(ops, is_norm))) {
     place["residual"].refuse("is for layer_norm and rms_norm alone; an op file's kernels always take all its inputs");
   }
@@ -170,7 +190,8 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
 
   Entry entry{Entry::Reach::kConditional, {}};
   const std::vector<normkiln_dtype> dtypes = some_of(place["dtypes"].elements(1, kDtypes.size()), kDtypes, "dtype");
-  const std::vector<normkiln_op> ops = read_entry_ops(place, conditions, dtypes, entry);
+  std::vector<normkiln_op> named;
+  const std::vector<normkiln_op> ops = read_entry_ops(place, conditions, dtypes, entry, named);
   // An entry without ops is checked all the same.
   for (const normkiln_op op : ops.empty() ? std::vector{NORMKILN_LAYER_NORM} : ops) {
     for (const normkiln_dtype dtype : dtypes) {
@@ -181,6 +202,10 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       KernelSpec kernel = spec;
       read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
       if (conditions.splits_columns != 0) check_split(place["split_columns"], kernel.conditions);
+      if (const std::string need = fit_to_neighbours(kernel); !need.empty()) {
+        if (std::ranges::count(named, op) == 0) continue;
+        place.refuse(std::string(name_of(op)) + " has rotations or groups, so it takes " + need);
+      }
       // Without sums over the rows there are no chunks, and threads share the rows as they like.
       if (conditions.splits_columns == 0 || !signature_of(conditions).summed.empty()) add_kernels(kernel, cuda, entry);
     }

@@ -15,6 +15,8 @@ normkiln_dtype dtype_of(DLDataType type) {
     if (type.code == code && type.bits == 8 * internal::size_of(dtype) && type.lanes == 1) return dtype;
   }
   if (type.bits != 8 || type.lanes != 1) return {};
+  if (type.code == kDLBool) return NORMKILN_BOOL;
+  if (type.code == kDLFloat8_e8m0fnu) return NORMKILN_E8M0;
   return type.code == kDLInt ? NORMKILN_I8 : type.code == kDLFloat8_e4m3fn ? NORMKILN_F8E4M3 : normkiln_dtype{};
 }
 

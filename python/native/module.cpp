@@ -15,6 +15,9 @@
 #include "python/native/torch/usage.h"
 
 namespace normkiln::python {
+
+extern const char *const kSources;  // python/sources.cmake writes it
+
 namespace {
 
 template <auto kFunction, typename... Arguments>
@@ -42,6 +45,7 @@ std::array functions = {function<norm_entries>("norm_entries", METH_NOARGS),
                         function<open_library>("open_library", METH_O),
                         function<load_ops>("load_ops", METH_O),
                         function<use_kernels>("use_kernels", METH_O),
+                        function<cpu_target>("cpu_target", METH_NOARGS),
                         function<run_on_arrays>("run", METH_VARARGS),
                         function<is_dlpack_host>("is_dlpack_host", METH_O),
                         function<read_dlpack>("read_dlpack", METH_O),
@@ -75,7 +79,7 @@ PyMODINIT_FUNC PyInit__native() {
       PyUnicode_FromFormat("%d.%d.%d", NORMKILN_VERSION_MAJOR, NORMKILN_VERSION_MINOR, NORMKILN_VERSION_PATCH);
   PyObject *refused = normkiln::python::refused_error =
       PyErr_NewException("normkiln.Refused", PyExc_RuntimeError, nullptr);
-  if (PyModule_AddObjectRef(module, "version", version) != 0 || PyModule_AddObjectRef(module, "Refused", refused) != 0)
+  if (PyModule_AddStringConstant(module, "sources", normkiln::python::kSources) != 0 || PyModule_AddObjectRef(module, "version", version) != 0 || PyModule_AddObjectRef(module, "Refused", refused) != 0)
     Py_CLEAR(module);
   Py_XDECREF(version);
   return module;

@@ -12,6 +12,8 @@
 
 #include "python/native/lists.h"
 #include "python/native/shipped.h"
+#include "runtime/call/error.h"
+#include "runtime/call/machine.h"
 #include "runtime/library_file.h"
 
 namespace normkiln::python {
@@ -36,9 +38,8 @@ const KnownEntry &make_known(const Entry &entry) {
 
 PyObject *describe_field(const Field &field) {
   const Operand &operand = *field.operand;
-  const char *kind = std::array{"element", "column", "row", "scalar"}[static_cast<int>(operand.kind)];
   const char *rule = std::array{"op", "arithmetic", "either", "fixed"}[static_cast<int>(operand.dtype)];
-  return Py_BuildValue("sssiNdiN", operand.name, kind, rule, operand.fixed_dtype, PyBool_FromLong(operand.optional),
+  return Py_BuildValue("sssiNdiN", operand.name, name_of(operand.kind), rule, operand.fixed_dtype, PyBool_FromLong(operand.optional),
                        operand.if_absent, operand.used_in, PyBool_FromLong(operand.is_output()));
 }
 
@@ -124,6 +125,12 @@ PyObject *load_ops(PyObject * /*module*/, PyObject *library) {
   }
   const auto *graphs = static_cast<const char *const *>(dlsym(handle_of(library), NORMKILN_GRAPHS_SYMBOL));
   return Py_BuildValue("sN", *graphs, list_of(ops, describe_table));
+}
+
+PyObject *cpu_target(PyObject * /*module*/, PyObject * /*unused*/) {
+  internal::Machine machine{};
+  if (internal::this_machine(machine) != NORMKILN_OK) throw std::runtime_error(internal::own_error());
+  return PyUnicode_FromString(file_name_of(machine.best_target));
 }
 
 PyObject *use_kernels(PyObject * /*module*/, PyObject *library) {

@@ -31,6 +31,7 @@ KnownEntry &known_entry(int64_t number);
 PyObject *norm_entries(PyObject *module, PyObject *unused);
 PyObject *open_library(PyObject *module, PyObject *content);
 PyObject *load_ops(PyObject *module, PyObject *library);
+PyObject *cpu_target(PyObject *module, PyObject *unused);
 PyObject *use_kernels(PyObject *module, PyObject *library);
 
 }  // namespace normkiln::python

@@ -12,6 +12,8 @@ FLOATS: dict[int, np.dtype[Any]] = {
     4: np.dtype(np.float64),
 }
 BY_CODE = {**FLOATS, 5: np.dtype(np.int8), 6: np.dtype(ml_dtypes.float8_e4m3fn)}
+BY_CODE |= {7: np.dtype(np.bool_), 8: np.dtype(ml_dtypes.float8_e8m0fnu)}
+NAMES = dict(enumerate(["f32", "f16", "bf16", "f64", "i8", "f8e4m3", "bool", "e8m0"], start=1))  # in op files
 CODES = {dtype: code for code, dtype in FLOATS.items()}  # those that an op can have
 
 

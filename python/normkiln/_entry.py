@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 class Operand(NamedTuple):
     name: str
-    kind: str  # element, column, row or scalar
+    kind: str  # element, column, group, row or scalar
     rule: str  # its dtype: op, arithmetic, either or fixed
     fixed_dtype: int  # a normkiln_dtype, or 0
     optional: bool

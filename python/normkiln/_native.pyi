@@ -7,6 +7,7 @@ _Operand: TypeAlias = tuple[str, str, str, int, bool, float, int, bool]  # as _e
 _Entry: TypeAlias = tuple[int, str, str, list[_Operand]]  # for _entry.Entry
 
 version: str
+sources: str  # a digest of all that the compiler of this build makes kernels from
 
 class Refused(RuntimeError):
     """No kernel took a call. Its arguments are a normkiln_status and a message."""
@@ -23,6 +24,9 @@ def load_ops(library: object | None, /) -> tuple[str, list[tuple[str, list[_Entr
 def use_kernels(library: object | None, /) -> list[str]:
     """Puts an open library's own kernels, or none, in front of the shipped ones. Gives their names."""
 
+def cpu_target() -> str:
+    """The best one that this process may run, as --targets names it."""
+
 def run(entry: int, operands: list[_Array | float], normalized_rank: int, threads: int, /) -> tuple[int, str] | None:
     """Takes the entry's inputs and then its outputs. A refusal is a normkiln_status and its message."""
 
@@ -38,7 +42,8 @@ def run_on_tensors(launch: tuple[int, int, bytes, bytes, bytes], /, *values: Any
     """Gives one new tensor or a tuple of them, or raises Refused. The values are plain tensors, numbers or None.
 
     `launch` has the entry, normalized_rank, the places of the values and of the results among the entry's inputs and
-    outputs, and the order of the results' dimensions in memory. A value in an output's place lends it shape and dtype.
+    outputs, and the order of the results' dimensions in memory. A value in a result's place lends it shape and dtype.
+    One in the place of another output is written.
     """
 
 def holds(guards: tuple[Any, ...], attributes: dict[str, Any], /) -> bool:

@@ -22,6 +22,7 @@ class OpFile:
         self.forward, *backward = map(Entry.read, entries)
         self.backward = backward[0] if backward else None
         self.name = self.forward.op
+        self.width_multiple: int = graph["width_multiple"]  # the size of its groups, if it has any
         file = json.loads(description)["file"] if description else {}
         self.about: str = file.get("about", "")
         meaning = json.dumps([file.get(key) for key in ("inputs", "formula", "outputs")]).replace(" ", "")
@@ -33,6 +34,13 @@ class _Required:
 
     def __repr__(self) -> str:
         return "<required>"
+
+
+def name_of_out(inputs: Sequence[str]) -> str:
+    name = "out"
+    while name in inputs:
+        name += "_"
+    return name
 
 
 class Function:
@@ -52,7 +60,19 @@ class Function:
             if operand.optional and not named:
                 no_default = _Required()
         parameters += [inspect.Parameter(option, inspect.Parameter.KEYWORD_ONLY, default=1) for option in options]
+        self._out = "" if named else name_of_out(self._names)
+        parameters += [inspect.Parameter(self._out, inspect.Parameter.KEYWORD_ONLY, default=None)] if self._out else []
         self.__signature__ = inspect.Signature(parameters)
+
+    def _destinations(self, out: Any, count: int) -> tuple[Any, ...]:
+        """Returns a value for each output, with None for those to allocate."""
+        given = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        if len(given) != count:
+            raise TypeError(
+                f"{self._out} has {len(given)} tensors, but {self.__name__} has {count} outputs; "
+                "pass a tuple, with None for those to allocate"
+            )
+        return given
 
     def _bind(self, given: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
         """Returns a value for each input, with None for those that are left out."""
@@ -118,6 +138,10 @@ def _open(path: str | os.PathLike[str]) -> object:
         content = file.read(8)
         if content.startswith(b"\x7fELF"):  # any other file is refused by its start, and may be endless
             content += file.read()
+    return _open_content(content)
+
+
+def _open_content(content: bytes) -> object:
     key = hashlib.sha256(content).digest()
     if key not in _opened:
         _opened[key] = _native.open_library(content)
@@ -141,6 +165,10 @@ def read_library(path: str | os.PathLike[str]) -> tuple[OpFile, ...]:
         return _contents(_open(path))[0]
     except RuntimeError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def ops_in(content: bytes) -> tuple[OpFile, ...]:
+    return _contents(_open_content(content))[0]
 
 
 def with_wide(files: Sequence[OpFile]) -> list[tuple[OpFile, OpFile]]:

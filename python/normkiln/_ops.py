@@ -1,6 +1,7 @@
 """Op files as functions on arrays."""
 
 import itertools
+import math
 import operator
 import os
 from collections.abc import Sequence
@@ -16,19 +17,25 @@ from normkiln._op_files import SHIPPED, Function, Library, OpFile, read_library,
 _OPTIONS = ("normalized_rank", "threads")
 
 
-class _Forward(Function):
+class Forward(Function):
     def __init__(self, op: OpFile, wide: OpFile) -> None:
         super().__init__(op, op.forward.inputs, _OPTIONS)
-        self._entry = op.forward
+        self._entry, self._group = op.forward, op.width_multiple
         self._either = _either(op.forward, wide.forward)
         self._first_either = next((i for i, o in enumerate(op.forward.inputs) if o.name in self._either), 0)
 
     def __call__(self, /, *given: Any, normalized_rank: int = 1, threads: int = 1, **named: Any) -> Any:
+        out = named.pop(self._out, None)
         operands = _read(self._entry.inputs, self._bind(given, named))
         x = operands[0][0]
         rank = _rank(x, normalized_rank)
         either = operands[self._first_either][0].dtype
-        results = [_allocate(o, x, rank, either if o.name in self._either else x.dtype) for o in self._entry.outputs]
+        outputs = self._entry.outputs
+        results = [None] * len(outputs) if out is None else self._destinations(out, len(outputs))
+        results = [
+            _allocate(o, x, rank, either if o.name in self._either else x.dtype, self._group) if own is None else own
+            for o, own in zip(outputs, results, strict=True)
+        ]
         return _run(self._entry, operands, results, rank, threads)
 
 
@@ -37,7 +44,7 @@ class _Backward(Function):
         # Which tensors it needs depends on the dtype, and the runtime names one that is missing.
         self._inputs = [o._replace(optional=o.kind != "scalar") for o in entry.inputs]
         super().__init__(op, self._inputs, _OPTIONS, named=True)
-        self.__doc__ = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column or row not given."
+        self.__doc__ = f"Returns {', '.join(o.name for o in entry.outputs)}; None for a column, group or row not given."
         self.__name__, self._entry = f"{op.name}_backward", entry
         self._either = _either(entry, wide)
         # One that is "either" tells the op's dtype only if no other does.
@@ -89,15 +96,16 @@ def _rank(x: Array, normalized_rank: int) -> int:
     return rank
 
 
-def _allocate(output: Operand, x: Array, rank: int, unless_fixed: np.dtype[Any]) -> Array:
-    if output.kind == "row":
-        return np.empty(x.shape[:-rank] + (1,) * rank, np.float64 if x.dtype == np.float64 else np.float32)
+def _allocate(output: Operand, x: Array, rank: int, unless_fixed: np.dtype[Any], group: int = 1) -> Array:
+    if output.kind != "element":
+        last = (1,) * rank if output.kind == "row" else (math.prod(x.shape[-rank:]) // group,)
+        return np.empty(x.shape[:-rank] + last, BY_CODE[output.fixed_dtype or (4 if x.dtype == np.float64 else 1)])
     return new_like(x, BY_CODE.get(output.fixed_dtype, unless_fixed), row_major=True)
 
 
-def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], rank: int, threads: int) -> Any:
-    for output, result in zip(entry.outputs, results, strict=True):
-        operands.append(None if result is None else operand(output.name, result, True, output.fixed_dtype))
+def _run(entry: Entry, operands: list[Any], results: Sequence[Any], rank: int, threads: int) -> Any:
+    for (name, _, _, fixed_dtype, *_), result in zip(entry.outputs, results, strict=True):
+        operands.append(None if result is None else operand(name, as_array(name, result, True), True, fixed_dtype))
     run(entry, operands, rank, threads, {})
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -105,7 +113,7 @@ def _run(entry: Entry, operands: list[Any], results: Sequence[Array | None], ran
 def _functions(files: Sequence[OpFile]) -> list[Function]:
     pairs = with_wide(files)
     backwards = [_Backward(op, op.backward, wide.backward) for op, wide in pairs if op.backward and wide.backward]
-    return [*itertools.starmap(_Forward, pairs), *backwards]
+    return [*itertools.starmap(Forward, pairs), *backwards]
 
 
 def load(path: str | os.PathLike[str]) -> Library:

@@ -28,6 +28,26 @@ constexpr int64_t threads_for(int64_t width, int columns_per_thread) {
   return least < kWarp ? static_cast<int64_t>(std::bit_ceil<uint64_t>(least)) : (least + kWarp - 1) / kWarp * kWarp;
 }
 
+constexpr int64_t threads_for(int64_t width, const Conditions &kernel) {
+  return std::max<int64_t>(threads_for(width, kernel.columns_per_thread), kernel.least_threads);
+}
+
+// Neighbours are reached by shuffles. So many threads hold a column's, if each has `adjacent` columns.
+constexpr int threads_of_neighbours(Neighbours neighbours, int adjacent) {
+  return std::max(neighbours.group_size / adjacent, 1) * (neighbours.halves ? 2 : 1);
+}
+
+// The columns that a thread has side by side in every kernel of an op with neighbours: a vector, if a warp then does.
+constexpr int adjacent_columns(Neighbours neighbours, normkiln_dtype dtype) {
+  return std::max(kVectorBytes / size_of(dtype), threads_of_neighbours(neighbours, 1) / kWarp);
+}
+
+// With halves on different threads, no pair or group may lie across the middle, unless it is the whole row.
+constexpr bool fits_halves(Neighbours neighbours, int64_t width) {
+  const int unit = neighbours.group_size != 0 ? neighbours.group_size : neighbours.pairs ? 2 : 1;
+  return !neighbours.halves || width == neighbours.group_size || width / unit % 2 == 0;
+}
+
 // Otherwise the threads go over a row in tiles, once for each sweep.
 constexpr bool holds_a_row(const Conditions &kernel, int row_threads) {
   return kernel.columns_per_thread == 0 || kernel.width.max <= int64_t{row_threads} * kernel.columns_per_thread;
@@ -69,7 +89,10 @@ constexpr int kMostRuns = 3;
 struct CudaTensor {
   const void *data;
   normkiln_dtype dtype;  // 0: absent
-  int32_t repeats;       // along its columns
+  union {
+    int32_t repeats;       // along its columns
+    int32_t group_stride;  // in bytes, of a tensor with a value for each group of columns
+  };
   union {
     struct {
       CudaAxis rows, columns;
@@ -119,7 +142,7 @@ struct CudaLaunch {
 // more of them at once.
 constexpr CudaLaunch launch_for(const Conditions &kernel, const CudaLaunch &most, int64_t width) {
   if (kernel.columns_per_thread == 0 || !holds_a_row(kernel, most.row_threads)) return most;
-  const auto threads = static_cast<int32_t>(threads_for(width, kernel.columns_per_thread));
+  const auto threads = static_cast<int32_t>(threads_for(width, kernel));
   const int32_t block = most.row_threads * most.rows, at_once = block * most.blocks_at_once;
   const int32_t even_share = at_once / ((at_once + 255) / 256) / kWarp * kWarp;
   const int32_t wanted = kernel.pass == Pass::kBackward ? even_share : threads > kWarp ? threads : 128;

@@ -73,6 +73,8 @@ struct KernelArguments {
   std::byte *kept;
 
   TensorSet given;  // an op file's gradient that is not among these reads as zeros
+
+  std::byte *scratch;  // see scratch_bytes()
 };
 using KernelFunction = int (*)(const KernelArguments *);
 
@@ -110,7 +112,20 @@ struct Conditions {
   int16_t splits_columns = 0;      // it takes only the calls whose threads do that
   int16_t columns_per_thread = 0;  // on CUDA; if it has them, a row's threads follow from the width
   int16_t max_idle_percent = 100;  // of the columns that those threads could hold
+
+  // These follow from the op.
+  int16_t least_threads = 1;  // of a row on CUDA, so that a column's neighbours lie in its warp
+  int16_t halves = 0;         // on CUDA, even threads have the first half of the row and odd ones the second
+  int32_t scratch_rows = 0;   // on a CPU, for each row of a step
 };
+
+// Room for a value for each column of each group, the tail included, and then up to a multiple of the largest group.
+constexpr int64_t slots_for(int64_t width) { return (width + kLargestGroup - 1) & -kLargestGroup; }
+
+// Where a CPU kernel keeps values between its sweeps over a row.
+constexpr int64_t scratch_bytes(const Conditions &kernel, int64_t width) {
+  return slots_for(width) * kernel.scratch_rows * kernel.step * size_of(compute_dtype(kernel.dtype));
+}
 
 struct CudaKernel;
 

@@ -17,20 +17,33 @@ enum class Pass : int32_t { kForward, kBackward };
 inline constexpr std::array kPasses = {Pass::kForward, Pass::kBackward};
 // Those that an op can have.
 inline constexpr std::array kDtypes = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_F64};
+constexpr normkiln_dtype kLastDtype = NORMKILN_E8M0;
 
 constexpr const char *name_of(Pass pass) { return pass == Pass::kForward ? "forward" : "backward"; }
 constexpr const char *name_of(normkiln_dtype dtype) {
-  return std::array{"f32", "f16", "bf16", "f64", "i8", "f8e4m3"}[dtype - 1];
+  return std::array{"f32", "f16", "bf16", "f64", "i8", "f8e4m3", "bool", "e8m0"}[dtype - 1];
 }
-constexpr int size_of(normkiln_dtype dtype) { return 0x01182240 >> (4 * dtype) & 0xf; }  // a digit for each
+constexpr int size_of(normkiln_dtype dtype) { return static_cast<int>(0x111182240 >> (4 * dtype) & 0xf); }  // a digit each
 
 // The dtype of the arithmetic, of a row's values, and of columns as a CPU kernel reads them.
 constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }
 
 constexpr int kMostTensors = 32, kMostScalars = 8;
 
-// What has a value of its own: each element of the first tensor, each of its columns, each of its rows, or the call.
-enum class Kind : uint8_t { kElement, kColumn, kRow, kScalar };
+// What has a value of its own: each element of the first tensor, each of its columns, each group of adjacent columns in
+// a row, each row, or the call.
+enum class Kind : uint8_t { kElement, kColumn, kGroup, kRow, kScalar };
+inline constexpr std::array kKindNames = {"element", "column", "group", "row", "scalar"};
+constexpr const char *name_of(Kind kind) { return kKindNames[static_cast<int>(kind)]; }
+
+// The other columns of its row that a column works with, apart from sums over all of them.
+struct Neighbours {
+  int16_t group_size = 0;
+  bool halves = false, pairs = false;  // the op has rotate_half, or rotate_pairs
+
+  constexpr int width_multiple() const { return group_size != 0 ? group_size : halves || pairs ? 2 : 1; }
+  constexpr bool any() const { return group_size != 0 || halves || pairs; }
+};
 
 // A summed operand is an output with a value for each column, to which every row adds.
 enum class Role : uint8_t { kRead, kWritten, kSummed };
@@ -122,11 +135,11 @@ struct StructLayout {
 struct Signature {
   constexpr Signature(const char *name, normkiln_op op, Pass pass, StructLayout layout,
                       std::span<const Operand> tensors, std::span<const Operand> scalars,
-                      const Signature *forward = nullptr)
-      : name(name), forward(forward), tensors(tensors), scalars(scalars), op(op), pass(pass), layout(layout) {
+                      const Signature *forward = nullptr, Neighbours neighbours = {})
+      : name(name), forward(forward), tensors(tensors), scalars(scalars), op(op), pass(pass), layout(layout), neighbours(neighbours) {
     for (int i = 0; i <= main_output(); i++) {
       const Operand &t = tensors[i];
-      (t.kind == Kind::kElement ? elements : t.kind == Kind::kColumn ? columns : rows).add(i);
+      (t.kind == Kind::kElement ? elements : t.kind == Kind::kColumn ? columns : t.kind == Kind::kGroup ? grouped : rows).add(i);
       (t.role == Role::kRead ? inputs : t.role == Role::kWritten ? written : summed).add(i);
       in_forward[i] = static_cast<int8_t>(pass == Pass::kBackward ? forward->index_of(t.name) : -1);
       gradients.add(i, pass == Pass::kBackward && t.role == Role::kRead && in_forward[i] < 0);
@@ -141,6 +154,11 @@ struct Signature {
   constexpr TensorSet outputs() const { return written | summed; }
   constexpr TensorSet all() const { return inputs | outputs(); }
 
+  // The values that a tensor has for a row.
+  constexpr int64_t width_of(int tensor, int64_t width) const {
+    return rows.has(tensor) ? 1 : grouped.has(tensor) ? width / neighbours.group_size : width;
+  }
+
   // Among the tensors, or -1.
   constexpr int index_of(std::string_view wanted) const {
     const auto found = std::ranges::find(tensors, wanted, &Operand::name);
@@ -153,7 +171,8 @@ struct Signature {
   normkiln_op op;
   Pass pass;
   StructLayout layout;
-  TensorSet elements, columns, rows, inputs, written, summed, extras, broadcasting;
+  Neighbours neighbours;
+  TensorSet elements, columns, grouped, rows, inputs, written, summed, extras, broadcasting;
   TensorSet gradients, spared;                    // those that arrive at a backward; those with a spared_in
   std::array<TensorSet, kDtypes.size()> used_in;  // by the op's dtype, less one
   std::array<int8_t, kMostTensors> in_forward{};  // the index that each tensor has there, or -1

@@ -48,7 +48,7 @@ normkiln_status read_context(const normkiln_context *given, normkiln_context &co
 
 // Takes over a tensor's own fields, and checks those that need no other tensor.
 normkiln_status read(const char *name, const normkiln_input &tensor, Matrix &matrix) {
-  if (tensor.dtype < NORMKILN_F32 || tensor.dtype > NORMKILN_F8E4M3) {
+  if (tensor.dtype < NORMKILN_F32 || tensor.dtype > kLastDtype) {
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s has the unknown dtype %d; expected f32, f16, bf16 or f64", name,
                          tensor.dtype);
   }
@@ -120,8 +120,12 @@ normkiln_status describe_first(Matrix &x, int normalized_rank) {
   return NORMKILN_OK;
 }
 
-[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(const Operand &operand, const Matrix &m, const Matrix &x) {
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(const Operand &operand, const Matrix &m, const Matrix &x, int64_t width) {
   const Kind kind = operand.kind;
+  if (kind == Kind::kGroup) {
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s; expected %s's leading dimensions %s, and then %" PRId64,
+                         m.name, shape_of(m).c_str(), x.name, ShapeText(x.shape, x.row_rank).c_str(), width);
+  }
   if (kind == Kind::kElement) {
     return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but %s has shape %s", m.name, shape_of(m).c_str(),
                          x.name, shape_of(x).c_str());
@@ -169,16 +173,19 @@ normkiln_status describe_other(int index, Call &call) {
   Matrix &m = call.tensors[index];
   const Matrix &x = call.first();
   if (!operand.allows(m.dtype, x.dtype)) return refuse_dtype(operand, m, x);
-  if (operand.broadcasts ? !find_differing(operand.kind, m, x, call.differs[index])
+  const int64_t width = call.signature->width_of(index, x.width);
+  const bool is_group = operand.kind == Kind::kGroup;
+  if (is_group ? m.rank != x.row_rank + 1 || m.shape[x.row_rank] != width || !std::equal(m.shape, m.shape + x.row_rank, x.shape)
+      : operand.broadcasts ? !find_differing(operand.kind, m, x, call.differs[index])
                          : !fits(operand.kind, m, x, x.row_rank, x.rows))
-    return refuse_shape(operand, m, x);
+    return refuse_shape(operand, m, x, width);
   if (operand.needs_columns && x.width == 0 && x.rows != 0) {
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s has shape %s, but %s needs rows that have columns", x.name,
                          shape_of(x).c_str(), m.name);
   }
-  const int row_rank = m.rank - (operand.kind == Kind::kRow ? 0 : x.rank - x.row_rank);
+  const int row_rank = m.rank - (operand.kind == Kind::kRow ? 0 : is_group ? 1 : x.rank - x.row_rank);
   const int64_t rows = std::accumulate(m.shape, m.shape + row_rank, int64_t{1}, std::multiplies());
-  lay_out(m, row_rank, rows, operand.kind == Kind::kRow ? 1 : x.width);
+  lay_out(m, row_rank, rows, width);
   call.broadcast.add(index, rows != (operand.kind == Kind::kColumn ? 1 : x.rows));
 
   if (const int8_t like = operand.shape_like;
@@ -232,6 +239,10 @@ normkiln_status describe(const Signature &signature, const void *args, const nor
     return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "%s is absent; it needs a dtype", lead.name);
   NORMKILN_TRY(read(lead.name, read_field(args, lead.offset), x));
   NORMKILN_TRY(describe_first(x, read_field<int32_t>(args, signature.layout.normalized_rank)));
+  if (const int multiple = signature.neighbours.width_multiple(); (x.width & (multiple - 1)) != 0) {
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has a width of %" PRId64 "; expected a multiple of %d, for the op's %s",
+                         x.name, x.width, multiple, multiple == 2 ? "rotation" : "groups");
+  }
   const TensorSet spared = spared_tensors(signature, args, x.dtype), used = signature.used_in[x.dtype - 1] - spared;
   for (const int i : signature.all()) {
     const Operand &operand = signature.tensors[i];

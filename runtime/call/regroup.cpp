@@ -56,6 +56,7 @@ normkiln_status Regrouped::regroup(const Call &given, uint64_t differs) {
   for (int d = 0; d < x.rank; d++) {
     shape_[d] = x.shape[order[d]];
     column_shape_[d] = d >= group_rank && d < x.row_rank ? 1 : shape_[d];
+    grouped_shape_[d] = d < x.row_rank ? shape_[d] : x.width / signature.neighbours.width_multiple();
     if (d < group_rank) call_.groups *= shape_[d];
     if (d >= group_rank && shape_[d] > 1 && differs >> order[d] != 0) call_.groups_interleave = true;
   }
@@ -68,9 +69,9 @@ normkiln_status Regrouped::regroup(const Call &given, uint64_t differs) {
     align_strides(given.tensors[i], kind, x, aligned.data());
     for (int d = 0; d < x.rank; d++) strides_[i][d] = aligned[order[d]];
     Matrix &m = call_.tensors[i];
-    m.shape = (kind == Kind::kColumn ? column_shape_ : shape_).data();
+    m.shape = (kind == Kind::kColumn ? column_shape_ : kind == Kind::kGroup ? grouped_shape_ : shape_).data();
     m.strides = strides_[i].data();
-    m.rank = kind == Kind::kRow ? x.row_rank : x.rank;
+    m.rank = kind == Kind::kRow ? x.row_rank : kind == Kind::kGroup ? x.row_rank + 1 : x.rank;
     m.row_rank = x.row_rank;
     m.rows = kind == Kind::kColumn ? call_.groups : x.rows;
     m.follow_strides();

@@ -23,7 +23,7 @@ class Regrouped {
   using Sizes = std::array<int64_t, kMostBroadcastRank>;
 
   Call call_;
-  Sizes shape_, column_shape_;
+  Sizes shape_, column_shape_, grouped_shape_;
   std::array<Sizes, kMostTensors> strides_;
 };
 

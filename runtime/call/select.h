@@ -127,9 +127,9 @@ inline const Kernel *select_first(std::span<const Kernel> family, Request &reque
 // On CUDA the width alone chooses, and with it the order of a row's sums.
 inline Obstacle cuda_obstacle(const Conditions &kernel, int64_t width) {
   if (!kernel.width.contains(width)) return Obstacle::kWidth;
-  if (width % columns_per_access(kernel) != 0) return Obstacle::kVectors;
+  if (width % (columns_per_access(kernel) << kernel.halves) != 0) return Obstacle::kVectors;
   if (kernel.max_idle_percent == 100) return Obstacle::kNone;
-  const int64_t held = threads_for(width, kernel.columns_per_thread) * kernel.columns_per_thread;
+  const int64_t held = threads_for(width, kernel) * kernel.columns_per_thread;
   return 100 * (held - width) > kernel.max_idle_percent * held ? Obstacle::kIdleLanes : Obstacle::kNone;
 }
 

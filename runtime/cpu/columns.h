@@ -23,8 +23,7 @@ class Columns {
         group_(group_size(dtype, width)),
         paired_(is_paired(dtype, width)) {}
 
-  // Room for a value for each column of each group, the tail included, and then up to a multiple of the largest group.
-  int64_t slots() const { return (width_ + kLargestGroup - 1) & -kLargestGroup; }
+  int64_t slots() const { return slots_for(width_); }
   int64_t bytes() const { return slots() * size_of(dtype_); }
 
   // Of a contiguous tensor, which is absent if its dtype is 0: whether kernels can read it, or add to it, where it

@@ -49,7 +49,7 @@ class DenseCall {
     const Field &x = field(lead_);
     const StructLayout layout = signature().layout;
     if (layout.accumulate != 0 && read_field<int32_t>(args_, layout.accumulate) != 0) return false;
-    if (signature().tensors[signature().main_output()].offset == 0) return false;
+    if (signature().tensors[signature().main_output()].offset == 0 || signature().neighbours.any()) return false;
     const auto normalized_rank = read_field<int32_t>(args_, layout.normalized_rank);
     if (x.dtype < NORMKILN_F32 || x.dtype > NORMKILN_F64 || x.shape == nullptr || normalized_rank < 0) return false;
     if (x.rank < std::max(normalized_rank, 1) || x.rank > NORMKILN_MAX_RANK) return false;

@@ -75,6 +75,12 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   }
   for (const int i : zeros_) offsets_[i] = layout.add(stand_in_bytes(i, kBlockPixels));
   discarded_ = layout.add(discards ? stand_in_bytes(signature.main_output(), 0) : 0);
+  int64_t kept_bytes = 0;
+  for (const Kernel &kernel : signature.neighbours.any() ? along_.family : Family()) {
+    if (kernel.conditions.width.contains(x.width))
+      kept_bytes = std::max(kept_bytes, internal::scratch_bytes(kernel.conditions, x.width));
+  }
+  of_kernels_ = layout.add(kept_bytes);
   scratch_bytes_ = layout.size();
   return NORMKILN_OK;
 }
@@ -132,6 +138,7 @@ int64_t RowRunner::stand_in_bytes(int tensor, int64_t rows) const {
 void RowRunner::run(KernelArguments &arguments, int64_t begin, int64_t end, int64_t first_column,
                     std::byte *scratch) const {
   for (const int i : zeros_) std::memset(scratch + offsets_[i], 0, stand_in_bytes(i, end - begin));
+  arguments.scratch = scratch + of_kernels_;
   for (int64_t row = begin; row < end;) {
     int64_t count = end - row;
     for (const int i : by_row_ - short_runs_) {

@@ -35,7 +35,7 @@ class AxisWriter {
   CudaTensor describe(const Matrix &m) {
     if (!m.present()) return {};
     const CudaAxis rows = describe(m, 0, m.row_rank, m.width, m.rows);
-    return {m.data, m.dtype, 0, {{rows, describe(m, m.row_rank, m.rank, 1, m.width)}}};
+    return {m.data, m.dtype, {}, {{rows, describe(m, m.row_rank, m.rank, 1, m.width)}}};
   }
 
   normkiln_status finish() const {
@@ -149,6 +149,11 @@ bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t
     const CudaAxis columns = t.general.columns;
     if (!place_rows(t, arguments, is_column ? arguments.rows : 1, runs)) return false;
     if (signature.rows.has(i)) continue;
+    if (signature.grouped.has(i)) {
+      t.group_stride = static_cast<int32_t>(columns.stride);
+      if (t.group_stride != columns.stride) return false;
+      continue;
+    }
     t.repeats = may_repeat_along_columns(signature, i) && columns.count == 0 && columns.stride == 0 ? 1 : 0;
     if (t.repeats != 0) continue;
     if (arguments.width != 1 && (columns.count != 0 || columns.stride != size_of(t.dtype))) return false;
@@ -160,7 +165,7 @@ bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t
 }
 
 CudaTensor dense_row_values(const void *data, normkiln_dtype dtype) {
-  return {data, compute_dtype(dtype), 0, {{{size_of(compute_dtype(dtype)), 0, 0}, {}}}};
+  return {data, compute_dtype(dtype), {}, {{{size_of(compute_dtype(dtype)), 0, 0}, {}}}};
 }
 
 }  // namespace normkiln::internal

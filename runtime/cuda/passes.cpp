@@ -45,7 +45,7 @@ class Choice {
     threads_ = launch.row_threads;
     if (kernel_->access == Access::kGeneral) {
       const auto wanted = static_cast<unsigned>(ceil_div(x.width, kGeneralColumnsPerThread));
-      threads_ = std::min(static_cast<int>(std::bit_ceil(wanted)), kMostThreadsPerRow);
+      threads_ = std::clamp<int>(static_cast<int>(std::bit_ceil(wanted)), kernel_->least_threads, kMostThreadsPerRow);
     }
     const int slices = across != nullptr ? std::min(threads_, kMostPixelSlices) : threads_;
     const int rows = across != nullptr ? kWarp : std::max(kGeneralBlock / threads_, 1);
@@ -90,6 +90,9 @@ class CudaCall {
   normkiln_status plan(const Dispatch &dispatch) {
     const Matrix &x = call_.first();
     launched_ = dispatch.launched;
+    if (!fits_halves(signature_.neighbours, x.width)) {
+      return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "on CUDA, rotate_half needs whole pairs and groups in each half of a row");
+    }
     NORMKILN_TRY(open_cuda_device(*dispatch.table, call_.context.device_index, device_));
     NORMKILN_TRY(fill_cuda_arguments(call_, arguments_));
     NORMKILN_TRY(choose(dispatch, signature_.pass, main_));

@@ -34,12 +34,13 @@ Build build_for(uint64_t seed, const std::vector<Target> &usable, bool every_tar
 }
 
 // The same number gives the same call.
-Problem random_call(normkiln_op op, normkiln_dtype dtype, uint64_t seed, int number) {
+Problem random_call(normkiln_op op, normkiln_dtype dtype, uint64_t seed, int number, Target last) {
   Random random((seed * kCalls) + number);
   const Range widths = number == kCalls - 1 ? Range{2049, 4200}
                                             : std::array<Range, 4>{{{1, 7}, {8, 31}, {32, 130}, {32, 400}}}[number % 4];
   int64_t width = widths.min + random.below(widths.max - widths.min + 1);
   if (number % 4 == 3 && random.below(2) == 0) width = width / 32 * 32;
+  width = width_for(op, width, last);
   const Sizes leading = {1 + random.below(3), 1 + random.below(width > 1000 ? 1 : number == 0 ? 150 : 12)};
   const int64_t rows = leading[0] * leading[1];
   const Variant variant =
@@ -73,7 +74,7 @@ void check_op(normkiln_op op, uint64_t seed, const Build &build) {
   for (int number = 0; number < kCalls; number++) {
     std::optional<Problem> first;  // of the CPU's targets
     for (const Target target : build.targets) {
-      Problem problem = random_call(op, build.dtype, seed, number);
+      Problem problem = random_call(op, build.dtype, seed, number, build.targets.back());
       const std::string what = std::string(name_of(target)) + ", call " + std::to_string(number) + " of " +
                                std::to_string(problem.rows()) + "x" + std::to_string(problem.width());
       for (const Pass pass : passes_of(op)) {

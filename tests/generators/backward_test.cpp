@@ -67,8 +67,8 @@ double value_of(Fn fn, double a, double b, double c, double d) {
       return a;
     case Fn::kIfGiven:
       return a < 0 ? b : 0;
-    case Fn::kIsEqual:
-      return a == b ? 1 : 0;
+    case Fn::kIfEqual:
+      return a == b ? c : d;
     case Fn::kIfLess:
       return a < b ? c : d;
     case Fn::kSiluSlope:

@@ -294,6 +294,8 @@ int bench(const BenchOptions &options) {
 
   Json results = Json::array();
   for (Shape shape : options.shapes.empty() ? suite_of(options.device) : options.shapes) {
+    const auto takes_it = [&](normkiln_op op) { return width_for(op, shape.width) == shape.width; };
+    if (options.shapes.empty() && !std::ranges::all_of(options.ops, takes_it)) continue;
     shape.habits = options.habits;
     std::deque<Problem> problems;
     for (const normkiln_dtype dtype : options.dtypes) {

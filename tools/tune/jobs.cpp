@@ -106,6 +106,7 @@ std::vector<json> calls_of(const std::vector<json> &shapes, const json &choices)
     for (json &call : with_choices(shape, keys, choices)) {
       const normkiln_op op = ops.at(call["op"]);
       tools::require_form(op, call.value("residual", false), {Pass::kForward});
+      tools::require_width(op, {call["rows"], call["width"]});
       if (call["pass"] == name_of(Pass::kBackward) && !has_pass(op, Pass::kBackward)) {
         without_backward = without_backward.value_or(op);
       } else if (seen.insert(call.dump()).second) {

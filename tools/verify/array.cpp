@@ -51,6 +51,12 @@ double magnitude_of(const Format &format, int bits) {
 }
 
 uint8_t encode_8(double value, normkiln_dtype dtype) {
+  if (dtype == NORMKILN_BOOL) return value > 0 ? 1 : 0;
+  if (dtype == NORMKILN_E8M0) {
+    int exponent = 0;
+    if (!(value >= 0 && value <= 0x1p127)) return 255;
+    return std::frexp(std::max(value, 0x1p-127), &exponent) == 0.5 ? exponent + 126 : exponent + 127;
+  }
   if (std::isnan(value)) return dtype == NORMKILN_I8 ? 0 : 0x7f;
   if (dtype == NORMKILN_I8) return static_cast<int>(std::rint(std::clamp(value, -128.0, 127.0)));
   return (std::signbit(value) ? 0x80 : 0) | magnitude_bits(format_of(dtype), std::min(std::abs(value), 448.0));
@@ -58,6 +64,8 @@ uint8_t encode_8(double value, normkiln_dtype dtype) {
 
 double decode_8(uint8_t bits, normkiln_dtype dtype) {
   if (dtype == NORMKILN_I8) return static_cast<int8_t>(bits);
+  if (dtype == NORMKILN_BOOL) return bits != 0 ? 1 : 0;
+  if (dtype == NORMKILN_E8M0) return bits == 255 ? NAN : power_of_two(bits - 127);
   return (bits & 0x7f) == 0x7f ? NAN
                                : std::copysign(magnitude_of(format_of(dtype), bits & 0x7f), static_cast<int8_t>(bits));
 }
@@ -118,6 +126,7 @@ double round_to(double value, normkiln_dtype dtype) {
 
 double rounding_error(double value, normkiln_dtype dtype) {
   if (dtype == NORMKILN_I8) return 0.5;
+  if (dtype == NORMKILN_E8M0) return value / 2;
   const Format format = format_of(dtype);
   return power_of_two(std::max(exponent_in(format, value) - format.fraction_bits - 1, -1022));
 }

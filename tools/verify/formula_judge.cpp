@@ -25,6 +25,9 @@ Bounds<T> rounded(const Bounds<T> &value, normkiln_dtype dtype) {
   if (value.nan) include(NAN);
   if (value.has_numbers()) include(value.low);
   if (value.low < value.high || value.high == 0) include(value.high);
+  for (const T limit : {T(0), T(0x1p127)}) {  // beyond these, e8m0 is NaN
+    if (dtype == NORMKILN_E8M0 && value.low < limit && limit < value.high) include(limit);
+  }
   return result;
 }
 
@@ -38,12 +41,22 @@ class Forward {
       : problem(problem),
         formula(compiler::find_op(problem.variant.op)->formula(Pass::kForward, problem.dtype())),
         width(problem.width()),
+        group(problem.signature(Pass::kForward).neighbours.group_size),
         norms(formula.nodes.size()) {
-    for (const Node &node : formula.nodes) values_.emplace_back(node.kind == Kind::kElement ? width : 1);
+    for (const Node &node : formula.nodes) values_.emplace_back(node.kind >= Kind::kRow ? 1 : width / span(node.kind));
   }
 
+  // The columns that share a value, which of a node's values a column has, and that value.
+  size_t span(Kind kind) const { return kind == Kind::kElement ? 1 : kind == Kind::kGroup ? group : width; }
+  size_t place(int node, size_t column) const { return size(node) == 1 ? 0 : size(node) == width ? column : column / group; }
   size_t size(int node) const { return values_[node].size(); }
-  const B &operator()(int node, size_t column) const { return values_[node][size(node) == 1 ? 0 : column]; }
+  const B &operator()(int node, size_t column) const { return values_[node][place(node, column)]; }
+
+  // The column that a rotation reads, and whether it negates that.
+  std::pair<size_t, bool> partner(Fn rotation, size_t column) const {
+    if (rotation == Fn::kRotatePairs) return {column ^ 1, column % 2 == 0};
+    return {(column + (width / 2)) % width, column < width / 2};
+  }
 
   void evaluate(int64_t row) {
     for (size_t n = 0; n < values_.size(); n++) {
@@ -57,7 +70,7 @@ class Forward {
 
   const Problem &problem;
   const compiler::Formula &formula;
-  size_t width;
+  size_t width, group;
   std::vector<std::unique_ptr<NormOfRow<T>>> norms;
 
  private:
@@ -82,8 +95,10 @@ class Forward {
   void compute(const Node &node, std::vector<B> &out, std::unique_ptr<NormOfRow<T>> &norm) const {
     const auto a = [&](size_t c) -> const B & { return (*this)(node.args[0], c); };
     const auto b = [&](size_t c) -> const B & { return (*this)(node.args[1], c); };
+    const auto other = [&](int argument, size_t c) -> const B & { return (*this)(node.args[argument], c); };
+    const size_t columns = span(node.kind);
     const auto each = [&](auto value) {
-      for (size_t c = 0; c < out.size(); c++) out[c] = value(c);
+      for (size_t i = 0; i < out.size(); i++) out[i] = value(i * columns);
     };
     switch (node.fn) {
         // clang-format off
@@ -93,13 +108,18 @@ class Forward {
       case Fn::kMul:    return each([&](size_t c) { return a(c) * b(c); });
       case Fn::kDiv:    return each([&](size_t c) { return a(c) / b(c); });
       case Fn::kNeg:    return each([&](size_t c) { return -a(c); });
-      case Fn::kFma:    return each([&](size_t c) { return fused(a(c), b(c), (*this)(node.args[2], c)); });
+      case Fn::kFma:    return each([&](size_t c) { return fused(a(c), b(c), other(2, c)); });
       case Fn::kAbs:    return each([&](size_t c) { return absolute(a(c)); });
       case Fn::kMin:    return each([&](size_t c) { return -greater(-a(c), -b(c)); });
       case Fn::kMax:    return each([&](size_t c) { return greater(a(c), b(c)); });
       case Fn::kRelu:   return each([&](size_t c) { return greater(a(c), B::exactly(0)); });
       case Fn::kSqrt:   return each([&](size_t c) { return root(a(c)); });
       case Fn::kStored: return each([&](size_t c) { return rounded(a(c), dtype_of(node)); });
+      case Fn::kLog:    return each([&](size_t c) { return logarithm_of(a(c)); });
+      case Fn::kClamp:  return each([&](size_t c) { return -greater(-greater(a(c), b(c)), -other(2, c)); });
+      case Fn::kPow2Ceil: return each([&](size_t c) { return power_of_two_from(a(c)); });
+      case Fn::kIfLess: case Fn::kIfAtMost: case Fn::kIfEqual:
+        return each([&](size_t c) { return chosen(node.fn, a(c), b(c), other(2, c), other(3, c)); });
       case Fn::kExp: case Fn::kTanh: case Fn::kSigmoid: case Fn::kSilu: case Fn::kGelu: case Fn::kGeluTanh:
         return each([&](size_t c) { return function_of(node.fn, a(c)); });
       // clang-format on
@@ -110,17 +130,27 @@ class Forward {
         norm = std::make_unique<NormOfRow<T>>(node.fn == Fn::kLayerNorm, x, b(0));
         return each([&](size_t c) { return (*norm)[c]; });
       }
+      case Fn::kRotateHalf:
+      case Fn::kRotatePairs:
+        return each([&](size_t c) {
+          const auto [from, negates] = partner(node.fn, c);
+          return negates ? -a(from) : a(from);
+        });
       case Fn::kRowMax:
-        out[0] = a(0);
-        for (size_t c = 1; c < width; c++) out[0] = greater(out[0], a(c));
-        return;
+      case Fn::kGroupMax:
+        return each([&](size_t first) {
+          B largest = a(first);
+          for (size_t c = 1; c < columns; c++) largest = greater(largest, a(first + c));
+          return largest;
+        });
       case Fn::kRowSum:
-      case Fn::kRowMean: {
-        Total<T> total;
-        for (size_t c = 0; c < width; c++) total.add(a(c));
-        out[0] = total.bounds(kRowSumTolerance) / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(width) : 1);
-        return;
-      }
+      case Fn::kRowMean:
+      case Fn::kGroupSum:
+        return each([&](size_t first) {
+          Total<T> total;
+          for (size_t c = 0; c < columns; c++) total.add(a(first + c));
+          return total.bounds(kRowSumTolerance) / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(width) : 1);
+        });
       default:
         throw std::logic_error("a forward's formula has a function of a backward's");
     }
@@ -145,57 +175,105 @@ class Backward {
  public:
   using B = Bounds<T>;
 
-  explicit Backward(const Forward<T> &forward) : f_(forward), totals_(forward.formula.nodes.size()) {}
+  explicit Backward(const Forward<T> &forward)
+      : f_(forward), totals_(forward.formula.nodes.size()), counts_(totals_.size()) {}
 
   void evaluate(int64_t row) {
-    for (size_t n = 0; n < totals_.size(); n++) totals_[n].assign(f_.size(static_cast<int>(n)), {});
+    for (int n = 0; n < std::ssize(totals_); n++) totals_[n].assign(f_.size(n), {}), counts_[n].assign(f_.size(n), kNo);
     const Signature &signature = f_.problem.signature(Pass::kBackward);
     for (const compiler::Result &result : f_.formula.results) {
       const int index = signature.index_of(compiler::find_op(signature.op)->gradient_of(result.name));
       const Array &given = f_.problem.tensor(Pass::kBackward, index);
       const Problem::Run run = f_.problem.run_of(Pass::kBackward, index, row);
-      for (size_t c = 0; c < run.size && given; c++) add(result.node, c, B::exactly(static_cast<T>(given[run[c]])));
+      const size_t span = f_.span(signature.tensors[index].kind);
+      for (size_t i = 0; i < run.size && given; i++)
+        add(result.node, i * span, B::exactly(static_cast<T>(given[run[i]])), kYes);
     }
     for (int n = static_cast<int>(totals_.size()) - 1; n >= 0; n--) {
       const Node &node = f_.formula.nodes[n];
-      if (node.kind == Kind::kScalar || node.args.empty() || totals_[n][0].terms() == 0) continue;
+      if (node.kind == Kind::kScalar || node.args.empty() || std::ranges::max(counts_[n]) == kNo) continue;
       g_.resize(f_.size(n));
-      for (size_t c = 0; c < g_.size(); c++) g_[c] = (*this)(n, c);
+      for (size_t i = 0; i < g_.size(); i++) g_[i] = (*this)(n, i);
       pass_on(n, node);
     }
   }
 
   // The terms may be rounded a few times each, and added in any order.
-  B operator()(int node, size_t column) const {
-    const Total<T> &total = totals_[node][column];
+  B operator()(int node, size_t place) const {
+    const Total<T> &total = totals_[node][place];
     return total.bounds(std::min((total.terms() + 3) * kRounding, kBackwardTolerance));
   }
 
  private:
-  void add(int node, size_t column, const B &term) { totals_[node][f_.size(node) == 1 ? 0 : column].add(term); }
+  // Whether a gradient arrives at all, or is absent or in a branch that is not taken.
+  enum Counts : uint8_t { kNo, kPerhaps, kYes };
 
-  // As torch.amax does: evenly, and with a NaN in the row, NaN to all. Any that the bounds allow may tie.
-  void share_among_largest(int values, const B &largest) {
+  void add(int node, size_t column, B term, Counts counts) {
+    if (counts == kNo || f_.formula.nodes[node].kind == Kind::kScalar) return;
+    if (counts == kPerhaps) term.include(0);
+    const size_t place = f_.place(node, column);
+    totals_[node][place].add(term);
+    counts_[node][place] = std::max(counts_[node][place], counts);
+  }
+
+  // As torch.amax does: evenly, and with a NaN among them, NaN to all. Any that the bounds allow may tie.
+  void share_among_largest(int n, size_t place) {
+    const Node &node = f_.formula.nodes[n];
+    const int values = node.args[0];
+    const size_t span = f_.span(node.kind), first = place * span;
+    const B &largest = f_(n, first);
     const auto may_be_largest = [&](size_t c) { return f_(values, c).high >= largest.low; };
     size_t most = 0, least = 0;
-    for (size_t c = 0; c < f_.size(values); c++) {
+    for (size_t c = first; c < first + span; c++) {
       most += may_be_largest(c) ? 1 : 0;
       least += f_(values, c).low >= largest.high ? 1 : 0;
     }
-    const B share = g_[0] / B{static_cast<T>(std::max<size_t>(least, 1)), static_cast<T>(std::max<size_t>(most, 1))};
-    g_.assign(f_.size(values), B().or_nan(largest.nan));
-    for (size_t c = 0; c < g_.size() && largest.has_numbers(); c++) {
-      if (may_be_largest(c)) g_[c].include(share);
-      if (f_(values, c).low < largest.high && (most > 1 || !may_be_largest(c))) g_[c].include(share * B::exactly(0));
+    const B share = g_[place] / B{static_cast<T>(std::max<size_t>(least, 1)), static_cast<T>(std::max<size_t>(most, 1))};
+    for (size_t c = first; c < first + span; c++) {
+      B own = B().or_nan(largest.nan);
+      if (largest.has_numbers() && may_be_largest(c)) own.include(share);
+      if (largest.has_numbers() && f_(values, c).low < largest.high && (most > 1 || !may_be_largest(c)))
+        own.include(share * B::exactly(0));
+      add(values, c, own, counts_[n][place]);
     }
   }
 
+  // For the functions that do more than multiply a column's gradient by something. False for the others.
+  bool pass_on_elsewhere(int n, const Node &node) {
+    const int a = node.args[0];
+    const size_t span = f_.span(node.kind);
+    const bool is_largest = node.fn == Fn::kRowMax || node.fn == Fn::kGroupMax;
+    const Counts of_any = std::ranges::max(counts_[n]);
+    if (compiler::is_norm_function(node.fn)) f_.norms[n]->differentiate(g_);
+    for (size_t i = 0; i < g_.size(); i++) {
+      if (compiler::is_norm_function(node.fn)) {
+        add(a, i, g_[i], of_any);
+      } else if (compiler::is_rotation(node.fn)) {
+        const auto [from, negates] = f_.partner(node.fn, i);
+        add(a, from, negates ? -g_[i] : g_[i], counts_[n][i]);
+      } else if (compiler::is_choice(node.fn)) {
+        const std::array may = outcomes_of(node.fn, f_(a, i * span), f_(node.args[1], i * span));
+        for (const int branch : {0, 1})
+          add(node.args[2 + branch], i * span, g_[i], std::min(counts_[n][i], !may[branch] ? kNo : may[1 - branch] ? kPerhaps : kYes));
+      } else if (is_largest) {
+        f_.formula.nodes[a].kind < node.kind ? share_among_largest(n, i) : add(a, i * span, g_[i], counts_[n][i]);
+      } else if (!compiler::is_pointwise(node.fn)) {
+        const B each = g_[i] / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(f_.width) : 1);
+        for (size_t c = 0; c < span; c++) add(a, (i * span) + c, each, counts_[n][i]);
+      } else {
+        return node.fn == Fn::kPow2Ceil;
+      }
+    }
+    return true;
+  }
+
   void pass_on(int n, const Node &node) {
+    if (pass_on_elsewhere(n, node)) return;
     const auto a = [&](size_t c) -> const B & { return f_(node.args[0], c); };
     const auto b = [&](size_t c) -> const B & { return f_(node.args[1], c); };
-    const auto to = [&](int argument, auto term) {
+    const auto to = [&, span = f_.span(node.kind)](int argument, auto term) {
       if (f_.formula.nodes[node.args[argument]].kind == Kind::kScalar) return;
-      for (size_t c = 0; c < g_.size(); c++) add(node.args[argument], c, term(g_[c], c));
+      for (size_t i = 0; i < g_.size(); i++) add(node.args[argument], i * span, term(g_[i], i * span), counts_[n][i]);
     };
     const auto same = [](const B &g, size_t) { return g; };
     const auto negated = [](const B &g, size_t) { return -g; };
@@ -251,17 +329,12 @@ class Backward {
       case Fn::kGelu:
       case Fn::kGeluTanh:
         return to(0, [&](const B &g, size_t c) { return g * function_of(node.fn, a(c), /*slope=*/true); });
-      case Fn::kLayerNorm:
-      case Fn::kRmsNorm:
-        f_.norms[n]->differentiate(g_);
-        return to(0, same);
-      case Fn::kRowSum:
-      case Fn::kRowMean:
-        g_.assign(f_.width, g_[0] / B::exactly(node.fn == Fn::kRowMean ? static_cast<T>(f_.width) : 1));
-        return to(0, same);
-      case Fn::kRowMax:
-        if (f_.formula.nodes[node.args[0]].kind == Kind::kElement) share_among_largest(node.args[0], f_(n, 0));
-        return to(0, same);
+      case Fn::kLog:
+        return to(0, [&](const B &g, size_t c) { return g / a(c); });
+      case Fn::kClamp:
+        return to(0, [&](const B &g, size_t c) {
+          return chosen(Fn::kIfLess, b(c), a(c), chosen(Fn::kIfLess, a(c), f_(node.args[2], c), g, zero), zero);
+        });
       default:
         throw std::logic_error("this function has no gradient");
     }
@@ -269,6 +342,7 @@ class Backward {
 
   const Forward<T> &f_;
   std::vector<std::vector<Total<T>>> totals_;
+  std::vector<std::vector<Counts>> counts_;
   std::vector<B> g_;  // of the node at hand
 };
 
@@ -311,7 +385,7 @@ Worst compare_forward(const Problem &problem) {
       const Array &output = problem[result.name];
       const Problem::Run run = problem.run_of(Pass::kForward, index, row);
       for (size_t c = 0; c < run.size && output; c++)
-        verdict.look_at(result.name.c_str(), output, run[c], forward(result.node, c));
+        verdict.look_at(result.name.c_str(), output, run[c], forward(result.node, c * forward.span(signature.tensors[index].kind)));
     }
   }
   return verdict.worst;
@@ -325,7 +399,8 @@ Worst compare_backward(const Problem &problem) {
   const Signature &signature = problem.signature(Pass::kBackward);
   const std::vector<Node> &nodes = forward.formula.nodes;
   std::array<std::vector<Total<T>>, kMostTensors> sums;  // of the gradients of columns and rows
-  for (const int i : signature.outputs() - signature.elements)
+  const TensorSet unshared = signature.elements | signature.grouped;
+  for (const int i : signature.outputs() - unshared)
     sums[i].resize(problem.tensor(Pass::kBackward, i).size());
   for (int64_t row = 0; row < problem.rows(); row++) {
     forward.evaluate(row);
@@ -338,7 +413,7 @@ Worst compare_backward(const Problem &problem) {
       for (size_t c = 0; c < run.size && output; c++) {
         const Bounds<T> value =
             input == nodes.end() ? Bounds<T>::exactly(0) : backward(static_cast<int>(input - nodes.begin()), c);
-        signature.elements.has(i) ? verdict.look_at(name, output, run[c], value) : sums[i][run[c]].add(value);
+        unshared.has(i) ? verdict.look_at(name, output, run[c], value) : sums[i][run[c]].add(value);
       }
     }
   }

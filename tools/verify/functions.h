@@ -1,6 +1,7 @@
 // The functions and norms of a formula, computed in wider arithmetic and given the errors that the docs allow.
 #pragma once
 
+#include <array>
 #include <numbers>
 #include <span>
 #include <vector>
@@ -57,6 +58,45 @@ Bounds<T> function_of(Fn fn, const Bounds<T> &a, bool slope = false) {
   Bounds<T> result = at(a.low);
   if (a.high != a.low) result.include(at(a.high));
   return result.or_nan(a.nan || (gated && (slope ? a.may_be_infinite() : a.low == -Bounds<T>::kInfinity)));
+}
+
+template <typename T>
+Bounds<T> logarithm_of(const Bounds<T> &a) {
+  if (!a.has_numbers() || a.high < 0) return Bounds<T>::only_nan();
+  Bounds<T> result;
+  for (const T end : {std::max(a.low, T(0)), a.high}) {
+    const Wide<T> value = std::log(Wide<T>(end));
+    result.include(Bounds<T>::around(value, kFunctionTolerance * kToleranceScale<T> * (1 + std::abs(value))));
+  }
+  return result.or_nan(a.nan || a.low < 0);
+}
+
+template <typename T>
+Bounds<T> power_of_two_from(const Bounds<T> &a) {
+  if (!a.has_numbers() || a.high < 0) return Bounds<T>::only_nan();
+  const auto up = [](T x) {
+    int exponent = 0;
+    return x == 0 || std::isinf(x) || std::frexp(x, &exponent) == T(0.5) ? x : std::ldexp(T(1), exponent);
+  };
+  return {a.low < 0 ? -T(0) : up(a.low), up(a.high), a.nan || a.low < 0};
+}
+
+// Whether the comparison of a choice may hold, and whether it may fail.
+template <typename T>
+std::array<bool, 2> outcomes_of(Fn fn, const Bounds<T> &a, const Bounds<T> &b) {
+  if (!a.has_numbers() || !b.has_numbers()) return {false, true};
+  const bool nan = a.nan || b.nan, may_be_less = a.low < b.high, may_be_more = a.high > b.low;
+  if (fn == Fn::kIfLess) return {may_be_less, nan || a.high >= b.low};
+  if (fn == Fn::kIfAtMost) return {a.low <= b.high, nan || may_be_more};
+  return {a.low <= b.high && b.low <= a.high, nan || may_be_less || may_be_more};
+}
+
+template <typename T>
+Bounds<T> chosen(Fn fn, const Bounds<T> &a, const Bounds<T> &b, const Bounds<T> &then, const Bounds<T> &otherwise) {
+  const auto [may_hold, may_fail] = outcomes_of(fn, a, b);
+  Bounds<T> result = may_hold ? then : Bounds<T>();
+  if (may_fail) result.include(otherwise);
+  return result;
 }
 
 // layer_norm or rms_norm of one row, whose own bounds widen those of docs/numerics.md.

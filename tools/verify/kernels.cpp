@@ -27,11 +27,13 @@ std::set<int64_t> widths_to_check(const Conditions &kernel) {
   const int64_t narrowest = std::max<int64_t>(kernel.width.min, kernel.form.channels_first + 1);  // one column is dense
   if (narrowest > kernel.width.max) return {};
   const int64_t least = (narrowest + multiple - 1) / multiple * multiple;
+  const int64_t unit = signature_of(kernel).neighbours.width_multiple();
   std::set<int64_t> widths;
   const std::vector<int64_t> steps = is_norm(kernel.form.op) ? std::vector<int64_t>{0, 1, 5, 8, 31, 96, 745, 4099}
                                                              : std::vector<int64_t>{0, 5, 31, 96, 2091};
   for (const int64_t more : steps) {
-    widths.insert(std::min(least + more, kernel.width.max) / multiple * multiple);
+    const int64_t width = std::min(least + more, kernel.width.max) / multiple * multiple;
+    widths.insert(std::min(width_for(kernel.form.op, width, kernel.target), kernel.width.max & -unit));
   }
   return widths;
 }
@@ -40,9 +42,10 @@ std::set<int64_t> widths_to_check(const Conditions &kernel) {
 std::set<int64_t> cuda_widths_to_check(const Kernel &kernel) {
   const Conditions &c = kernel.conditions;
   const int64_t in_segment = int64_t{kernel.cuda->launch.row_threads} * kMostColumnsPerThread;
+  const int64_t beyond = width_for(c.form.op, 203, c.target);
   std::vector<int64_t> taken;
-  for (int64_t width = c.width.min; width <= std::min(c.width.max, std::max(c.width.min, in_segment) + 203); width++) {
-    if (cuda_obstacle(c, width) == Obstacle::kNone) taken.push_back(width);
+  for (int64_t width = c.width.min; width <= std::min(c.width.max, std::max(c.width.min, in_segment) + beyond); width++) {
+    if (cuda_obstacle(c, width) == Obstacle::kNone && width_for(c.form.op, width, c.target) == width) taken.push_back(width);
   }
   if (taken.empty()) return {};
   const bool is_tiled = !holds_a_row(c, kernel.cuda->launch.row_threads);

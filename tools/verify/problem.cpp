@@ -3,6 +3,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "runtime/abi/cuda_kernel.h"
+
 namespace normkiln::verify {
 namespace {
 
@@ -28,7 +30,7 @@ Problem::Run elements_of(const Problem &p, int64_t row) {
 void fill_randomly(Array &array, const Operand &operand, const Problem &p) {
   Random random(seed_of(operand.name));
   if (operand.kind != Kind::kElement) {
-    const double centre = operand.kind == Kind::kRow ? 1 : operand.if_absent;
+    const double centre = operand.kind == Kind::kColumn ? operand.if_absent : 1;
     fill_run(array, {0, 1, static_cast<size_t>(array.size())}, random, centre, 0.3);
     return;
   }
@@ -63,6 +65,13 @@ std::vector<Pass> passes_of(normkiln_op op) {
   return {kPasses.begin(), kPasses.begin() + (has_pass(op, Pass::kBackward) ? 2 : 1)};
 }
 
+int64_t width_for(normkiln_op op, int64_t width, Target target) {
+  const Neighbours neighbours = signature_of(op, Pass::kForward).neighbours;
+  const int64_t multiple = neighbours.width_multiple();
+  width = (width + multiple - 1) / multiple * multiple;
+  return target != Target::kCuda || fits_halves(neighbours, width) ? width : width + multiple;
+}
+
 // SplitMix64.
 uint64_t Random::next() {
   uint64_t z = state_ += 0x9e3779b97f4a7c15;
@@ -83,7 +92,9 @@ Problem::Problem(normkiln_dtype dtype, int64_t rows, int64_t width, normkiln_dty
                  const Variant &variant)
     : shape{rows, width}, variant(variant) {
   if (parameter_dtype == 0) parameter_dtype = compute_dtype(dtype);
+  grouped_shape = {rows, width / signature(Pass::kForward).neighbours.width_multiple()};
   if (variant.pixels != 0) {
+    grouped_images = {rows / variant.pixels, variant.pixels, grouped_shape[1]};
     image_shape = {rows / variant.pixels, variant.pixels, width};
     image_strides = {variant.pixels * width, 1, variant.pixels};
   }
@@ -102,7 +113,7 @@ void Problem::add_tensor(const Operand &operand, normkiln_dtype dtype, Placement
   std::vector<int64_t> own = variant.leading.empty() ? std::vector{rows()} : variant.leading;
   if (operand.kind == Kind::kColumn) own.clear();
   if (variant.leading_of.contains(shape_like)) own = variant.leading_of.at(shape_like);
-  own.push_back(operand.kind == Kind::kRow ? 1 : width());
+  own.push_back(operand.kind == Kind::kRow ? 1 : operand.kind == Kind::kGroup ? grouped_shape[1] : width());
   Array &array = tensors[operand.name] =
       Array(dtype, std::reduce(own.begin(), own.end(), int64_t{1}, std::multiplies()), placement);
   if (!variant.leading.empty()) shapes_[operand.name] = own;
@@ -133,7 +144,7 @@ void Problem::erase_outputs(Pass pass) const {
 
 int64_t Problem::bytes_moved(Pass pass) const {
   int64_t bytes = 0;
-  for (const int i : signature(pass).elements &signature(pass).used_in[dtype() - 1])
+  for (const int i : (signature(pass).elements | signature(pass).grouped) & signature(pass).used_in[dtype() - 1])
     bytes += std::ssize(tensor(pass, i).bytes());
   return bytes;
 }
@@ -154,6 +165,7 @@ Problem::Run Problem::run_of(Pass pass, int index, int64_t row) const {
   const Operand &operand = signature(pass).tensors[index];
   const auto columns = static_cast<size_t>(width());
   if (operand.kind == Kind::kElement) return elements_of(*this, row);
+  if (operand.kind == Kind::kGroup) return {row * grouped_shape[1], 1, static_cast<size_t>(grouped_shape[1])};
   int64_t group = operand.kind == Kind::kRow ? row : 0;
   if (const auto found = shapes_.find(operand.name); found != shapes_.end()) {
     const std::vector<int64_t> &own = found->second;
@@ -202,6 +214,9 @@ Arguments Problem::arguments(Pass pass) const {
     if (!array) continue;
     if (!shapes_.empty()) {
       const std::vector<int64_t> &own = shapes_.at(signature(pass).tensors[i].name);
+      args.set(i, {array.data(), array.dtype(), static_cast<int32_t>(own.size()), own.data(), nullptr});
+    } else if (kind == Kind::kGroup) {
+      const std::span own = variant.pixels != 0 ? std::span<const int64_t>(grouped_images) : grouped_shape;
       args.set(i, {array.data(), array.dtype(), static_cast<int32_t>(own.size()), own.data(), nullptr});
     } else if (kind == Kind::kElement && variant.pixels != 0) {
       args.set(i, {array.data(), array.dtype(), 3, image_shape.data(), image_strides.data()});

@@ -37,6 +37,9 @@ struct Variant {
 
 std::vector<Pass> passes_of(normkiln_op op);
 
+// The least from `width` on that the op takes there.
+int64_t width_for(normkiln_op op, int64_t width, Target target = Target::kBaseline);
+
 struct Problem {
   // It has each tensor of both passes. Columns have the compute dtype unless `parameter_dtype` is given. Inputs are
   // seeded and centred; outputs start as NaN. Assign Array() to a tensor to leave it out.
@@ -84,9 +87,9 @@ struct Problem {
   bool same_rows(const Problem &other) const;  // every output but the sums over the rows, in any layout
   bool same_outputs(const Problem &other) const;
 
-  std::array<int64_t, 2> shape;
+  std::array<int64_t, 2> shape, grouped_shape{};
   Variant variant;
-  std::array<int64_t, 3> image_shape{}, image_strides{};  // of the channels-first view
+  std::array<int64_t, 3> image_shape{}, image_strides{}, grouped_images{};  // of the channels-first view
   double eps = 1e-5;                                      // of the first norm; the others' are multiples
   std::map<std::string, double> scalars;
   std::map<std::string, Array> tensors;

@@ -73,7 +73,14 @@ std::string Shape::text() const {
   return text;
 }
 
+void require_width(normkiln_op op, const Shape &shape) {
+  if (width_for(op, shape.width) == shape.width) return;
+  throw std::runtime_error(std::string(name_of(op)) + " needs a width that is a multiple of " +
+                           std::to_string(width_for(op, 1)) + ", but the shape is " + shape.sizes());
+}
+
 Problem problem_for(const Case &call) {
+  require_width(call.op, call.shape);
   const Habits &habits = call.shape.habits;
   Problem problem(call.dtype, call.shape.rows, call.shape.width, parameter_dtype(call.dtype, habits),
                   habits.from_malloc != 0 ? Placement::kAsFromMalloc : Placement::kStartsAtGuard, call.variant());
@@ -160,6 +167,7 @@ void require_form(normkiln_op op, bool residual, const std::vector<Pass> &passes
 
 Selection::Selection(const Case &call) : dispatch(library_dispatch(call.op)), form(call.variant().form()) {
   const Shape &shape = call.shape;
+  require_width(call.op, shape);
   const Signature &signature = signature_of(call.op, call.pass);
   expect_ok(dispatch.choose_target(signature, call.dtype, {form.op, form.extras}, target));
   dense = dispatch.family(target, call.pass, call.dtype, {form.op, form.extras});
@@ -181,6 +189,7 @@ std::span<const Kernel> cuda_family(const Case &call) {
 }
 
 std::vector<Share> shares_of(const Case &call) {
+  require_width(call.op, call.shape);
   if (call.device == NORMKILN_CUDA) return {{&select_cuda(cuda_family(call), call.shape.width), call.shape.rows}};
   Selection selection(call);
   select_first(selection.family, selection.request, call.shape.rows);

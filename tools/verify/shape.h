@@ -70,6 +70,9 @@ Problem problem_for(const Case &call);
 // What the runtime would ask of a kernel for it.
 Request request_for(const Machine &machine, const Conditions &family, const Shape &shape);
 
+// Throws if the op's rotations or groups do not fit the width.
+void require_width(normkiln_op op, const Shape &shape);
+
 // Throws if the op has none of the passes, or takes no optional residual.
 void require_form(normkiln_op op, bool residual, const std::vector<Pass> &passes);
 

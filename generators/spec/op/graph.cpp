@@ -18,10 +18,11 @@ int FormulaGraph::number(double value) { return intern({Fn::kNumber, Kind::kScal
 int FormulaGraph::given(const std::string &gradient) { return intern({Fn::kGiven, Kind::kScalar, {}, 0, gradient}); }
 
 int FormulaGraph::apply(Fn fn, std::vector<int> args, double number) {
-  static_assert(Kind::kElement < Kind::kRow && Kind::kRow < Kind::kScalar);
+  static_assert(Kind::kElement < Kind::kGroup && Kind::kGroup < Kind::kRow && Kind::kRow < Kind::kScalar);
   Kind kind = Kind::kScalar;
   for (const int arg : args) kind = std::min(kind, nodes_[arg].kind);
-  if (is_norm_function(fn)) kind = Kind::kElement;
+  if (is_norm_function(fn) || is_rotation(fn)) kind = Kind::kElement;
+  if (is_group_function(fn)) kind = Kind::kGroup;
   if (is_row_function(fn)) kind = Kind::kRow;
   return intern({fn, kind, std::move(args), number});
 }

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "generators/spec/op/backward.h"
-#include "generators/spec/op/parser.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -12,7 +11,7 @@ nlohmann::json exported(const Formula &formula) {
   nlohmann::json out = {{"nodes", nlohmann::json::array()}};
   for (const Node &node : formula.nodes) {
     const auto value = node.name.empty() ? nlohmann::json(node.number) : nlohmann::json(node.name);
-    out["nodes"].push_back(nlohmann::json::array({function_name(node.fn), node.args, value}));
+    out["nodes"].push_back(nlohmann::json::array({row_of(node.fn).name, node.args, value}));
   }
   for (const Result &result : formula.results)
     out["results"][result.name] = {result.node, result.factor, result.addend};
@@ -21,6 +20,7 @@ nlohmann::json exported(const Formula &formula) {
 
 nlohmann::json exported(const OpFile &file) {
   nlohmann::json out = {{"forward", exported(file.formula)}, {"backward", nlohmann::json::array()}};
+  out["width_multiple"] = file.neighbours.width_multiple();
   for (const auto &[side, operands] : {std::pair{"inputs", &file.inputs}, {"outputs", &file.outputs}}) {
     for (const Declaration &operand : *operands) {
       out[side].push_back(operand.name);

@@ -23,7 +23,7 @@ std::string label_of(const std::string &name, bool is_wide) { return is_wide ? n
 Operand operand_of(const Declaration &declared, Role role) {
   Operand operand{.name = declared.name.c_str(), .offset = 0, .kind = declared.kind, .role = role};
   if (declared.kind == Kind::kColumn) operand.dtype = DtypeRule::kEither;
-  if (declared.kind == Kind::kRow) operand.dtype = DtypeRule::kArithmetic;
+  if (declared.kind == Kind::kRow || declared.kind == Kind::kGroup) operand.dtype = DtypeRule::kArithmetic;
   if (declared.dtype) {
     operand.dtype = DtypeRule::kFixed;
     operand.fixed_dtype = *declared.dtype;
@@ -71,7 +71,7 @@ class PassOperands {
     const StructLayout layout{size_, sizeof(size_t), accumulate_};
     signature_ =
         std::make_unique<Signature>(op.name().c_str(), op.id(), forward != nullptr ? Pass::kBackward : Pass::kForward,
-                                    layout, tensors_, scalars_, forward);
+                                    layout, tensors_, scalars_, forward, op.contents().neighbours);
   }
 
   const std::vector<Field> &fields() const { return fields_; }
@@ -135,7 +135,7 @@ class OpFromFile final : public Op {
   };
 
   static Rank rank_of_output(const Declaration &output) {
-    return output.kind == Kind::kRow ? kRowOutputs : kElementOutputs;
+    return output.kind == Kind::kElement ? kElementOutputs : kRowOutputs;
   }
 
   void require(Pass pass) const {
@@ -157,7 +157,8 @@ class OpFromFile final : public Op {
     std::vector<bool> is_nan;  // each node, in a row of no columns
     for (const Node &node : contents_.formula.nodes) {
       const bool from_nan = std::ranges::any_of(node.args, [&](int argument) { return is_nan[argument]; });
-      is_nan.push_back(node.fn == Fn::kRowMean || node.fn == Fn::kRowMax || (from_nan && node.fn != Fn::kRowSum));
+      const bool passes_nan = is_choice(node.fn) ? is_nan[node.args[2]] && is_nan[node.args[3]] : from_nan && node.fn != Fn::kRowSum;
+      is_nan.push_back(node.fn == Fn::kRowMean || node.fn == Fn::kRowMax || passes_nan);
     }
     for (const Declaration &output : contents_.outputs) {
       Operand operand = operand_of(output, Role::kWritten);
@@ -185,7 +186,7 @@ class OpFromFile final : public Op {
     operand.name = declared.gradient_name.c_str();
     operand.optional = true;
     operand.overwritable = role == Role::kRead && declared.kind == Kind::kElement;
-    if (role != Role::kRead && declared.kind != Kind::kElement) {
+    if (role != Role::kRead && (declared.kind == Kind::kColumn || declared.kind == Kind::kRow)) {
       operand.broadcasts = true;
       operand.shape_like =
           static_cast<int8_t>(forward_.signature().index_of(declared.name));  // both start with the inputs
@@ -199,11 +200,11 @@ class OpFromFile final : public Op {
       backward_.add(as_saved(operand_of(output, Role::kRead)), rank_of_output(output));
     }
     for (const Declaration &output : contents_.outputs) {
-      if (output.kind == Kind::kElement) backward_.add(gradient_operand(output, Role::kRead), kOutputGradients);
+      if (output.kind != Kind::kRow) backward_.add(gradient_operand(output, Role::kRead), kOutputGradients);
     }
     for (const Declaration &input : contents_.inputs) {
       if (!input.input_has_gradient()) continue;
-      const Rank rank = input.kind == Kind::kRow            ? kRowGradients
+      const Rank rank = input.kind == Kind::kRow || input.kind == Kind::kGroup ? kRowGradients
                         : input.kind == Kind::kColumn       ? kColumnGradients
                         : &input == contents_.inputs.data() ? kMainGradient
                                                             : kElementGradients;

@@ -15,9 +15,9 @@ nlohmann::ordered_json parse_in_order(std::string_view text) {
 }
 
 Kind read_kind(const JsonPlace &place, bool is_input) {
-  const auto kind = static_cast<Kind>(place.choice({"element", "column", "row", "scalar"}));
-  if (!is_input && kind != Kind::kElement && kind != Kind::kRow) {
-    place.refuse(R"(an output is an "element" or a "row", not a )" + in_quotes(place.text()));
+  const auto kind = static_cast<Kind>(place.choice({kKindNames.begin(), kKindNames.end()}));
+  if (!is_input && (kind == Kind::kColumn || kind == Kind::kScalar)) {
+    place.refuse(R"(an output is an "element", a "group" or a "row", not a )" + in_quotes(place.text()));
   }
   return kind;
 }
@@ -25,16 +25,18 @@ Kind read_kind(const JsonPlace &place, bool is_input) {
 using Declarations = std::map<std::string, Declaration>;
 
 void read_dtype(const JsonPlace &place, bool is_input, Declaration &operand) {
-  if (operand.kind != Kind::kElement) place.refuse("only an element takes a dtype; remove it");
-  constexpr std::array kChoices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_I8, NORMKILN_F8E4M3};
-  std::vector<std::string> names(kChoices.size());
-  std::ranges::transform(kChoices, names.begin(), [](normkiln_dtype dtype) { return name_of(dtype); });
-  if (is_input) names.emplace_back("either");
-  if (!is_input && place.text() == "either")
+  const bool is_element = operand.kind == Kind::kElement;
+  if (!is_element && operand.kind != Kind::kGroup) place.refuse("only an element or a group takes a dtype; remove it");
+  std::vector choices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, is_element ? NORMKILN_I8 : NORMKILN_E8M0, NORMKILN_F8E4M3};
+  if (is_input && is_element) choices.push_back(NORMKILN_BOOL);
+  std::vector<std::string> names(choices.size());
+  std::ranges::transform(choices, names.begin(), [](normkiln_dtype dtype) { return name_of(dtype); });
+  if (is_input && is_element) names.emplace_back("either");
+  if (!is_input && is_element && place.text() == "either")
     place.refuse(R"(only an input is "either"; give this output "like", with the name of such an input)");
   const size_t choice = place.choice(names);
-  operand.is_either = choice == kChoices.size();
-  if (!operand.is_either) operand.dtype = kChoices[choice];
+  operand.is_either = choice == choices.size();
+  if (!operand.is_either) operand.dtype = choices[choice];
 }
 
 void read_like(const JsonPlace &place, const Declarations &inputs, Declaration &output) {
@@ -47,6 +49,7 @@ void read_like(const JsonPlace &place, const Declarations &inputs, Declaration &
   if (std::ranges::count(names, place.text()) == 0)
     place.refuse(in_quotes(place.text()) + " is no element input; " + advice(place.text(), names));
   output.dtype = inputs.at(place.text()).dtype;
+  if (output.dtype == NORMKILN_BOOL) place.refuse(in_quotes(place.text()) + " is a mask, and no output is bool");
   output.is_either = inputs.at(place.text()).is_either;
 }
 
@@ -55,12 +58,17 @@ Declaration read_declaration(const std::string &name, const JsonPlace &place, co
   const bool is_input = inputs == nullptr;
   if (const std::string problem = problem_with_operand_name(name); !problem.empty()) place.refuse(problem);
   if (!place.is_object()) return {name, read_kind(place, is_input)};
-  place.expect_keys({"kind", "dtype", "like", "default"});
+  place.expect_keys({"kind", "dtype", "like", "default", "size"});
   Declaration operand{name, read_kind(place["kind"], is_input)};
   if (place.has("dtype")) read_dtype(place["dtype"], is_input, operand);
   if (place.has("like")) {
     if (is_input) place["like"].refuse(R"(only an output takes "like"; give this input the same "dtype" instead)");
     read_like(place["like"], *inputs, operand);
+  }
+  if (place.has("size")) {
+    if (operand.kind != Kind::kGroup) place["size"].refuse("only a group takes a size; remove it");
+    if (!is_group_size(place["size"].number())) place["size"].refuse("expected 16, 32, 64, 128 or 256");
+    operand.group_size = static_cast<int>(place["size"].number());
   }
   if (place.has("default")) {
     const JsonPlace value = place["default"];
@@ -115,7 +123,7 @@ void check_names_differ(const JsonPlace &top, const OpFile &file) {
   }
   for (const Declaration &output : file.outputs) {
     if (has(file.inputs, output.name)) top["outputs"][output.name].refuse("an input has this name; choose another");
-    if (output.kind == Kind::kElement) check_gradient(output, top["outputs"]);
+    if (output.kind != Kind::kRow) check_gradient(output, top["outputs"]);
   }
 }
 
@@ -131,6 +139,23 @@ void name_gradients_of_rows(OpFile &file) {
   for (Declaration &output : file.outputs) {
     while (output.kind == Kind::kRow && is_taken(output)) output.gradient_name += '_';
   }
+}
+
+// Each group that declares a size has to agree with the others, and with the formula.
+void settle_group_size(const JsonPlace &top, OpFile &file) {
+  int16_t &size = file.neighbours.group_size;
+  std::optional<JsonPlace> unsized;
+  for (const auto &[side, operands] : {std::pair{"inputs", &file.inputs}, {"outputs", &file.outputs}}) {
+    for (const Declaration &operand : *operands) {
+      if (operand.kind == Kind::kGroup && !unsized) unsized.emplace(top[side][operand.name]);
+      if (operand.group_size == 0) continue;
+      if (size != 0 && size != operand.group_size)
+        top[side][operand.name]["size"].refuse("the op's groups have " + std::to_string(size) + " columns already");
+      size = static_cast<int16_t>(operand.group_size);
+    }
+  }
+  if (unsized && size == 0)
+    unsized->refuse(R"(no function gives the size of its groups; write {"kind": "group", "size": 128}, or another size)");
 }
 
 }  // namespace
@@ -170,7 +195,8 @@ OpFile parse_op_file(std::string_view text, const std::string &path, bool is_pri
   check_operand_counts(top, file);
   check_names_differ(top, file);
   name_gradients_of_rows(file);
-  file.formula = parse_formula(file, lines, top["outputs"]);
+  std::tie(file.formula, file.neighbours) = parse_formula(file, lines, top["outputs"]);
+  settle_group_size(top, file);
   return file;
 }
 
@@ -178,7 +204,7 @@ std::string describe_op_file(const OpFile &file) {
   nlohmann::ordered_json description;
   description["file"] = parse_in_order(file.text);
   for (const Node &node : file.formula.nodes) {
-    auto words = nlohmann::ordered_json::array({function_name(node.fn)});
+    auto words = nlohmann::ordered_json::array({row_of(node.fn).name});
     if (node.fn == Fn::kInput) words.push_back(node.name);
     if (node.fn == Fn::kNumber) words.push_back(node.number);
     for (const int arg : node.args) words.push_back(arg);

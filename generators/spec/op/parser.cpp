@@ -9,43 +9,44 @@
 namespace normkiln::compiler {
 namespace {
 
-struct Spelling {
-  Fn fn;
-  const char *name;
-  const char *parameters = nullptr;  // null: it is not written as a call
-};
+// These stand for others.
+constexpr Function kRsqrt = {Fn::kSqrt, "rsqrt", "v"}, kWhere = {Fn::kIfLess, "where", "a < b, c, d"};
 
-// clang-format off
-constexpr auto kSpellings = std::to_array<Spelling>({
-    {Fn::kInput, "input"}, {Fn::kNumber, "number"},
-    {Fn::kAdd, "add"}, {Fn::kSub, "sub"}, {Fn::kMul, "mul"}, {Fn::kDiv, "div"}, {Fn::kNeg, "neg"},
-    {Fn::kGiven, "given"}, {Fn::kIfGiven, "if_given"}, {Fn::kIfLess, "if_less"}, {Fn::kIsEqual, "is_equal"},
-    {Fn::kSiluSlope, "silu_slope"}, {Fn::kGeluSlope, "gelu_slope"}, {Fn::kGeluTanhSlope, "gelu_tanh_slope"},
-    {Fn::kNormGradient, "norm_gradient"},
-    {Fn::kLayerNorm, "layer_norm", "v, eps"}, {Fn::kRmsNorm, "rms_norm", "v, eps"},
-    {Fn::kRowSum, "row_sum", "v"}, {Fn::kRowMean, "row_mean", "v"}, {Fn::kRowMax, "row_max", "v"},
-    {Fn::kStored, "stored", "v"}, {Fn::kFma, "fma", "a, b, c"},
-    {Fn::kAbs, "abs", "v"}, {Fn::kMin, "min", "a, b"}, {Fn::kMax, "max", "a, b"}, {Fn::kSqrt, "sqrt", "v"},
-    {Fn::kExp, "exp", "v"}, {Fn::kTanh, "tanh", "v"}, {Fn::kSigmoid, "sigmoid", "v"}, {Fn::kRelu, "relu", "v"},
-    {Fn::kSilu, "silu", "v"}, {Fn::kGelu, "gelu", "v"}, {Fn::kGeluTanh, "gelu_tanh", "v"}});
-// clang-format on
+std::vector<const Function *> callable_functions() {
+  std::vector<const Function *> all = {&kRsqrt, &kWhere};
+  for (const Function &function : kFunctions) {
+    if (function.parameters != nullptr) all.push_back(&function);
+  }
+  return all;
+}
 
-const Spelling *find_function(const std::string &name) {
-  const auto *found =
-      std::ranges::find_if(kSpellings, [&](const Spelling &s) { return s.parameters != nullptr && name == s.name; });
-  return found == kSpellings.end() ? nullptr : found;
+const Function *find_function(const std::string &name) {
+  static const std::vector kAll = callable_functions();
+  const auto found = std::ranges::find(kAll, name, &Function::name);
+  return found == kAll.end() ? nullptr : *found;
 }
 
 std::string advice_on_function(const std::string &name) {
-  if (name == "rsqrt") return "write 1 / sqrt(v)";
   if (name == "pow" || name == "square") return "write a product, such as v * v";
   if (name == "sum" || name == "mean") return "did you mean " + in_quotes("row_" + name) + "?";
   std::vector<std::string> names;
-  for (const Spelling &spelling : kSpellings) {
-    if (spelling.parameters != nullptr) names.emplace_back(spelling.name);
-  }
+  for (const Function *function : callable_functions()) names.emplace_back(function->name);
   return advice(name, names);
 }
+
+struct Comparison {
+  std::string_view sign;
+  Fn fn;
+  bool swaps_sides = false, swaps_branches = false;
+};
+
+// A sign stands before those that it starts with.
+constexpr auto kComparisons = std::to_array<Comparison>({{"<=", Fn::kIfAtMost},
+                                                         {">=", Fn::kIfAtMost, true},
+                                                         {"<", Fn::kIfLess},
+                                                         {">", Fn::kIfLess, true},
+                                                         {"==", Fn::kIfEqual},
+                                                         {"!=", Fn::kIfEqual, false, true}});
 
 // Recursive descent. Only brackets, calls and signs recurse, so a long sum takes no stack.
 class FormulaParser {
@@ -72,27 +73,39 @@ class FormulaParser {
     define(name, value);
   }
 
-  Formula finish(const std::vector<Declaration> &outputs, const JsonPlace &list) const {
+  std::pair<Formula, Neighbours> finish(const std::vector<Declaration> &outputs, const JsonPlace &list) const {
     std::vector<Result> results;
     for (const Declaration &output : outputs) {
       const auto found = values_.find(output.name);
       if (found == values_.end()) {
         list[output.name].refuse("no line of the formula assigns this name; " + advice(output.name, names_));
       }
-      if (output.kind == Kind::kRow && graph_[found->second].kind == Kind::kElement) {
+      if (output.kind == Kind::kRow && graph_[found->second].kind < Kind::kRow) {
         list[output.name].refuse(
             R"(its value differs along a row; make it an "element", or use row_sum, row_mean or row_max)");
       }
+      if (output.kind == Kind::kGroup && graph_[found->second].kind == Kind::kElement)
+        list[output.name].refuse(R"(its value differs within a group; make it an "element", or use group_sum or group_max)");
       results.push_back({output.name, found->second});
     }
     const std::vector<bool> needed = graph_.needed_by(results);
-    int count = 0;
+    const bool has_groups = std::ranges::count(outputs, Kind::kGroup, &Declaration::kind) +
+                                std::ranges::count(inputs_, Kind::kGroup, &Declaration::kind) > 0;
+    Neighbours neighbours = {has_groups ? group_size_ : int16_t{0}};
+    int of_rows = 0, of_neighbours = 0;
     for (const RowCall &call : row_calls_) {
-      if (!needed[call.node] || ++count <= kMaxRowFunctions) continue;
-      call.line->refuse_column(call.start + 1, "more than " + std::to_string(kMaxRowFunctions) +
-                                                   " norms and row functions; split the op in two");
+      if (!needed[call.node]) continue;
+      const Fn fn = graph_[call.node].fn;
+      const bool is_near = is_rotation(fn) || is_group_function(fn);
+      if (is_near ? ++of_neighbours > kMaxNeighbourFunctions : ++of_rows > kMaxRowFunctions) {
+        call.line->refuse_column(call.start + 1, "more than " + std::to_string(is_near ? kMaxNeighbourFunctions : kMaxRowFunctions) +
+                   (is_near ? " rotations and group functions" : " norms and row functions") + "; split the op in two");
+      }
+      if (is_group_function(fn)) neighbours.group_size = group_size_;
+      neighbours.halves |= fn == Fn::kRotateHalf;
+      neighbours.pairs |= fn == Fn::kRotatePairs;
     }
-    return graph_.formula_of(results);
+    return {graph_.formula_of(results), neighbours};
   }
 
  private:
@@ -112,6 +125,8 @@ class FormulaParser {
 
   [[noreturn]] void expected(const std::string &what) const {
     if (at_ == text_.size()) refuse(at_, "expected " + what + ", but the line ends");
+    if (comparison() != nullptr && !what.starts_with('"'))
+      refuse(at_, "a comparison stands only at the start of where(a < b, c, d), and only one");
     const auto is_word = [](char c) { return continues_name(c) || static_cast<unsigned char>(c) > 127; };
     const size_t end = is_word(peek()) ? end_of(at_, is_word) : at_ + 1;
     const bool is_power = peek() == '^' || (peek() == '*' && at_ > 0 && text_[at_ - 1] == '*');
@@ -133,6 +148,12 @@ class FormulaParser {
 
   char peek() const { return text_[at_]; }
 
+  const Comparison *comparison() const {
+    const auto *found = std::ranges::find_if(
+        kComparisons, [&](const Comparison &c) { return std::string_view(text_).substr(at_).starts_with(c.sign); });
+    return found == kComparisons.end() ? nullptr : found;
+  }
+
   bool take(char sign) {
     if (peek() != sign) return false;
     move_to(at_ + 1);
@@ -145,7 +166,7 @@ class FormulaParser {
     if (++operations_ > kMaxOperations) {
       refuse(start, "the formula has more than " + std::to_string(kMaxOperations) + " operations; split the op in two");
     }
-    if (is_norm_function(fn) || is_row_function(fn)) row_calls_.push_back({node, line_, start});
+    if (!is_pointwise(fn)) row_calls_.push_back({node, line_, start});
     return node;
   }
 
@@ -213,7 +234,7 @@ class FormulaParser {
     const std::string name = read_name();
     if (take('(')) return read_call(start, name);
     if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    if (const Spelling *function = find_function(name)) {
+    if (const Function *function = find_function(name)) {
       refuse(start, in_quotes(name) + " is a function; write " + name + "(" + function->parameters + ")");
     }
     refuse(start, "unknown name " + in_quotes(name) + "; " + advice(name, names_));
@@ -226,8 +247,9 @@ class FormulaParser {
     const std::string name = read_name();
     if (!take(')')) expected("\")\" after the dtype");
     if (const auto input = std::ranges::find(inputs_, name, &Declaration::name); input != inputs_.end()) {
-      if (input->kind == Kind::kRow) return value;  // it has the arithmetic's dtype
-      if (input->kind == Kind::kElement)
+      if (input->kind == Kind::kRow || (input->kind == Kind::kGroup && !input->dtype)) return value;  // the arithmetic's dtype
+      if (input->dtype == NORMKILN_BOOL) refuse(at, in_quotes(name) + " is a mask; for 0 or 1, write where(v != 0, 1, 0)");
+      if (input->kind == Kind::kElement || input->kind == Kind::kGroup)
         return apply(start, Fn::kStored, {value}, input->dtype.value_or(normkiln_dtype{}));
       refuse(at, in_quotes(name) + (input->kind == Kind::kColumn ? " is a column" : " is a scalar") +
                      ", whose dtype a kernel does not know; name an element input");
@@ -242,9 +264,33 @@ class FormulaParser {
     refuse(at, in_quotes(name) + " is neither an input nor a dtype to round to; " + advice(name, names));
   }
 
+  // The rest of where(a < b, c, d).
+  int read_where(size_t start) {
+    std::vector<int> args = {read_sum()};
+    const Comparison *how = comparison();
+    if (how == nullptr) expected("a comparison, as in where(a < b, c, d) or where(mask != 0, c, d)");
+    move_to(at_ + how->sign.size());
+    for (const char sign : {',', ',', ')'}) {
+      args.push_back(read_sum());
+      if (!take(sign)) expected("an operator, or the " + in_quotes(std::string(1, sign)) + " of where(a < b, c, d)");
+    }
+    if (how->swaps_sides) std::swap(args[0], args[1]);
+    if (how->swaps_branches) std::swap(args[2], args[3]);
+    return apply(start, how->fn, std::move(args));
+  }
+
+  void take_group_size(size_t at, const Node &size) {
+    if (size.fn != Fn::kNumber || !is_group_size(size.number))
+      refuse(at, "the size of a group is one of the numbers 16, 32, 64, 128 and 256");
+    if (group_size_ != 0 && group_size_ != size.number)
+      refuse(at, "the op's groups have " + std::to_string(group_size_) + " columns already");
+    group_size_ = static_cast<int16_t>(size.number);
+  }
+
   int read_call(size_t start, const std::string &name) {
-    const Spelling *function = find_function(name);
+    const Function *function = find_function(name);
     if (function == nullptr) refuse(start, "unknown function " + in_quotes(name) + "; " + advice_on_function(name));
+    if (function == &kWhere) return read_where(start);
     std::vector<int> args;
     size_t last_start = at_;
     while (!take(')')) {
@@ -261,7 +307,14 @@ class FormulaParser {
     if (is_norm_function(function->fn) && graph_[args[1]].kind != Kind::kScalar) {
       refuse(last_start, "eps is the same for a whole call; make it of numbers and \"scalar\" inputs alone");
     }
-    return apply(start, function->fn, std::move(args));
+    if (is_group_function(function->fn)) {
+      take_group_size(last_start, graph_[args[1]]);
+      args.pop_back();
+    }
+    if (function->fn == Fn::kClamp && std::min(graph_[args[1]].kind, graph_[args[2]].kind) != Kind::kScalar)
+      return apply(start, Fn::kMin, {apply(start, Fn::kMax, {args[0], args[1]}), args[2]});  // a tie then gives each half
+    const int node = apply(start, function->fn, std::move(args));
+    return function == &kRsqrt ? apply(start, Fn::kDiv, {graph_.number(1), node}) : node;
   }
 
   const std::vector<Declaration> &inputs_;
@@ -270,6 +323,7 @@ class FormulaParser {
   std::vector<std::string> names_;  // in the order of their definitions
   std::vector<RowCall> row_calls_;
   int operations_ = 0, depth_ = 0;
+  int16_t group_size_ = 0;
 
   const JsonPlace *line_ = nullptr;
   std::string text_;
@@ -278,11 +332,12 @@ class FormulaParser {
 
 }  // namespace
 
-const char *function_name(Fn fn) { return std::ranges::find(kSpellings, fn, &Spelling::fn)->name; }
+bool is_function_name(const std::string &name) {
+  const Function *function = find_function(name);
+  return function != nullptr && function != &kRsqrt && function->fn < Fn::kLog;
+}
 
-bool is_function_name(const std::string &name) { return find_function(name) != nullptr; }
-
-Formula parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines, const JsonPlace &outputs) {
+std::pair<Formula, Neighbours> parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines, const JsonPlace &outputs) {
   FormulaParser parser(file.inputs);
   for (const JsonPlace &line : lines) parser.read_line(line);
   return parser.finish(file.outputs, outputs);

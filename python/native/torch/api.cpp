@@ -60,12 +60,9 @@ PyObject *load_torch(PyObject * /*module*/, PyObject *file) {
       return 0;
     };
   }
-  torch.float32 = constant("aoti_torch_dtype_float32");
-  torch.float16 = constant("aoti_torch_dtype_float16");
-  torch.bfloat16 = constant("aoti_torch_dtype_bfloat16");
-  torch.float64 = constant("aoti_torch_dtype_float64");
-  torch.int8 = constant("aoti_torch_dtype_int8");
-  torch.float8_e4m3fn = constant("aoti_torch_dtype_float8_e4m3fn");
+  const std::array names = {"float32", "float16", "bfloat16", "float64", "int8", "float8_e4m3fn", "bool"};
+  for (size_t i = 0; i < names.size(); i++) torch.dtypes[i] = constant((std::string("aoti_torch_dtype_") + names[i]).c_str());
+  torch.dtypes.back() = 44;  // float8_e8m0fnu, for which 2.10 has no function. Saved models fix these numbers
   torch.cpu = constant("aoti_torch_device_type_cpu");
   torch.cuda = constant("aoti_torch_device_type_cuda");
   Py_RETURN_NONE;

@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "normkiln/normkiln.h"
+
 struct AtenTensorOpaque;
 struct StableListOpaque;
 struct TorchLibraryOpaque;
@@ -56,7 +58,8 @@ struct TorchApi {
   int32_t (*tensor_to_pyobject)(TensorHandle, void *type, void **);
   PyObject *(*private_wrap)(TensorHandle);  // THPVariable_Wrap, which gives its result
 
-  int32_t float32, float16, bfloat16, float64, int8, float8_e4m3fn, cpu, cuda;
+  std::array<int32_t, NORMKILN_E8M0> dtypes;  // by normkiln_dtype, less one
+  int32_t cpu, cuda;
 };
 
 extern TorchApi torch;

@@ -61,7 +61,7 @@ const char *Call::parameters() const {
   return internal::size_of(first().dtype) > 2 || has_column_of_other_dtype() ? "f32" : "same";
 }
 
-Refusal Call::run(TensorSet wanted) {
+Refusal Call::run(TensorSet wanted, TensorSet in_place) {
   if (const char *why = check()) return {NORMKILN_INVALID_ARGUMENT, why};
   const Signature &signature = entry_.signature;
   const Shape leading = sizes_of(first()).first(first().rank - normalized_shape.size());
@@ -72,7 +72,7 @@ Refusal Call::run(TensorSet wanted) {
     for (int d = 0; d < first().rank; d++) row_shape_[d] = d < std::ssize(leading) ? leading[d] : 1;
   }
 
-  for (const int i : (signature.outputs() & given_) - wanted) args_.set_tensor(i, {});
+  for (const int i : (signature.outputs() & given_) - wanted - in_place) args_.set_tensor(i, {});
   for (const int i : wanted) {
     if (const Refusal why = allocate_output(i)) return why;
   }
@@ -90,7 +90,7 @@ Refusal Call::run(TensorSet wanted) {
   for (const int i : on_cpu() ? signature.elements &wanted : TensorSet()) huge_pages.request(args_.tensor(i));
   if (const Refusal why = launch()) return why;
   for (const int i : copied_ &wanted) narrow(copy_of(i), originals_[i]);
-  note(op_, *this, wanted);
+  note(op_, *this, wanted | in_place);
   return {};
 }
 
@@ -121,6 +121,12 @@ Refusal Call::allocate_output(int index) {
     if (operand.kind == Kind::kColumn) return {NORMKILN_INVALID_ARGUMENT, "an absent parameter has no gradient"};
     const bool is_row = operand.kind == Kind::kRow;
     if (is_row) tensor.shape = row_shape_.data();
+    if (operand.kind == Kind::kGroup) {
+      tensor.rank -= static_cast<int32_t>(normalized_shape.size()) - 1;
+      std::copy_n(tensor.shape, tensor.rank, grouped_shape_.begin());
+      grouped_shape_[tensor.rank - 1] = entry_.signature.width_of(index, width_);
+      tensor.shape = grouped_shape_.data();
+    }
     if (!(is_row && narrow_rows)) tensor.dtype = operand.dtype_in_kernel(tensor.dtype);
   }
   if (!make(index, tensor, operand.kind == Kind::kElement ? order : Order())) return kNoMemory;

@@ -33,8 +33,8 @@ class Call {
   bool has_column_of_other_dtype() const;
   const char *parameters() const;  // as a shape file says it
 
-  // Allocates the wanted outputs, computes them, and counts the call. Throws if the device fails.
-  Refusal run(TensorSet wanted);
+  // Allocates the wanted outputs, computes them, and counts the call. Those `in_place` are written where set_tensor() has them. Throws if the device fails.
+  Refusal run(TensorSet wanted, TensorSet in_place = {});
 
   // After run().
   int64_t rows() const { return rows_; }
@@ -70,7 +70,7 @@ class Call {
   std::array<TensorHandle, internal::kMostTensors> handles_;
   TensorHandle workspace_ = nullptr;
 
-  std::array<int64_t, NORMKILN_MAX_RANK> row_shape_, spread_strides_;
+  std::array<int64_t, NORMKILN_MAX_RANK> row_shape_, grouped_shape_, spread_strides_;
   std::array<normkiln_input, internal::kMostTensors> originals_;  // of the copied rows
   std::array<float, 512> few_copies_;
   std::unique_ptr<float[]> many_copies_;

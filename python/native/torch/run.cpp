@@ -26,6 +26,7 @@ PyObject *run_on_tensors(PyObject * /*module*/, PyObject *const *arguments, Py_s
 
   Owned<TensorHandle> borrowed(torch.delete_tensor_object);
   Call call(op);
+  TensorSet given, wanted;
   for (Py_ssize_t i = 1; i < count; i++) {
     if (arguments[i] == Py_None) continue;
     const auto &[operand, index] = op.fields[places[i - 1]];
@@ -33,10 +34,10 @@ PyObject *run_on_tensors(PyObject * /*module*/, PyObject *const *arguments, Py_s
       call.set_scalar(index, PyFloat_AsDouble(arguments[i]));
     } else {
       call.set_tensor(index, View(borrowed.add(from_python(arguments[i]))));
+      given.add(index);
     }
     if (operand->kind == Kind::kScalar && PyErr_Occurred() != nullptr) return nullptr;
   }
-  TensorSet wanted;
   for (const int place : results) wanted.add(op.fields[place].index);
   const Shape sizes = sizes_of(call.first());
   if (rank > 0 && rank <= std::ssize(sizes)) call.normalized_shape = sizes.last(rank);
@@ -46,7 +47,7 @@ PyObject *run_on_tensors(PyObject * /*module*/, PyObject *const *arguments, Py_s
   {
     const std::unique_ptr<PyThreadState, decltype(&PyEval_RestoreThread)> released(
         product(sizes) >= kLeastElementsToReleaseGil ? PyEval_SaveThread() : nullptr, PyEval_RestoreThread);
-    refusal = call.run(wanted);
+    refusal = call.run(wanted, (given & op.entry.signature.written) - wanted);
   }
   if (refusal) {
     PyObject *error = PyObject_CallFunction(refused_error, "is", refusal.status, refusal.why);

@@ -10,11 +10,6 @@
 namespace normkiln::python {
 namespace {
 
-// In the order of normkiln_dtype.
-std::array<int32_t, 6> torch_dtypes() {
-  return {torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int8, torch.float8_e4m3fn};
-}
-
 bool is_contiguous(Shape sizes, const int64_t *strides) {
   int64_t dense = 1;
   for (size_t d = sizes.size(); d-- > 0; dense *= std::max<int64_t>(sizes[d], 1)) {
@@ -37,7 +32,7 @@ View::View(TensorHandle tensor) : View() {
                          torch.get_strides(tensor, const_cast<int64_t **>(&strides)) | torch.get_dtype(tensor, &type) |
                          torch.get_device_type(tensor, &device.type) | torch.get_const_data_ptr(tensor, &data);
   if (device.type != torch.cpu) torch.get_device_index(tensor, &device.index);
-  const std::array known = torch_dtypes();
+  const auto &known = torch.dtypes;
   const auto index = failed != 0 ? std::ssize(known) : std::ranges::find(known, type) - known.begin();
   dtype = static_cast<normkiln_dtype>(NORMKILN_F32 + index);
   rank = failed != 0 ? 0 : static_cast<int32_t>(dimensions);
@@ -46,7 +41,7 @@ View::View(TensorHandle tensor) : View() {
 
 TensorHandle allocate(normkiln_input &tensor, Device device, Order order) {
   std::array<int64_t, NORMKILN_MAX_RANK> steps;
-  if (tensor.dtype > NORMKILN_F8E4M3 || tensor.rank > NORMKILN_MAX_RANK) return nullptr;
+  if (tensor.dtype > internal::kLastDtype || tensor.rank > NORMKILN_MAX_RANK) return nullptr;
   const int count = tensor.rank;
   int64_t step = 1;
   for (int place = count - 1; place >= 0; place--) {
@@ -54,7 +49,7 @@ TensorHandle allocate(normkiln_input &tensor, Device device, Order order) {
     steps[d] = step;
     step *= std::max<int64_t>(tensor.shape[d], 1);
   }
-  const int32_t dtype = torch_dtypes()[tensor.dtype - NORMKILN_F32];
+  const int32_t dtype = torch.dtypes[tensor.dtype - NORMKILN_F32];
   TensorHandle handle = nullptr;
   if (torch.empty_strided(count, tensor.shape, steps.data(), dtype, device.type, device.index, &handle) != 0)
     return nullptr;

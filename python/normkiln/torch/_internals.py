@@ -1,14 +1,14 @@
 """Connects the native module to the torch that is installed, and names the private parts of torch that calls use."""
 
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar
+
 
 import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
 
 from normkiln import _native
+from normkiln._dynamo import while_tracing
 
 if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 10):
     raise ImportError(f"normkiln.torch needs torch 2.10 or later, but this is {torch.__version__}")
@@ -16,7 +16,6 @@ _native.load_torch(os.fsencode(torch._C.__file__))
 
 LIBRARY = torch.library.Library("normkiln", "DEF")
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _Key = torch.DispatchKey
 _UNUSUAL_KEYS = ~(torch.DispatchKeySet(_Key.BackendSelect) | torch.DispatchKeySet(_Key.ADInplaceOrView)).raw_repr()
 _keys_of_thread, _function_modes = torch._C._dispatch_tls_local_include_set, torch._C._len_torch_function_stack
@@ -54,12 +53,6 @@ def is_captured() -> bool:
 def is_transformed() -> bool:
     """What Dynamo can tell of is_eager()."""
     return is_in_torch_func() or forward_ad._current_level >= 0 or is_captured()
-
-
-def while_tracing(function: Function) -> Function:
-    """As torch.compiler.assume_constant_result, which would import Dynamo."""
-    vars(function)["_dynamo_marked_constant"] = True
-    return function
 
 
 @while_tracing

@@ -3,14 +3,18 @@
 import functools
 import operator
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from normkiln import _native
 from normkiln._op_files import PRIVATE, SHIPPED, Function, Library, OpFile, read_library, with_wide
 from normkiln.torch import _call
 from normkiln.torch._call import fallbacks, formula
+from normkiln.torch._call.autograd import Call, wants_gradient
 from normkiln.torch._call.op import NORMS, Op
 from normkiln.torch._internals import is_jit_tracing
 
@@ -29,7 +33,11 @@ def private(name: str, counted_as: str, **how: Any) -> Op | None:
     return next((Op(file, counted_as, **how) for file in PRIVATE if file.name == f"private_{name}"), None)
 
 
-class _Function(Function):
+def _described(tensor: Tensor) -> str:
+    return f"{tuple(tensor.shape)} of {tensor.dtype} on {tensor.device}"
+
+
+class Forward(Function):
     def __init__(self, file: OpFile, wide: OpFile) -> None:
         super().__init__(file, file.forward.inputs, ["normalized_rank"])
         self._op, self._wide = _op_of(file), _op_of(wide)
@@ -38,6 +46,7 @@ class _Function(Function):
         self._tensors = [place for place, o in enumerate(self._op.inputs) if o.kind != "scalar"]
 
     def __call__(self, /, *inputs: Any, normalized_rank: int = 1, **named: Any) -> Any:
+        out = named.pop(self._out, None) if named else None
         if named or len(inputs) != self._most_positional:
             inputs = self._bind(inputs, named)
         rank = normalized_rank if type(normalized_rank) is int else operator.index(normalized_rank)
@@ -57,13 +66,40 @@ class _Function(Function):
             )
         if self._either and either.dtype is torch.float32 and x.dtype in (torch.float16, torch.bfloat16):
             op = self._wide
-        if type(result := _call.attempt(op, inputs, rank)) is not str:
-            return result
+        if out is not None:
+            return self._into(op, inputs, rank, self._destinations(out, len(op.outputs)))
+        result = _call.attempt(op, inputs, rank)
+        return result if type(result) is not str else self._by_formula(op, inputs, rank, result)
+
+    def _by_formula(self, op: Op, inputs: Sequence[Any], rank: int, reason: str) -> Any:
         # Proxies have no shapes, and torch.jit.trace warns of each look at one.
         has_shapes = not is_jit_tracing() and not any([isinstance(a, torch.fx.Proxy) for a in inputs])
         if has_shapes and (misfit := op.misfit(inputs, rank)):
             raise RuntimeError(f"normkiln: {self.__name__}: {misfit}")
-        return fallbacks.instead(formula.forward(op, rank, *inputs), result)
+        return fallbacks.instead(formula.forward(op, rank, *inputs), reason)
+
+    def _into(self, op: Op, inputs: Sequence[Any], rank: int, out: Sequence[Any]) -> Any:
+        for o, own in zip(op.outputs, out, strict=True):
+            if own is not None and not isinstance(own, Tensor):
+                raise TypeError(f"{self._out} has a {type(own).__name__} for {o.name}; expected a tensor or None")
+        if wants_gradient([*inputs, *out]):
+            raise RuntimeError(f"normkiln: {self.__name__}: {self._out}= passes no gradient, but a tensor requires one")
+        if not is_dynamo_compiling() and _call.why_not([*inputs, *out]) is None:
+            try:
+                results = Call.of(op, rank).into(inputs, out)
+                return results[0] if len(results) == 1 else tuple(results)
+            except _native.Refused as refusal:
+                if fallbacks.for_status(refusal.args[0]) is fallbacks.MISFIT:
+                    raise RuntimeError(f"normkiln: {op.misfit(inputs, rank) or refusal.args[1]}") from None
+        made = _call.attempt(op, inputs, rank)
+        made = made if type(made) is not str else self._by_formula(op, inputs, rank, made)
+        pairs = list(zip(out, made if type(made) is tuple else [made], strict=True))
+        for o, (own, new) in zip(op.outputs, pairs, strict=True):
+            shapes = [new.shape, *[new.shape[:-rank], (new.numel(),)] * (o.kind == "row")]
+            if own is not None and (own.shape not in shapes or (own.dtype, own.device) != (new.dtype, new.device)):
+                raise RuntimeError(f"normkiln: {self.__name__}: {o.name} is {_described(own)}; expected {_described(new)}")
+        results = [new if own is None else own.copy_(new.view(own.shape)) for own, new in pairs]
+        return results[0] if len(results) == 1 else tuple(results)
 
     def _number(self, place: int, value: Any) -> Any:
         if isinstance(value, (torch.fx.Proxy, torch.SymFloat)):
@@ -79,11 +115,11 @@ def load(path: str | os.PathLike[str]) -> Library:
 
     It reads the file as it is now. Functions from an earlier load keep their kernels.
     """
-    return Library([_Function(*pair) for pair in with_wide(read_library(path))], load, os.path.abspath(path))
+    return Library([Forward(*pair) for pair in with_wide(read_library(path))], load, os.path.abspath(path))
 
 
 def _shipped() -> Library:
     return ops
 
 
-ops: Library = Library([_Function(*pair) for pair in with_wide(SHIPPED)], _shipped)
+ops: Library = Library([Forward(*pair) for pair in with_wide(SHIPPED)], _shipped)

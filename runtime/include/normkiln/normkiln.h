@@ -38,8 +38,10 @@ typedef enum {
   NORMKILN_F16,
   NORMKILN_BF16,
   NORMKILN_F64,
-  NORMKILN_I8,     /* these two are for the operands of op files that name them */
+  NORMKILN_I8,     /* these four are for the operands of op files that name them */
   NORMKILN_F8E4M3, /* has no infinity, and is at most 448 */
+  NORMKILN_BOOL,   /* one byte, which reads as 1 unless it is 0 */
+  NORMKILN_E8M0,   /* the byte e stands for 2^(e - 127), and 255 for NaN */
   NORMKILN_DTYPE_MAX_ENUM = 0x7fffffff
 } normkiln_dtype;
 

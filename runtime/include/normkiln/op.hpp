@@ -37,10 +37,12 @@ class OpCall {
     write(field, shape(), fixed != 0 ? fixed : dtype_ != 0 ? dtype_ : either_);
   }
   void write_either(normkiln_output &field) { write_element(field, either_); }
-  void write_row(normkiln_output &field) {
-    Shape leading = shape();
-    leading.resize(leading.size() - std::min(leading.size(), static_cast<size_t>(std::max(args.normalized_rank, 1))));
-    write(field, std::move(leading), dtype_ == NORMKILN_F64 ? NORMKILN_F64 : NORMKILN_F32);
+  void write_row(normkiln_output &field) { write(field, leading(), arithmetic()); }
+  void write_groups(normkiln_output &field, int size, normkiln_dtype fixed = {}) {
+    Shape own = leading(), row = shape();
+    row.erase(row.begin(), row.begin() + static_cast<ptrdiff_t>(own.size()));
+    own.push_back(count_elements(row) / size);
+    write(field, std::move(own), fixed != 0 ? fixed : arithmetic());
   }
   void write_like(normkiln_output &field, const View &input) { write(field, input.shape(), input.dtype()); }
 
@@ -58,6 +60,12 @@ class OpCall {
 
  private:
   Shape shape() const { return first_ != nullptr ? first_->shape() : Shape(); }
+  Shape leading() const {
+    Shape sizes = shape();
+    sizes.resize(sizes.size() - std::min(sizes.size(), static_cast<size_t>(std::max(args.normalized_rank, 1))));
+    return sizes;
+  }
+  normkiln_dtype arithmetic() const { return dtype_ == NORMKILN_F64 ? NORMKILN_F64 : NORMKILN_F32; }
   void write(normkiln_output &field, Shape shape, normkiln_dtype dtype) {
     Tensor &output = outputs_[written_++];
     if (dtype != 0) output = Tensor(Uninitialized(), std::move(shape), dtype);

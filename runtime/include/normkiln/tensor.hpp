@@ -37,12 +37,12 @@ class ShapeMismatch : public Error {
 namespace detail {
 
 inline size_t element_size(normkiln_dtype dtype) {
-  if (dtype == NORMKILN_I8 || dtype == NORMKILN_F8E4M3) return 1;
+  if (dtype >= NORMKILN_I8 && dtype <= NORMKILN_E8M0) return 1;
   if (dtype == NORMKILN_F16 || dtype == NORMKILN_BF16) return 2;
   if (dtype == NORMKILN_F32) return 4;
   if (dtype == NORMKILN_F64) return 8;
   throw Error(NORMKILN_INVALID_ARGUMENT,
-              "unknown dtype " + std::to_string(dtype) + "; expected f32, f16, bf16, f64, i8 or f8e4m3");
+              "unknown dtype " + std::to_string(dtype) + "; expected f32, f16, bf16, f64, i8, f8e4m3, bool or e8m0");
 }
 
 inline std::string to_string(const Shape &shape) {
@@ -85,6 +85,8 @@ class BasicView {
       : BasicView(data, NORMKILN_F64, std::move(shape), std::move(strides)) {}
   BasicView(Pointer<int8_t> data, Shape shape, Shape strides = {})
       : BasicView(data, NORMKILN_I8, std::move(shape), std::move(strides)) {}
+  BasicView(Pointer<bool> data, Shape shape, Shape strides = {})
+      : BasicView(data, NORMKILN_BOOL, std::move(shape), std::move(strides)) {}
   template <typename Other, typename = std::enable_if_t<std::is_const_v<Void> && !std::is_const_v<Other>>>
   BasicView(const BasicView<Other> &other) : BasicView(other.data(), other.dtype(), other.shape(), other.strides()) {}
 

@@ -52,6 +52,7 @@ class Call:
         inputs, outputs, statistics = map(_names, (op.inputs, op.outputs, op.statistics))
         self.plain, self.training = (self.launch(op.forward, inputs, outputs + more) for more in ([], statistics))
         self._backwards: dict[Any, Backward] = {}
+        self._with_out: dict[tuple[bool, ...], Any] = {}
 
     @classmethod
     def of(cls, op: Op, rank: int, order: Order = ()) -> "Call":
@@ -66,6 +67,17 @@ class Call:
     def __call__(self, inputs: Sequence[Any], trains: bool) -> Any:
         """Gives the one output, or a tuple. Raises Refused."""
         return apply(self, *inputs) if trains else _native.run_on_tensors(self.plain, *inputs)
+
+    def into(self, inputs: Sequence[Any], out: Sequence[Any]) -> list[Tensor]:
+        """Writes the outputs that are not None, and allocates the others. Raises Refused."""
+        wanted, outputs = tuple([own is None for own in out]), _names(self.op.outputs)
+        if wanted not in self._with_out:
+            given = _names(self.op.inputs) + outputs
+            self._with_out[wanted] = self.launch(self.op.forward, given, [*itertools.compress(outputs, wanted)])
+        made = _native.run_on_tensors(self._with_out[wanted], *inputs, *out)
+        torch.autograd.graph.increment_version([own for own in out if own is not None])
+        new = iter(made if type(made) is tuple else [made])
+        return [next(new) if own is None else own for own in out]
 
     def forward(self, inputs: Sequence[Any]) -> Any:
         """With the statistics."""

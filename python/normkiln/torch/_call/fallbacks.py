@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from normkiln.torch._internals import while_tracing
+from normkiln._dynamo import while_tracing
 
 TRACED = "a tracer, a transform or a mode is active, or a backward makes a graph"
 UNUSUAL = "a tensor is of a subclass, nested, sparse or lazily negated"

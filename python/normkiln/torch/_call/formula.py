@@ -18,8 +18,16 @@ from normkiln._entry import Operand
 from normkiln.torch._call.no_backward import without_backward
 from normkiln.torch._call.op import DTYPES, Op
 
+
+def _pow2_ceil(value: Tensor) -> Tensor:
+    v = value.detach()
+    fraction = torch.frexp(v)[0]  # from 0.5 up to 1
+    return torch.where(v < 0, math.nan, torch.where((fraction > 0.5) & (fraction < 1), v / fraction, v))
+
+
+_COMPARISONS = {"if_less": operator.lt, "if_at_most": operator.le, "if_equal": operator.eq}
 _POINTWISE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(torch, name) for name in ("abs", "sqrt", "exp", "tanh", "sigmoid", "relu")},
+    **{name: getattr(torch, name) for name in ("abs", "sqrt", "exp", "tanh", "sigmoid", "relu", "log")},
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
     "div": operator.truediv,
     "fma": lambda a, b, c: torch.addcmul(c, a, b),
@@ -28,8 +36,8 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
     "silu": functional.silu,
     "gelu": functional.gelu,
     "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
-    "if_less": lambda a, b, then, otherwise: torch.where(a < b, then, otherwise),
-    "is_equal": lambda a, b: (a == b).to(a.dtype),
+    "clamp": lambda v, low, high: torch.where((low < v) & (v < high), v, v.detach().maximum(low).minimum(high)),
+    "pow2_ceil": _pow2_ceil,
     "silu_slope": lambda a: a.sigmoid() * (1 + a * (-a).sigmoid()),
     "gelu_slope": lambda a: torch.ops.aten.gelu_backward(torch.ones_like(a), a),
     "gelu_tanh_slope": lambda a: torch.ops.aten.gelu_backward(torch.ones_like(a), a, approximate="tanh"),
@@ -39,6 +47,8 @@ _POINTWISE: dict[str, Callable[..., Any]] = {
 def _rounded(value: Tensor, dtype: torch.dtype, copy: bool = False) -> Tensor:
     if dtype is torch.int8:
         value = value.detach().nan_to_num(0).round().clamp(-128, 127)
+    if dtype is torch.float8_e8m0fnu:
+        value = _pow2_ceil(value).clamp(min=2.0**-127)
     return (value.clamp(-448, 448) if dtype is torch.float8_e4m3fn else value).to(dtype, copy=copy)
 
 
@@ -62,12 +72,45 @@ class _Evaluation:
             fn, args, _ = nodes[i]
             if i in needed:
                 needed.update(args if fn != "if_given" else args[1:] if given[args[0]] else [])
-        for i in sorted(needed):
-            fn, args, value = nodes[i]
-            if fn == "if_given":
-                self.values[i] = self.values[args[1]] if given[args[0]] else self.number(0)
+
+        def evaluate(counts: Mapping[int, Tensor]) -> None:
+            for i in sorted(needed):
+                fn, args, value = nodes[i]
+                if fn == "if_given":
+                    self.values[i] = self.values[args[1]] if given[args[0]] else self.number(0)
+                    continue
+                own = [self.values[a] for a in args]
+                own = [torch.where(counts[i], v, v.detach()) for v in own] if i in counts else own
+                self.values[i] = self.apply(i, fn, args, own, value)
+
+        evaluate({})
+        if torch.is_grad_enabled() and any([fn in _COMPARISONS for fn, _, _ in self.op.graph["forward"]["nodes"]]):
+            evaluate(self.where_nodes_count(nodes, sorted(needed), roots))
+
+    def where_nodes_count(self, nodes: Sequence[Any], needed: Sequence[int], roots: Sequence[int]) -> dict[int, Tensor]:
+        """Elsewhere a node is in no branch that is taken, and autograd would multiply its derivative by zero."""
+        uses, counts = {root: self.number(1) for root in roots}, {}
+        for i in reversed([i for i in needed if nodes[i][1]]):
+            fn, args, _ = nodes[i]
+            if i not in uses:
+                continue
+            own = self.spread(uses[i])
+            if fn.startswith("rotate_"):
+                own = self.of_neighbours(fn, own).abs()
+            elif fn.startswith("group_"):
+                own = self.of_neighbours("group_sum", own)
+            elif fn.startswith("row_") or "norm" in fn:
+                own = own.sum(self.dims, keepdim=True)
             else:
-                self.values[i] = self.apply(i, fn, args, value)
+                own = own.sum_to_size(self.values[i].shape)
+            counts[i] = own > 0
+            sent = [(a, counts[i]) for a in args]
+            if fn in _COMPARISONS:
+                holds = _COMPARISONS[fn](self.values[args[0]], self.values[args[1]])
+                sent = [(args[2], (self.spread(uses[i]) > 0) & holds), (args[3], (self.spread(uses[i]) > 0) & ~holds)]
+            for a, mask in sent:
+                uses[a] = uses.get(a, 0) + mask.to(self.wide)
+        return counts
 
     def number(self, value: float) -> Tensor:
         return self.x.new_full((), value, dtype=self.wide)
@@ -76,6 +119,8 @@ class _Evaluation:
         if operand.kind == "scalar" or value is None:
             return self.number(operand.default if value is None else value)
         wide: Tensor = value.to(self.wide)
+        if operand.kind == "group":  # it stands at each of its columns
+            return wide.repeat_interleave(self.op.width_multiple, -1).reshape_as(self.x)
         if operand.kind != "row":
             return wide
         if isinstance(wide, Tensor) and isinstance(self.x, Tensor) and wide.dim() == 1 and wide.shape[0] != 1:
@@ -83,6 +128,8 @@ class _Evaluation:
         return wide.reshape(wide.shape + (1,) * (self.x.dim() - wide.dim()))
 
     def spread(self, value: Tensor, kind: str = "element") -> Tensor:
+        if kind == "group":
+            return value.expand_as(self.x).flatten(-self.rank)[..., :: self.op.width_multiple]
         return value.expand_as(
             self.x.new_empty(self.x.shape[: -self.rank] + (1,) * self.rank) if kind == "row" else self.x
         )
@@ -90,8 +137,19 @@ class _Evaluation:
     def mean(self, v: Tensor) -> Tensor:
         return v.mean(self.dims, keepdim=True)
 
-    def apply(self, node: int, fn: str, nodes: Sequence[int], value: Any) -> Any:
-        args = [self.values[a] for a in nodes]
+    def of_neighbours(self, fn: str, v: Tensor) -> Tensor:
+        row = v.flatten(-self.rank)
+        if fn.startswith("group_"):
+            groups = row.unflatten(-1, (row.shape[-1] // self.op.width_multiple, self.op.width_multiple))
+            return (groups.sum if fn == "group_sum" else groups.amax)(-1, True).expand_as(groups).reshape_as(v)
+        half = row.shape[-1] // 2
+        shape, along = ((2, half), -2) if fn == "rotate_half" else ((half, 2), -1)
+        both = row.unflatten(-1, shape)
+        return torch.stack([-both.select(along, 1), both.select(along, 0)], along).reshape_as(v)
+
+    def apply(self, node: int, fn: str, nodes: Sequence[int], args: Sequence[Tensor], value: Any) -> Any:
+        if fn in _COMPARISONS:
+            return torch.where(_COMPARISONS[fn](args[0], args[1]), args[2], args[3])
         if fn in _POINTWISE:
             return _POINTWISE[fn](*args)
         if fn in ("input", "number"):
@@ -103,6 +161,8 @@ class _Evaluation:
                 return rounded + (v - v.detach()).nan_to_num(0)
             return v - (v.detach() - rounded).nan_to_num(0, math.inf, -math.inf)  # exact, or NaN if v is not finite
         v = self.spread(args[0])
+        if fn.startswith(("rotate_", "group_")):
+            return self.of_neighbours(fn, v)
         if fn == "norm_gradient":
             g = self.spread(args[1])
             centres, rstd = self.rstds[nodes[0]]
@@ -133,13 +193,14 @@ def forward(op: Op, rank: int, *inputs: Any) -> Any:
         if op.lacks_backward and DTYPES.get(o.fixed_dtype) != torch.int8:
             value = without_backward(value, op.lacks_backward)
         value, is_shared = pass_.spread(value, o.kind), graph["nodes"][node][0] == "input" or node in roots[:place]
-        own = value.clone() if o.kind == "row" else _rounded(value, DTYPES.get(o.fixed_dtype, x.dtype), is_shared)
+        dtype = DTYPES.get(o.fixed_dtype, x.dtype if o.kind == "element" else pass_.wide)
+        own = _rounded(value, dtype, is_shared or o.kind != "element")
         outputs.append(own.contiguous())
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 def backward(op: Op, rank: int, x: Tensor, known: Mapping[str, Any], wanted: Sequence[Operand]) -> list[Tensor]:
-    """It has only what the kernel would have read, and something of the shape of each wanted column and row.
+    """It has only what the kernel would have read, and something of the shape of each wanted column, group and row.
 
     An output stands for its node, so a second derivative reaches the inputs behind it through its own backward.
     """
@@ -152,6 +213,8 @@ def backward(op: Op, rank: int, x: Tensor, known: Mapping[str, Any], wanted: Seq
         g = pass_.spread(g if addend < 0 else g + pass_.values[addend], o.kind)
         if o.kind == "element":
             gradients.append(_rounded(g, DTYPES.get(o.fixed_dtype, x.dtype)))
+        elif o.kind == "group":
+            gradients.append(_rounded(g, known[o.name].dtype).contiguous())
         else:
             like = known[o.name]
             aligned = pass_.read(o, torch.empty(like.shape, device="meta")).shape

@@ -12,7 +12,8 @@ from normkiln._entry import Operand
 from normkiln._op_files import NORM_GRAPHS, OpFile
 
 FLOATS = {1: torch.float32, 2: torch.float16, 3: torch.bfloat16, 4: torch.float64}  # by normkiln_dtype
-DTYPES = FLOATS | {5: torch.int8, 6: torch.float8_e4m3fn}
+DTYPES = FLOATS | {5: torch.int8, 6: torch.float8_e4m3fn, 7: torch.bool, 8: torch.float8_e8m0fnu}
+_E8M0 = 8  # torch lets it require a gradient
 CODES = {dtype: code for code, dtype in FLOATS.items()}
 
 OPS: dict[str, "Op"] = {}  # by key
@@ -26,7 +27,7 @@ class Op:
         self, file: OpFile, name: str, without: str = "", in_place_of: Mapping[str, str] | None = None
     ) -> None:
         self.name, self.graph, self.forward, self.backward = name, file.graph, file.forward, file.backward
-        self.in_place_of = in_place_of or {}
+        self.in_place_of, self.width_multiple = in_place_of or {}, file.width_multiple
         entries = [entry for entry in (file.backward, file.forward) if entry is not None]
         self.operands = {o.name: o for entry in entries for o in entry.inputs + entry.outputs}
         self.inputs = tuple(self.operands[name] for name in self.graph["inputs"])
@@ -37,7 +38,7 @@ class Op:
         )
         self.lacks_backward = ""  # or the error
         if not self.graph["backward"]:
-            self.lacks_backward = f"normkiln: {file.name} has no backward, since it has an i8 or f8e4m3 output"
+            self.lacks_backward = f"normkiln: {file.name} has no backward, since it has an i8, f8e4m3 or e8m0 output"
         self.calls: dict[Any, Any] = {}
         # Torch's caches outlive the process, so this tells all that they depend on.
         described = repr((self.graph, [entry[1:] for entry in entries], without, in_place_of))
@@ -70,9 +71,16 @@ class Op:
         """For each output, the inputs that its gradient reaches."""
         found: list[set[str]] = []
         for fn, args, name in self.graph["forward"]["nodes"]:
-            found.append({name} if fn == "input" else {name for a in args for name in found[a]})
+            is_source = fn == "input" and self.operands[name].fixed_dtype != _E8M0
+            found.append({name} if is_source else {name for a in args[2 * fn.startswith("if_") :] for name in found[a]})
         results = self.graph["forward"]["results"]
         return [set() if DTYPES.get(o.fixed_dtype) == torch.int8 else found[results[o.name][0]] for o in self.outputs]
+
+    def shape_of(self, operand: Operand, x: torch.Tensor, rank: int) -> tuple[int, ...]:
+        """Of an output."""
+        if operand.kind == "group":
+            return (*x.shape[:-rank], math.prod(x.shape[-rank:]) // self.width_multiple)
+        return (*x.shape[:-rank], *[1] * rank) if operand.kind == "row" else tuple(x.shape)
 
     def misfit(self, inputs: Sequence[Any], rank: int) -> str | None:
         """What a kernel would refuse, where torch's operators would broadcast or promote."""
@@ -81,6 +89,8 @@ class Op:
             return f"{first} has dtype {x.dtype}; expected float32, float16, bfloat16 or float64"
         if not 1 <= rank <= x.dim():
             return f"normalized_rank is {rank}; expected 1 or more, and at most the rank of {tuple(x.shape)}"
+        if self.width_multiple > 1 and (width := math.prod(x.shape[-rank:])) % self.width_multiple:
+            return f"{first} has a width of {width}; expected a multiple of {self.width_multiple}"
         for operand, tensor in zip(self.inputs, inputs, strict=True):
             if operand.kind == "scalar" or tensor is None:
                 continue
@@ -90,7 +100,10 @@ class Op:
             if tensor.dtype != own and not (operand.rule == "either" and tensor.dtype == x.dtype):
                 either = f"{x.dtype} or " if operand.rule == "either" and own != x.dtype else ""
                 return f"{operand.name} has dtype {tensor.dtype}; expected {either}{own}"
-            if not _fits(operand.kind, tensor.shape, x.shape, rank):
+            if operand.kind == "group":
+                if tuple(tensor.shape) != (shape := self.shape_of(operand, x, rank)):
+                    return f"{operand.name} has shape {tuple(tensor.shape)}; expected {shape}"
+            elif not _fits(operand.kind, tensor.shape, x.shape, rank):
                 whole = f"{first} {tuple(x.shape)}"
                 expected = {
                     "element": f"that of {whole}",

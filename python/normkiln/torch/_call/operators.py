@@ -48,8 +48,8 @@ class _Traced(Call):
 
 
 def _empty(call: Call, o: Operand, x: Tensor) -> Tensor:
-    if o.kind == "row":
-        return x.new_empty(x.shape[: -call.rank] + (1,) * call.rank, dtype=dtype_of(o, x.dtype))
+    if o.kind != "element":
+        return x.new_empty(call.op.shape_of(o, x, call.rank), dtype=dtype_of(o, x.dtype))
     return torch.empty_permuted(x.shape, call.order or [*range(x.dim())], dtype=dtype_of(o, x.dtype), device=x.device)
 
 
