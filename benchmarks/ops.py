@@ -31,8 +31,8 @@ import harness
 import normkiln.torch
 from harness import COMPILED, DTYPES, EAGER, OURS, Call, Unfit, as_tuple
 
-EPS, SECONDS_A_CASE = 1e-6, 0.6
-SIZES = {"row": (1, 1, 4096), "cache": (2, 32, 1024), "memory": (4, 1024, 4096)}
+EPS, SECONDS_A_CASE, HEAD = 1e-6, 0.6, 128
+SIZES = {"row": (1, 1, 4096), "cache": (2, 32, 1024), "medium": (2, 128, 2048), "memory": (4, 1024, 4096)}
 LARGE = 2**18  # elements; on fewer, a speed-up is largely that over torch.compile's guards
 PASSES = ("forward", "both")
 COPY, F8 = "copy", torch.float8_e4m3fn
@@ -67,8 +67,25 @@ def l2_norm(x: Tensor) -> Tensor:
     return (wide * torch.rsqrt((wide * wide).sum(-1, keepdim=True) + EPS)).to(x.dtype)
 
 
+def rope(x: Tensor, weight: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    n = llama(x, weight)
+    first, second = n.chunk(2, -1)
+    return n * cos + torch.cat([-second, first], -1) * sin
+
+
+def rope_of_pairs(x: Tensor, weight: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    n = llama(x, weight)
+    even, odd = n.unflatten(-1, (-1, 2)).unbind(-1)
+    return (n.float() * cos + torch.stack([-odd, even], -1).flatten(-2).float() * sin).to(x.dtype)
+
+
+def in_blocks(y: Tensor) -> tuple[Tensor, Tensor]:
+    q, scale = quantised(y.unflatten(-1, (-1, HEAD)), F8)
+    return q.flatten(-2), scale.squeeze(-1)
+
+
 class Op(NamedTuple):
-    inputs: str  # a letter each: an element, one in f32, a column, or a column for each sample
+    inputs: str  # a letter each: an element, one in f32, a column, one for each sample, or one for each token's heads
     natural: Callable[..., Any]  # as a model would spell it
     trains: bool = True
     formula: Sequence[str] = ()  # of one that is not shipped; it has eps where it names it, and outputs sum and y
@@ -96,6 +113,18 @@ OPS = {
     "add_rms_norm_i8": Op("eec", lambda x, r, w: (s := x + r, *quantised(rms(s) * w, torch.int8)), trains=False),
     "add_rms_norm_f8": Op("eec", lambda x, r, w: (s := x + r, *quantised(rms(s) * w, F8)), trains=False),
     "layer_norm_i8": Op("ecc", lambda *inputs: quantised(norm(*[t.float() for t in inputs]), torch.int8), trains=False),
+    "add_rms_norm_llama": Op("eec", lambda x, r, w: (s := x + r, llama(s, w))),
+    "rms_norm_rope": Op("ectt", rope),
+    "add_adaptive_layer_norm": Op("eesss", lambda x, r, g, scale, shift: (s := r + g * x, norm(s) * (1 + scale) + shift)),
+    "add_rms_norm_f8_blocks": Op("eec", lambda x, r, w: (s := x + r, *in_blocks(rms(s) * w)), trains=False),
+    "rope_of_pairs": Op(
+        "ectt",
+        rope_of_pairs,
+        formula=["n = stored(stored(rms_norm(x, eps)) * weight)", "y = n * cos + rotate_pairs(n) * sin"],
+    ),
+    "log_softmax": Op(
+        "e", lambda x: torch.log_softmax(x, -1), formula=["s = x - row_max(x)", "y = s - log(row_sum(exp(s)))"]
+    ),
     "norm_add_norm": Op(
         "eecc",
         lambda x, residual, post, pre: (s := residual + gemma(x, post), gemma(s, pre)),
@@ -137,7 +166,8 @@ def keep_freed_memory() -> None:
 
 def make_inputs(kinds: str, shape: tuple[int, int, int], dtype: torch.dtype) -> list[Tensor]:
     torch.manual_seed(0)
-    shapes = {"e": shape, "f": shape, "c": shape[-1:], "s": (shape[0], 1, shape[-1])}
+    x = (*shape[:2], shape[2] // HEAD, HEAD) if "t" in kinds else shape
+    shapes = {"e": x, "f": x, "c": x[-1:], "s": (shape[0], 1, shape[-1]), "t": (*shape[:2], 1, HEAD)}
     return [torch.randn(shapes[kind]).to(torch.float32 if kind == "f" else dtype) for kind in kinds]
 
 

@@ -106,7 +106,9 @@ void for_each_family(const std::function<void(std::span<const Kernel>)> &visit) 
 
 TEST(CudaSelection, NoWidthNeedsTheGeneralKernelAndThoseOfModelsStayInRegisters) {
   for_each_family([](std::span<const Kernel> family) {
+    const Neighbours neighbours = signature_of(family[0].conditions).neighbours;
     for (int64_t width = 37; width <= 65536; width += 107) {
+      if (neighbours.any() && width % std::max(neighbours.width_multiple(), 2 * kVectorBytes) != 0) continue;
       const Kernel &kernel = select_cuda(family, width);
       const Conditions &c = kernel.conditions;
       ASSERT_EQ(c.access, width * size_of(c.dtype) % 16 == 0 ? Access::kVector : Access::kScalar) << kernel.name;
@@ -119,6 +121,7 @@ TEST(CudaSelection, NoWidthNeedsTheGeneralKernelAndThoseOfModelsStayInRegisters)
 TEST(CudaSelection, AtMostATenthOfTheLanesIsIdleAtTheWidthsOfModels) {
   for_each_family([](std::span<const Kernel> family) {
     for (const int width : {96, 128, 384, 576, 768, 1152, 1280, 2560, 3584, 4096, 5120, 7168, 8192}) {
+      if (fitting(family[0].conditions.form.op, width) != width) continue;
       const Kernel &kernel = select_cuda(family, width);
       const int threads = launch_for(kernel.conditions, kernel.cuda->launch, width).row_threads;
       const int tile = threads * columns_per_thread(kernel.conditions, threads),

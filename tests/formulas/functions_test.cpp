@@ -46,7 +46,7 @@ Problem holding(const char *op, normkiln_dtype dtype, const std::vector<double> 
 
 TEST_P(Functions, AndTheirGradientsAreAccurateEverywhereWithTheSameBitsOnEveryCpu) {
   for (const normkiln_dtype dtype : kArithmetic) {
-    for (const char *op : {"smooth", "kinked"}) {
+    for (const char *op : {"smooth", "kinked", "powers"}) {
       for (const bool narrow : {false, true}) {
         const std::vector<double> values = whole_range(dtype, on_cuda() || narrow ? 1 : 32);
         const Problem problem = holding(op, dtype, values, narrow), best = holding(op, dtype, values, narrow);

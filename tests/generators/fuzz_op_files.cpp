@@ -32,7 +32,8 @@ void check_graph(const Formula &formula, const Signature &signature, normkiln_dt
   for (const Result &result : formula.results) {
     const int index = signature.index_of(result.name);
     require(index >= 0 && signature.outputs().has(index), "what is written is declared");
-    require(!signature.rows.has(index) || formula.nodes[result.node].kind != Kind::kElement, "a row has one value");
+    require(!signature.rows.has(index) || formula.nodes[result.node].kind >= Kind::kRow, "a row has one value");
+    require(!signature.grouped.has(index) || formula.nodes[result.node].kind >= Kind::kGroup, "and so has a group");
     for (const int node : result.nodes()) used.insert(node);
   }
   require(used.size() == formula.nodes.size(), "no node is dead");
@@ -58,7 +59,7 @@ bool is_read_soundly(std::string_view text) {
 void mutate(std::string &text, std::mt19937 &random) {
   static const std::vector<std::string> kPieces = {"(",      ")",          ",",    "-", "*", "=",   " ",  ".",
                                                    "1e",     "1e38",       "0",    "x", "y", "eps", "\"", "\\u0000",
-                                                   "\u201c", "\", \"z = ", "max(", "{", "]", "/*"};
+                                                   "\u201c", "\", \"z = ", "max(", "<=", "where(", "{", "]", "/*"};
   static const std::vector<std::string> kTerms = {" -",
                                                   " x / ",
                                                   " weight - ",
@@ -68,7 +69,8 @@ void mutate(std::string &text, std::mt19937 &random) {
                                                   " min(x, 0) + ",
                                                   " abs(relu(x)) * ",
                                                   " fma(x, x, eps) - ",
-                                                  " stored(sqrt(x)) / "};
+                                                  " stored(sqrt(x)) / ", " where(x < weight, log(x), row_max(x)) * ", " rotate_half(clamp(x, 0, eps)) + ",
+ " group_max(rotate_pairs(x), 128) * ", " pow2_ceil(group_sum(eps, 128)) - "};
   const size_t start = random() % 4 == 0 ? 0 : text.find("\"formula\"");
   if (start >= text.size()) return;
   const size_t at = start + (random() % (text.size() - start));

@@ -82,6 +82,54 @@ TEST(Formulas, ErrorsNameTheLineTheColumnAndWhatToChange) {
   EXPECT_EQ(error_of_line("y = rms_norm(x, 2 * sqrt(eps)) * 3.4028235e38"), "");
 }
 
+TEST(Formulas, ComparisonsAndGroupsAreRefusedOutOfPlace) {
+  for (const auto &[line, message] : std::vector<std::pair<std::string, std::string>>{
+           {"y = x > 0", "column 7: a comparison stands only at the start of where"},
+           {"y = x * (x != r)", "column 12: a comparison stands only"},
+           {"y = max(x < r, 0)", "column 11: a comparison stands only"},
+           {"y = where(0 < x < 1, x, r)", "column 17: a comparison stands only"},
+           {"y = where(x < 0, x == r, r)", "column 20: a comparison stands only"},
+           {"y = where(x, x, r)", "column 12: expected a comparison"},
+           {"y = where(x = 0, x, r)", "column 13: expected a comparison"},
+           {"y = where(x < 0, x)", R"(column 19: expected an operator, or the "," of where)"},
+           {"y = group_max(x)", "group_max(v, size) takes 2 arguments"},
+           {"y = group_max(x, 48)", "column 18: the size of a group is one of"},
+           {"y = group_max(x, 512)", "column 18: the size of a group is one of"},
+           {"y = group_sum(x, eps)", "column 18: the size of a group is one of"},
+           {"y = group_sum(x, 16) + group_max(x, 32)", "column 37: the op's groups have 16 columns already"}}) {
+    EXPECT_THAT(error_of_line(line), HasSubstr(message));
+  }
+  std::string turned = "x";
+  for (int i = 0; i < 16; i++) turned = "rotate_half(" + turned + ")";
+  EXPECT_EQ(error_of_line("y = " + turned), "");
+  EXPECT_THAT(error_of_line("y = rotate_pairs(" + turned + ")"), HasSubstr("column 5: more than 16 rotations"));
+}
+
+TEST(OpFiles, GroupsHaveOneSizeAndTheirOwnDtypes) {
+  const auto error = [](const std::string &input, const std::string &line, const std::string &output = R"("element")") {
+    return OpText{{line}, R"("x": "element", "g": )" + input, R"("y": )" + output}.error();
+  };
+  const std::string sized = R"({"kind": "group", "size": 32})", mask = R"({"kind": "element", "dtype": "bool"})";
+  EXPECT_EQ(error(sized, "y = g * row_max(x)", R"({"kind": "group", "dtype": "e8m0"})"), "");
+  EXPECT_THAT(error(R"("group")", "y = x * g"), HasSubstr("inputs.g: no function gives the size"));
+  EXPECT_THAT(error(sized, "y = group_max(x, 64)"), HasSubstr("inputs.g.size: the op's groups have 64 columns"));
+  EXPECT_THAT(error(R"({"kind": "group", "size": 8})", "y = x"), HasSubstr("inputs.g.size: expected 16,"));
+  EXPECT_THAT(error(R"({"kind": "row", "size": 32})", "y = x"), HasSubstr("inputs.g.size: only a group"));
+  EXPECT_THAT(error(R"({"kind": "group", "dtype": "i8"})", "y = x"), HasSubstr("inputs.g.dtype"));
+  EXPECT_THAT(error(R"({"kind": "element", "dtype": "e8m0"})", "y = x"), HasSubstr("inputs.g.dtype"));
+  EXPECT_THAT(error(sized, "y = x * g", R"("group")"), HasSubstr("outputs.y: its value differs within a group"));
+  EXPECT_THAT(error(sized, "y = g", R"("row")"), HasSubstr("outputs.y: its value differs along a row"));
+  EXPECT_THAT(error(mask, "y = g", mask), HasSubstr("outputs.y.dtype"));
+  EXPECT_THAT(error(mask, "y = g", R"({"kind": "element", "like": "g"})"), HasSubstr("outputs.y.like"));
+  EXPECT_THAT(error(mask, "y = stored(x, g)"), HasSubstr(R"(column 15: "g" is a mask)"));
+}
+
+TEST(Formulas, ALaterFunctionsNameIsFreeForAValue) {
+  const OpText op = {{"clamp = log(log) * rsqrt", "y = where(where < clamp, clamp(clamp, 0, 1), where)"},
+                     R"("log": "element", "where": "column", "rsqrt": "row")"};
+  EXPECT_EQ(op.error(), "");
+}
+
 TEST(Formulas, StoredTakesADtypeOrAnInput) {
   const auto last = [](const std::string &like, const std::string &input = R"("r": "element")") {
     return json::parse(
@@ -198,7 +246,7 @@ TEST(OpFiles, ImpossibleOperandsAreRefused) {
   for (const auto &[input, message] : std::vector<std::pair<std::string, std::string>>{
            {R"("a": "colum")", R"(inputs.a: unknown value "colum"; did you mean "column"?)"},
            {R"("a": {"kind": "element", "dtype": "f64"})", "inputs.a.dtype: unknown value"},
-           {R"("a": {"kind": "row", "dtype": "f32"})", "only an element takes a dtype"},
+           {R"("a": {"kind": "row", "dtype": "f32"})", "only an element or a group takes a dtype"},
            {R"("a": {"kind": "scalar", "default": 1})", "only a column takes a default"},
            {R"("a": {"kind": "column", "default": "1"})", "expected a number"},
            {R"("a": {"kind": "column", "default": 1e39})", "too large for f32"},

@@ -18,8 +18,10 @@ function(normkiln_add_python_test name)
   endif()
 endfunction()
 
-normkiln_add_python_test(python_tests -m pytest --quiet --ignore tests/python/test_wheel.py --ignore tests/python/test_workflows.py)
-normkiln_add_python_test(python_workflows -m pytest --quiet tests/python/test_workflows.py)  # downloads a model
+normkiln_add_python_test(python_tests -m pytest --quiet --ignore tests/python/test_wheel.py --ignore tests/python/test_workflows.py
+                         --ignore tests/python/test_fused_blocks.py)
+normkiln_add_python_test(python_workflows -m pytest --quiet tests/python/test_workflows.py  # downloads a model
+                         tests/python/test_fused_blocks.py)
 normkiln_add_python_test(python_wheel -m pytest --quiet tests/python/test_wheel.py)
 set_tests_properties(python_tests PROPERTIES COST 800)  # the longest start first
 if(TARGET normkiln::Halide)

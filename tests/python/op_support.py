@@ -49,6 +49,22 @@ def add_and_quantise(most):
     return formula
 
 
+def rotate_half(v):
+    first, second = v.chunk(2, -1)
+    return torch.cat([-second, first], -1)
+
+
+def rope(dtype, x, weight, cos, sin):
+    n = stored(rms(x), dtype) * weight
+    return (n * cos + rotate_half(n) * sin,)
+
+
+def in_blocks(dtype, x, residual, weight):
+    total = stored(x + residual, dtype)
+    q, scale = quantised((rms(total) * weight).unflatten(-1, (-1, 128)), 448)
+    return total, q.flatten(-2), scale.squeeze(-1)
+
+
 # For each: its inputs (an element, one in f32, a column, one for each sample), its outputs' dtypes, and its formula.
 SHIPPED = {
     "rms_norm_llama": ("ec", [None], lambda d, x, w: (stored(rms(x), d) * w,)),
@@ -59,14 +75,23 @@ SHIPPED = {
     "layer_norm_heads": ("ess", [None], lambda d, x, w, b: (layer(x) * w + b,)),
     "adaptive_layer_norm": ("ess", [None], lambda d, x, scale, shift: (layer(x) * (1 + scale) + shift,)),
     "add_rms_norm_f32": ("efc", [torch.float32, None], lambda d, x, r, w: (x + r, rms(x + r) * w)),
+    "add_rms_norm_llama": ("eec", [None, None], lambda d, x, r, w: (s := stored(x + r, d), stored(rms(s), d) * w)),
+    "rms_norm_rope": ("ecss", [None], rope),
+    "add_adaptive_layer_norm": (
+        "eesss",
+        [None, None],
+        lambda d, x, r, gate, scale, shift: (s := stored(r + gate * x, d), layer(s) * (1 + scale) + shift),
+    ),
+    "add_rms_norm_f8_blocks": ("eec", [None, torch.float8_e4m3fn, torch.float32], in_blocks),
     "add_rms_norm_i8": ("eec", [None, torch.int8, torch.float32], add_and_quantise(127)),
     "add_rms_norm_f8": ("eec", [None, torch.float8_e4m3fn, torch.float32], add_and_quantise(448)),
     "layer_norm_i8": ("ecc", [torch.int8, torch.float32], lambda d, x, w, b: quantised(layer(x) * w + b, 127)),
 }
-TRAINABLE = list(SHIPPED)[:8]
+TRAINABLE = list(SHIPPED)[:11]
 
 
 def inputs_of(name, dtype, shape=(3, 5, 70)):
+    shape = (*shape[:-1], 256) if name.endswith("blocks") else shape
     shapes = {"e": shape, "f": shape, "c": shape[-1:], "s": (shape[0], 1, shape[-1])}
     return [torch.randn(shapes[kind]).to(torch.float32 if kind == "f" else dtype) for kind in SHIPPED[name][0]]
 

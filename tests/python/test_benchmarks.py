@@ -124,7 +124,7 @@ def test_the_benchmark_of_ops_runs(run, tmp_path):
         "cache_dir": lambda: tmp_path,
     }
     flags = "--ops", *names, "--dtypes", "bf16"
-    rows = run("ops", *flags, SIZES={"tiny": (2, 3, 24)}, keep_freed_memory=list, **inductor)
+    rows = run("ops", *flags, SIZES={"tiny": (2, 3, 256)}, keep_freed_memory=list, **inductor)
     assert {row[0] for row in rows} >= {*names, "Shipped"}
 
 

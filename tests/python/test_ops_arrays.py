@@ -48,7 +48,7 @@ def test_inputs_go_by_position_or_name_and_a_default_may_be_left_out():
 def test_the_ops_describe_themselves_and_survive_copies():
     assert set(SHIPPED) < set(dir(ops))
     assert "rms_norm_llama_backward" in dir(ops) and "layer_norm_i8_backward" not in dir(ops)
-    signature = "(x, gate, weight=None, eps=<required>, *, normalized_rank=1, threads=1)"
+    signature = "(x, gate, weight=None, eps=<required>, *, normalized_rank=1, threads=1, out=None)"
     assert str(inspect.signature(ops.gated_rms_norm)) == signature
     assert "linear attention" in ops.gated_rms_norm.__doc__
     assert pickle.loads(pickle.dumps(ops.layer_norm_i8)) is copy.deepcopy(ops.layer_norm_i8) is ops.layer_norm_i8

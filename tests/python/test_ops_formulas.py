@@ -7,25 +7,28 @@ import json
 import math
 import os
 import random
+import re
 from pathlib import Path
 
 import pytest
 import torch
-from op_support import as_tuple, generate, layer, rms
+from op_support import as_tuple, generate, layer, rms, rotate_half
 from torch.nn import functional as F
 from torch_support import counting
 
 import normkiln.torch
 
-SHAPE, LEAST = (2, 3, 37), 1e-9
+ROWS, LEAST = (2, 3), 1e-9
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-DTYPES |= {"i8": torch.int8, "f8e4m3": torch.float8_e4m3fn}
+DTYPES |= {"i8": torch.int8, "f8e4m3": torch.float8_e4m3fn, "bool": torch.bool, "e8m0": torch.float8_e8m0fnu}
 INPUTS = {"x": "element", "z": "element", "w": {"kind": "column", "default": 2}, "r": "row", "eps": "scalar"}
 
 # Between them, the seeds use each of these.
 STEPS = """A + B; A - B; A * B; A / (2 + abs(B)); -A; fma(A, B, w); min(A, B); max(A, B); sqrt(1 + A * A); exp(tanh(A));
 sigmoid(A); relu(A); silu(A); gelu(A); gelu_tanh(A); stored(A); layer_norm(A + x, eps); rms_norm(A * z, eps);
-A - row_mean(B); A * row_sum(B) / 37; A - row_max(A * B)""".split(";")
+A - row_mean(B); A * row_sum(B) / 37; A - row_max(A * B); log(2 + abs(A)); rsqrt(1 + A * A);
+clamp(A, -1, 0.5); clamp(A, B, 1); A / pow2_ceil(1 + abs(B)); where(A > B, A, B * 2); A * w + rotate_half(A) * B;
+rotate_pairs(A) + B; A * group_max(A + B, 16); A + group_sum(A * B, 16) / 9""".split(";")
 
 
 def random_op(seed, steps):
@@ -66,51 +69,86 @@ def declared(file, side):
     return {name: declared(file, "inputs")[o["like"]] if "like" in o else o for name, o in operands.items()}
 
 
-def stored(v, dtype):
+def group_of(file):
+    found = re.search(r'"size": (\d+)|, (16|32|64|128|256)\)', json.dumps(file))
+    return int(found[1] or found[2]) if found else 1
+
+
+def shape_of(file):
+    return (*ROWS, 3 * group_of(file) if group_of(file) > 1 else 38 if "rotate" in str(file) else 37)
+
+
+def pow2_ceil(v):
+    return torch.exp2(torch.log2(v.detach()).ceil())
+
+
+def rounded(v, dtype):
+    if dtype == torch.float8_e8m0fnu:
+        return pow2_ceil(v).clamp(min=2.0**-127).to(dtype).double()
     limits = {torch.int8: (-128, 127), torch.float8_e4m3fn: (-448, 448)}.get(dtype, (-math.inf, math.inf))
-    rounded = (v.nan_to_num(0).round() if dtype == torch.int8 else v).clamp(*limits).to(dtype).double()
+    return (v.nan_to_num(0).round() if dtype == torch.int8 else v).clamp(*limits).to(dtype).double()
+
+
+def stored(v, dtype):
     result = v.clone()
-    result.data.copy_(rounded)  # which the gradient does not see
+    result.data.copy_(rounded(v, dtype))  # which the gradient does not see
     return result
 
 
 def evaluate(file, inputs):
-    def whole(v):
-        return torch.as_tensor(v, dtype=torch.float64).expand(SHAPE)
+    shape, group = shape_of(file), group_of(file)
 
-    functions = {name: getattr(torch, name) for name in "abs sqrt exp tanh sigmoid relu".split()}
+    def whole(v):
+        return torch.as_tensor(v, dtype=torch.float64).expand(shape)
+
+    def is_scalar(v):
+        return not any(v.stride()) and not v.requires_grad
+
+    functions = {name: getattr(torch, name) for name in "abs sqrt exp tanh sigmoid relu log rsqrt".split()}
     functions |= {"min": torch.minimum, "max": torch.maximum, "silu": F.silu, "gelu": F.gelu}
     functions |= {"gelu_tanh": lambda v: F.gelu(v, approximate="tanh"), "fma": lambda a, b, c: a * b + c}
-    functions |= {"layer_norm": layer, "rms_norm": rms}
-    for name, reduce in {"row_sum": torch.sum, "row_mean": torch.mean, "row_max": torch.amax}.items():
-        functions[name] = lambda v, reduce=reduce: reduce(v, -1, keepdim=True)
+    functions |= {"layer_norm": layer, "rms_norm": rms, "pow2_ceil": pow2_ceil, "rotate_half": rotate_half}
+    functions["rotate_pairs"] = lambda v: rotate_half(v.unflatten(-1, (-1, 2))).flatten(-2)
+    functions["where"] = lambda holds, a, b: torch.where(holds != 0, a, b)
+    functions["clamp"] = lambda v, low, high: (
+        v.clamp(low.flatten()[0].item(), high.flatten()[0].item())
+        if is_scalar(low) and is_scalar(high)
+        else v.maximum(low).minimum(high)
+    )
+    for name, reduce in {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}.items():
+        functions[f"row_{name}"] = lambda v, f=reduce: f(v, -1, keepdim=True)
+        functions[f"group_{name}"] = lambda v, _, f=reduce: f(v.unflatten(-1, (-1, group)), -1).repeat_interleave(group, -1)
     scope = {name: lambda *args, f=f: f(*map(whole, args)) for name, f in functions.items()}
     for (name, operand), value in zip(declared(file, "inputs").items(), inputs, strict=True):
-        if operand["kind"] == "row" and value.shape in (SHAPE[:2], (6,)):
-            value = value.reshape(*SHAPE[:2], 1)
+        if operand["kind"] == "row" and value.shape in (ROWS, (6,)):
+            value = value.reshape(*ROWS, 1)
+        if operand["kind"] == "group":
+            value = value.repeat_interleave(group, -1)
         scope[name] = whole(operand["default"] if value is None else value)
     likes = {id(scope[name]): DTYPES.get(o.get("dtype")) for name, o in declared(file, "inputs").items()}
     scope |= DTYPES
     scope["stored"] = lambda v, like=torch.float64: stored(whole(v), likes.get(id(like), like) or torch.float64)
     for line in file["formula"]:
         exec(line, scope)
-    outputs = declared(file, "outputs").items()
-    return [whole(scope[n])[..., :1] if o["kind"] == "row" else whole(scope[n]) for n, o in outputs]
+    steps = {"element": 1, "group": group, "row": shape[-1]}
+    return [whole(scope[name])[..., :: steps[o["kind"]]] for name, o in declared(file, "outputs").items()]
 
 
-def make_input(operand, variant):
+def make_input(file, operand, variant):
     if operand["kind"] == "scalar":
         return 0.25
     if "default" in operand and variant == 2:
         return None
+    width = shape_of(file)[-1]
     shapes = {
-        "element": [SHAPE] * 4,
-        "column": [(37,), (2, 1, 37), (37,), (3, 37)],
+        "element": [(*ROWS, width)] * 4,
+        "group": [(*ROWS, width // group_of(file))] * 4,
+        "column": [(width,), (2, 1, width), (width,), (3, width)],
         "row": [(2, 3), (2, 1, 1), (), (6,)],
     }
-    own = DTYPES.get(operand.get("dtype"), torch.float64)
-    tensor = (torch.randn(shapes[operand["kind"]][variant]) * (3 if own == torch.int8 else 1)).to(own)
-    return tensor.requires_grad_(tensor.is_floating_point())
+    own, values = DTYPES.get(operand.get("dtype"), torch.float64), torch.randn(shapes[operand["kind"]][variant])
+    tensor = (values > 0 if own == torch.bool else values * (3 if own == torch.int8 else 1)).to(own)
+    return tensor.requires_grad_(tensor.is_floating_point() and own != torch.float8_e8m0fnu)
 
 
 def gradients(values, inputs, create_graph=False):
@@ -131,6 +169,8 @@ def assert_all_near(results, values, least):
         got, wanted, own = got.detach().double()[finite], wanted.detach()[finite], got.dtype
         if own == torch.int8:
             torch.testing.assert_close(got, wanted.clamp(-128, 127), rtol=0, atol=0.51)
+        elif own == torch.float8_e8m0fnu:
+            torch.testing.assert_close(got, rounded(wanted, own), equal_nan=True)
         elif wanted.numel() > 0:
             wanted = wanted.clamp(-448, 448) if own == torch.float8_e4m3fn else wanted
             share = max(least, torch.finfo(own).eps)
@@ -138,7 +178,7 @@ def assert_all_near(results, values, least):
 
 
 def has_backward(file):
-    return all(o.get("dtype") not in ("i8", "f8e4m3") for o in declared(file, "outputs").values())
+    return all(o.get("dtype") not in ("i8", "f8e4m3", "e8m0") for o in declared(file, "outputs").values())
 
 
 def judged(file, inputs):
@@ -156,7 +196,7 @@ def by_kernel_and_formula(op, inputs):
 @pytest.mark.parametrize("variant", range(4))
 def test_both_passes_and_the_fallbacks_agree_with_autograd(library, file, variant):
     name = file["name"]
-    inputs = [make_input(operand, variant) for operand in declared(file, "inputs").values()]
+    inputs = [make_input(file, operand, variant) for operand in declared(file, "inputs").values()]
     wide, wanted = judged(file, inputs)
     trains = has_backward(file) and any(value.requires_grad for value in wanted)
     with counting() as ran:
@@ -179,7 +219,7 @@ def test_both_passes_and_the_fallbacks_agree_with_autograd(library, file, varian
 def test_any_gradients_may_be_absent_beside_zeros_and_infinities(library, file):
     choose = random.Random(file["name"])
     for trial in range(8):
-        inputs = [make_input(operand, trial % 2) for operand in declared(file, "inputs").values()]
+        inputs = [make_input(file, operand, trial % 2) for operand in declared(file, "inputs").values()]
         for tensor in inputs:
             if isinstance(tensor, torch.Tensor) and choose.random() < 0.5:
                 special = choose.choice([0, 0, math.inf, -math.inf]) if tensor.element_size() > 1 else 0

@@ -36,7 +36,8 @@ int64_t widest = INT64_MAX;
 void print_digest(normkiln_device device, normkiln_dtype dtype, int64_t rows, const std::vector<int64_t> &widths,
                   const Variant &variant = {}) {
   uint64_t digest = 0;
-  for (const int64_t width : widths) {
+  for (int64_t width : widths) {
+    width = width_for(variant.op, width);
     if (width > widest) continue;
     Problem problem(dtype, rows, width, width % 16 == 0 || width % 4 == 2 ? dtype : compute_dtype(dtype),
                     Placement::kStartsAtGuard, variant);

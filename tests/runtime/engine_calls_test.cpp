@@ -25,7 +25,7 @@ TEST_P(EngineCalls, ParametersThatAreReadInPlaceOrAbsentChangeNoBit) {
         dispatch(op).machine, op);
     for (int trial = 0; trial < 12; trial++) {
       const normkiln_dtype dtype = kDtypes[trial % 3];
-      const int64_t rows = 1 + random.below(3), width = 32 + random.below(100);
+      const int64_t rows = 1 + random.below(3), width = fitting(op, 32 + random.below(100));
       const uint64_t absent = random.next();
       const Variant variant = {op, is_norm(op) && trial % 2 == 0};
       const auto solve = [&](const Dispatch &dispatch, int64_t gap) {

@@ -194,6 +194,12 @@ TEST(OpRefusals, NameTheOpAndTheOperandAndWriteNothing) {
     const Variant variant = {.op = op, .leading = {2, 4}};
     const Problem problem = problem_of(variant, NORMKILN_F32, 8, 8),
                   untouched = problem_of(variant, NORMKILN_F32, 8, 8);
+    if (const Sizes odd = {2, 4, problem.width() - 1}; fitting(op, odd[2]) != odd[2]) {
+      Arguments args = problem.arguments(Pass::kForward);
+      args.set(0, {problem.x.data(), NORMKILN_F32, 3, odd.data(), nullptr});
+      EXPECT_EQ(args.call(nullptr), NORMKILN_SHAPE_MISMATCH);
+      EXPECT_THAT(normkiln_last_error(), testing::HasSubstr("x has a width of " + std::to_string(odd[2]) + "; expected a multiple"));
+    }
     for (const Pass pass : passes_of(op)) {
       const Signature &signature = problem.signature(pass);
       const TensorSet used = signature.used_in[NORMKILN_F32 - 1];

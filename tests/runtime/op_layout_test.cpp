@@ -33,7 +33,8 @@ bool run_with_any_strides(const Problem &problem, Pass pass, const Dispatch &dis
     normkiln_input tensor = args[i];
     if (tensor.dtype == 0) continue;
     Sizes shape(tensor.shape, tensor.shape + tensor.rank - 1);
-    if (!args.signature().rows.has(i)) shape.insert(shape.end(), normalized.begin(), normalized.end());
+    if (args.signature().grouped.has(i)) shape.push_back(problem.grouped_shape[1]);
+    if (!(args.signature().rows | args.signature().grouped).has(i)) shape.insert(shape.end(), normalized.begin(), normalized.end());
     tensors.emplace_back(tensor, problem.tensor(pass, i), shape, random_strides(shape, random));
     args.set(i, tensor);
   }
@@ -44,6 +45,7 @@ bool run_with_any_strides(const Problem &problem, Pass pass, const Dispatch &dis
 TEST_P(OpLayout, NothingBeyondEitherEndOfATensorIsAccessed) {
   for (const normkiln_op op : op_files()) {
     for (int64_t width = 1; width <= 130; width += on_cuda() ? 13 : 1) {
+      width = fitting(op, width);
       const normkiln_dtype dtype = dtype_for(op, width / 2);
       for (const Placement placement : {Placement::kEndsAtGuard, Placement::kStartsAtGuard}) {
         const Problem problem = problem_of({op}, dtype, placement == Placement::kEndsAtGuard ? 4 : 1, width,
@@ -59,8 +61,9 @@ TEST_P(OpLayout, AnyStridesOfAnyBroadcastGiveTheBitsOfDenseTensors) {
   Random random(2);
   for (const normkiln_op op : op_files()) {
     for (int trial = 0; trial < (on_cuda() ? 6 : 24); trial++) {
-      const Sizes leading = {1 + random.below(3), 1 + random.below(12)},
-                  normalized = {1 + random.below(3), 1 + random.below(30)};
+      const Sizes leading = {1 + random.below(3), 1 + random.below(12)};
+      Sizes normalized = {1 + random.below(3), 1 + random.below(30)};
+      while (fitting(op, normalized[0] * normalized[1]) != normalized[0] * normalized[1]) normalized[1]++;
       const Variant variant =
           trial % 2 == 0 ? Variant{.op = op, .leading = leading} : random_broadcast(op, leading, random);
       const normkiln_dtype dtype = dtype_for(op, trial / 2);
@@ -123,13 +126,13 @@ TEST_P(OpLayout, RowsDoNotDependOnHowTheyAreBatched) {
       for (const Pass pass : passes_of(op)) {
         parts.erase_outputs(pass);
         for (int64_t row = 0; row < rows; row += batch) {
-          const Sizes shape = {std::min(batch, rows - row), width};
+          const Sizes shape = {std::min(batch, rows - row), parts.width()}, grouped = {shape[0], parts.grouped_shape[1]};
           Arguments args = parts.arguments(pass);
           for (const int i : args.signature().all() - args.signature().columns) {
             const Array &array = parts.tensor(pass, i);
             if (array)
               args.set(i,
-                       {array.data(parts.run_of(pass, i, row)[0]), array.dtype(), args[i].rank, shape.data(), nullptr});
+                       {array.data(parts.run_of(pass, i, row)[0]), array.dtype(), args[i].rank, (args.signature().grouped.has(i) ? grouped : shape).data(), nullptr});
           }
           call(args);
         }

@@ -12,14 +12,22 @@ bool centres(normkiln_op op) { return std::string_view(name_of(op)).find("layer_
 
 bool gates_first(normkiln_op op) { return op == op_named("gated_rms_norm_mamba"); }
 
+bool has_silu(const Problem &problem) { return std::string_view(name_of(problem.variant.op)).starts_with("gated"); }
+
+double scale_at(const Problem &problem, int64_t element) {
+  return problem["scale"][element * problem["scale"].size() / problem["q"].size()];
+}
+
 // One row that repeats the values. All else is neutral, but for a gate, whose SiLU is 32.
 Problem bare_norm(normkiln_op op, normkiln_dtype dtype, int64_t width, const std::vector<double> &values) {
+  width *= fitting(op, 1);
   Problem problem = problem_of({op}, dtype, 1, width);
   for (int64_t i = 0; i < width; i++) problem.x.set(i, values[i % values.size()] / (gates_first(op) ? 32 : 1));
   const Signature &signature = problem.signature(Pass::kForward);
   for (const int i : signature.columns) problem[signature.tensors[i].name].fill(signature.tensors[i].if_absent);
   problem.residual.fill(0);
-  problem["gate"].fill(32);
+  problem["gate"].fill(has_silu(problem) ? 32 : 1);
+  problem["cos"].fill(1);
   return problem;
 }
 
@@ -28,15 +36,15 @@ void expect_normalised(const Problem &problem, const std::vector<double> &values
   const Array &q = problem["q"];
   for (int64_t i = 0; i < problem.width(); i++) {
     const double got =
-        q ? q[i] * problem["scale"][0] : problem.y[i] / (problem["gate"] && !gates_first(problem.variant.op) ? 32 : 1);
-    const double step = q ? rounding_error(q[i], q.dtype()) * problem["scale"][0] : 0;
+        q ? q[i] * scale_at(problem, i) : problem.y[i] / (has_silu(problem) && !gates_first(problem.variant.op) ? 32 : 1);
+    const double step = q ? rounding_error(q[i], q.dtype()) * scale_at(problem, i) : 0;
     ASSERT_NEAR(got, values[i % values.size()], 1e-5 + step) << describe(problem);
   }
 }
 
-TEST(ShippedOpList, HasElevenOpsAndEightBackwards) {
-  EXPECT_EQ(op_files().size(), 11);
-  EXPECT_EQ(std::ranges::count_if(op_files(), [](normkiln_op op) { return has_pass(op, Pass::kBackward); }), 8);
+TEST(ShippedOpList, HasFifteenOpsAndElevenBackwards) {
+  EXPECT_EQ(op_files().size(), 15);
+  EXPECT_EQ(std::ranges::count_if(op_files(), [](normkiln_op op) { return has_pass(op, Pass::kBackward); }), 11);
 }
 
 TEST_P(ShippedOps, KnownRowsGiveKnownValues) {
@@ -107,21 +115,21 @@ TEST_P(ShippedOps, FarMeansAndZerosInTheColumnsKeepThePromises) {
 }
 
 TEST_P(ShippedOps, OneNaNOrInfinitySpoilsItsRowAndNoOther) {
-  constexpr int64_t kWidth = 45;
   for (const normkiln_op op : op_files()) {
+    const int64_t width = fitting(op, 45);
     for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16}) {
-      const Problem clean = problem_of({op}, dtype, 5, kWidth);
-      Problem problem = problem_of({op}, dtype, 5, kWidth);
-      std::fill_n(problem.x.data(kWidth + 7), size_of(dtype), std::byte{0xff});  // a NaN with every bit of its payload
-      problem.x.data(kWidth + 8)[-1] = std::byte{0x7f};
-      problem.x.set((4 * kWidth) - 1, -INFINITY);
+      const Problem clean = problem_of({op}, dtype, 5, width);
+      Problem problem = problem_of({op}, dtype, 5, width);
+      std::fill_n(problem.x.data(width + 7), size_of(dtype), std::byte{0xff});  // a NaN with every bit of its payload
+      problem.x.data(width + 8)[-1] = std::byte{0x7f};
+      problem.x.set((4 * width) - 1, -INFINITY);
       both(clean);
       both(problem);
       EXPECT_TRUE(keeps_promises(problem));
-      EXPECT_TRUE(std::isnan(problem.y ? problem.y[kWidth] : problem["scale"][1])) << describe(problem);
+      EXPECT_TRUE(std::isnan(problem.y ? problem.y[width] : problem["scale"][1])) << describe(problem);
       for (const char *name : {"y", "q", "dx"}) {
         for (int64_t row = 0; row < 5 && problem[name]; row += 2)
-          EXPECT_EQ(bytes_of(problem[name], row * kWidth, kWidth), bytes_of(clean[name], row * kWidth, kWidth));
+          EXPECT_EQ(bytes_of(problem[name], row * width, width), bytes_of(clean[name], row * width, width));
       }
     }
   }

@@ -51,9 +51,12 @@ inline void run_both(const Problem &problem, const Dispatch &dispatch, const nor
   for (const Pass pass : passes_of(problem.variant.op)) run(problem, pass, dispatch, context);
 }
 
+// The nearest width upwards that the op takes on every target.
+inline int64_t fitting(normkiln_op op, int64_t width) { return width_for(op, width, Target::kCuda); }
+
 inline Problem problem_of(const Variant &variant, normkiln_dtype dtype, int64_t rows, int64_t width,
                           normkiln_dtype parameter_dtype = {}, Placement placement = Placement::kEndsAtGuard) {
-  return {dtype, rows, width, parameter_dtype, placement, variant};
+  return {dtype, rows, fitting(variant.op, width), parameter_dtype, placement, variant};
 }
 
 inline std::string describe(const Problem &problem) {
