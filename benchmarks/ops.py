@@ -115,7 +115,9 @@ OPS = {
     "layer_norm_i8": Op("ecc", lambda *inputs: quantised(norm(*[t.float() for t in inputs]), torch.int8), trains=False),
     "add_rms_norm_llama": Op("eec", lambda x, r, w: (s := x + r, llama(s, w))),
     "rms_norm_rope": Op("ectt", rope),
-    "add_adaptive_layer_norm": Op("eesss", lambda x, r, g, scale, shift: (s := r + g * x, norm(s) * (1 + scale) + shift)),
+    "add_adaptive_layer_norm": Op(
+        "eesss", lambda x, r, g, scale, shift: (s := r + g * x, norm(s) * (1 + scale) + shift)
+    ),
     "add_rms_norm_f8_blocks": Op("eec", lambda x, r, w: (s := x + r, *in_blocks(rms(s) * w)), trains=False),
     "rope_of_pairs": Op(
         "ectt",

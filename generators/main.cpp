@@ -1,5 +1,6 @@
 // normkiln-gen: compiles op files and schedule files into a library.
 #include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/StringMap.h>
 #include <llvm/Support/Threading.h>
 #include <llvm/TargetParser/Host.h>
 
@@ -22,8 +23,9 @@ Target native_target() {
   const llvm::StringMap<bool> present = llvm::sys::getHostCPUFeatures();
   const auto runs = [&](Target target) {
     const auto features = llvm::split(row_of(target).llvm_features, ',');
-    return architecture_of(target) == Architecture::kX86 &&
-           llvm::all_of(features, [&](llvm::StringRef name) { return name.empty() || present.lookup(name.drop_front()); });
+    return architecture_of(target) == Architecture::kX86 && llvm::all_of(features, [&](llvm::StringRef name) {
+             return name.empty() || present.lookup(name.drop_front());
+           });
   };
   return *std::find_if(kTargets.rbegin(), kTargets.rend(), runs);
 }
@@ -110,8 +112,9 @@ int run(int argc, char **argv) {
   app.add_option("--header", options.header, "The header to write; by default mine.h beside the library");
   app.add_flag("--with-defaults", contents.all_shipped,
                "Add all shipped kernels of the norms and, without op files and --ops, the shipped ops");
-  CLI::Option *targets = add_subset(app, "--targets", contents.targets, kTargets, file_name_of,
-                                    "Only these targets, where native is this CPU's; by default, all that suit the runtime");
+  CLI::Option *targets =
+      add_subset(app, "--targets", contents.targets, kTargets, file_name_of,
+                 "Only these targets, where native is this CPU's; by default, all that suit the runtime");
   targets->transform([](const std::string &name) { return name == "native" ? file_name_of(native_target()) : name; });
   add_subset(
       app, "--dtypes", contents.dtypes, kDtypes, [](normkiln_dtype d) { return name_of(d); }, "Only these dtypes");

@@ -31,7 +31,9 @@ def fused_heads(attention: Any, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) 
 def fused_block(block: Any, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     attention, first, second = block.self_attn, block.input_layernorm, block.post_attention_layernorm
     h = ops.rms_norm_llama(x, first.weight, first.variance_epsilon)
-    q, k, v = (p(h).unflatten(-1, (-1, attention.head_dim)) for p in (attention.q_proj, attention.k_proj, attention.v_proj))
+    q, k, v = (
+        p(h).unflatten(-1, (-1, attention.head_dim)) for p in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
     q, k = fused_heads(attention, q, k, cos, sin)
     h = scaled_dot_product_attention(q, k, v.transpose(1, 2), is_causal=True, enable_gqa=True)
     h = attention.o_proj(h.transpose(1, 2).flatten(2))
@@ -92,7 +94,9 @@ def main() -> None:
         return block(x, position_embeddings=tables)
 
     with torch.no_grad(), normkiln.torch.strict():
-        compare("The add, the norms and RoPE", stock_steps, fused_steps, [block, x, branch, q, k, *tables], options.turns)
+        compare(
+            "The add, the norms and RoPE", stock_steps, fused_steps, [block, x, branch, q, k, *tables], options.turns
+        )
         compare("The whole block", stock_block, fused_block, [block, x, *tables], options.turns)
 
 

@@ -39,10 +39,13 @@ class Translation {
     if (nodes_[node].kind == Kind::kElement || fn == Fn::kNumber || fn == Fn::kGiven) return values_[node];
     if (kept_[node].defined()) return kept_[node];
     const Expr value = compact(values_[node]);
-    return kept_[node] = nodes_[node].kind == Kind::kGroup ? row_.from_groups(value) : row_.per_row("value", {value})[0];
+    return kept_[node] =
+               nodes_[node].kind == Kind::kGroup ? row_.from_groups(value) : row_.per_row("value", {value})[0];
   }
   // The node, for the use of one of this kind.
-  Expr within(Kind kind, int node) { return kind < Kind::kRow && kind != nodes_[node].kind ? in_element(node) : values_[node]; }
+  Expr within(Kind kind, int node) {
+    return kind < Kind::kRow && kind != nodes_[node].kind ? in_element(node) : values_[node];
+  }
   Expr as_element(int node) {
     return nodes_[node].kind == Kind::kElement ? values_[node] : row_.spread(in_element(node));
   }
@@ -57,7 +60,8 @@ class Translation {
   Expr largest_of_groups(int node) {
     const bool is_magnitude = nodes_[node].fn == Fn::kAbs && values_[nodes_[node].args[0]].defined();
     const int source = is_magnitude ? nodes_[node].args[0] : node;
-    const Expr value = is_magnitude ? replace(source, row_.keep(as_element(source))) : to_order(as_element(node), false, row_.target());
+    const Expr value = is_magnitude ? replace(source, row_.keep(as_element(source)))
+                                    : to_order(as_element(node), false, row_.target());
     return from_order(row_.sum_of_groups({value, {}, /*takes_largest=*/true}, is_magnitude), is_magnitude);
   }
 
@@ -65,7 +69,8 @@ class Translation {
     return row_.has_long_formula() && is_pointwise(node.fn) && node.fn != Fn::kNumber;
   }
 
-  // For those of the nodes that have no value yet: one for those that are the same along a row, and one for each other kind.
+  // For those of the nodes that have no value yet: one for those that are the same along a row, and one for each other
+  // kind.
   void call_routines_for(const std::vector<int> &wanted) {
     for (const Kind kind : {Kind::kRow, Kind::kGroup, Kind::kElement}) {
       std::vector<int> roots = wanted;
@@ -136,7 +141,8 @@ class Translation {
       row_.sum_over_rows(result.name,
                          {compact(as_element(result.node)), part(result.factor), false, part(result.addend)});
     } else {
-      row_.store(result.name, output.kind == Kind::kElement ? as_element(result.node) : compact(within(output.kind, result.node)));
+      row_.store(result.name,
+                 output.kind == Kind::kElement ? as_element(result.node) : compact(within(output.kind, result.node)));
     }
   }
 

@@ -136,13 +136,15 @@ Expr logarithm(const Expr &x) {
   std::vector<double> taylor;
   for (int power = is_double(x) ? 21 : 9; power >= 1; power -= 2) taylor.push_back(2.0 / power);
   const Expr value = fused(n, like(x, std::numbers::ln2), s * polynomial(s * s, taylor));
-  return select(like(x, 0) < x, select(x < like(x, INFINITY), value, x), x == like(x, 0), like(x, -INFINITY), like(x, NAN));
+  return select(like(x, 0) < x, select(x < like(x, INFINITY), value, x), x == like(x, 0), like(x, -INFINITY),
+                like(x, NAN));
 }
 
 Expr next_power_of_two(const Expr &x) {
   const Raised r(x);
   const Expr up = with_bits(x, (r.bits + r.fraction) >> r.fraction_bits << r.fraction_bits);
-  return select(like(x, 0) < x, select(r.is_tiny, up * like(x, std::ldexp(1, -Raised::kShift)), up), x == like(x, 0), x, like(x, NAN));
+  return select(like(x, 0) < x, select(r.is_tiny, up * like(x, std::ldexp(1, -Raised::kShift)), up), x == like(x, 0), x,
+                like(x, NAN));
 }
 
 // gelu_tanh(x) = x * sigmoid(x * (kLinear + kCubic * x^2)).

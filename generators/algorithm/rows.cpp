@@ -71,9 +71,13 @@ Expr Rows::rounded_to(normkiln_dtype other, const Expr &value) const {
   return round_to(value, other, row_of(target()).converts_f16);
 }
 
-Rows::Rotated Rows::rotate(Fn /*rotation*/, const Expr & /*value*/) { throw std::logic_error("this kernel cannot rotate"); }
+Rows::Rotated Rows::rotate(Fn /*rotation*/, const Expr & /*value*/) {
+  throw std::logic_error("this kernel cannot rotate");
+}
 
-Expr Rows::sum_of_groups(const Term & /*term*/, bool /*of_magnitudes*/) { throw std::logic_error("this kernel has no groups"); }
+Expr Rows::sum_of_groups(const Term & /*term*/, bool /*of_magnitudes*/) {
+  throw std::logic_error("this kernel has no groups");
+}
 
 Values Rows::averages(const std::string &name, const std::vector<Term> &terms) {
   Values result = sums(name, terms);

@@ -115,7 +115,8 @@ class Rows {
   virtual Values settle(const Values &state, int limit, const std::function<Expr(const Values &)> &unsettled,
                         const std::function<Values(const Values &)> &step) = 0;
 
-  // Outputs: an element, a group's or a row's value, or for each column a sum over the rows. An absent one is not written.
+  // Outputs: an element, a group's or a row's value, or for each column a sum over the rows. An absent one is not
+  // written.
   void store(const std::string &name, const Expr &value);
   void sum_over_rows(const std::string &name, Term term);
 

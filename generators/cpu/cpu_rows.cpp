@@ -79,7 +79,8 @@ Expr CpuRows::index_in(const Tensor &tensor, const Expr &column, const Expr &row
 Expr CpuRows::read(const Tensor &input) {
   const bool is_element = input.kind == Kind::kElement;
   const bool is_in_place = input.kind == Kind::kColumn && conditions_.reads_in_place != 0;
-  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as), is_element || input.kind == Kind::kGroup ? 2 : 1, input.buffer);
+  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as),
+                    is_element || input.kind == Kind::kGroup ? 2 : 1, input.buffer);
   buffer.dim(0).set_min(0);
   if (is_in_place) return widened(buffer(start_ * stride_of(input) + place_), dtype());
   if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);

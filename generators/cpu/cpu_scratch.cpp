@@ -9,7 +9,8 @@ using namespace Halide;
 // ---- Places ----
 
 CpuRows::Kept CpuRows::reserve(int rows) {
-  if (scratch_used_ + rows > conditions_.scratch_rows) throw std::logic_error("a kernel keeps more rows than its table says");
+  if (scratch_used_ + rows > conditions_.scratch_rows)
+    throw std::logic_error("a kernel keeps more rows than its table says");
   return {std::exchange(scratch_used_, scratch_used_ + rows), rows};
 }
 
@@ -102,7 +103,8 @@ CpuRows::Kept CpuRows::kept_groups(const Expr &value) {
 Expr CpuRows::sum_of_groups(const Term &term, bool of_magnitudes) {
   const Kept &row = kept_row(term.value);
   const int size = signature().neighbours.group_size;
-  return kept_groups(kept_sum(compute_type(), places_in(row, of_op_ * size), size, term, of_magnitudes, row.stage)).value;
+  return kept_groups(kept_sum(compute_type(), places_in(row, of_op_ * size), size, term, of_magnitudes, row.stage))
+      .value;
 }
 
 // A piece lies in one group, or if it is wider, in two.

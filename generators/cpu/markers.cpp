@@ -190,7 +190,8 @@ class LowerMarkers : public IRMutator {
   static Expr lower_load_kept(Type type, std::span<const Expr> places) {
     Values parts;
     for (const Expr &place : places)
-      parts.push_back(load(kScratchBuffer, type.with_lanes(type.lanes() / static_cast<int>(places.size())), first_lane(place)));
+      parts.push_back(
+          load(kScratchBuffer, type.with_lanes(type.lanes() / static_cast<int>(places.size())), first_lane(place)));
     return parts.size() == 1 ? parts[0] : Shuffle::make_concat(parts);
   }
 
@@ -213,7 +214,9 @@ class LowerMarkers : public IRMutator {
     if (places.size() == 2 && term.takes_largest) vectors = {term.joined(vectors[0], vectors[1])};
     vectors.resize(std::min(vectors.size(), places.size()));
     const Expr sums = bindings_.bind(sum_lanes(vectors, term, bindings_));
-    return vectors.size() == 1 ? sums : term.joined(Shuffle::make_extract_element(sums, 0), Shuffle::make_extract_element(sums, 1));
+    return vectors.size() == 1
+               ? sums
+               : term.joined(Shuffle::make_extract_element(sums, 0), Shuffle::make_extract_element(sums, 1));
   }
 
   Expr lower_lane_sum(const std::string &buffer, Type type, const Expr &index, const Values &args) {
@@ -260,17 +263,22 @@ Expr lane_sum(const std::string &buffer, const Expr &any_element, const Expr &in
                 buffer);
 }
 
-Expr store_kept(const Values &places, const Expr &value) { return marker(Int(32), "store_kept", followed_by({value}, places)); }
+Expr store_kept(const Values &places, const Expr &value) {
+  return marker(Int(32), "store_kept", followed_by({value}, places));
+}
 
 Expr load_kept(Type type, const Values &places, const Expr &lanes, const Expr &stage) {
   return marker(type, "load_kept", followed_by({lanes, stage}, places));
 }
 
 Expr kept_sum(Type type, const Values &places, int count, const Term &term, bool of_magnitudes, const Expr &stage) {
-  return marker(type, "kept_sum", followed_by({stage, count, term.takes_largest ? 1 : 0, of_magnitudes ? 1 : 0}, places));
+  return marker(type, "kept_sum",
+                followed_by({stage, count, term.takes_largest ? 1 : 0, of_magnitudes ? 1 : 0}, places));
 }
 
-Expr rotate_lanes(const Expr &value, bool paired) { return marker(value.type(), "rotate_lanes", {value, paired ? 1 : 0}); }
+Expr rotate_lanes(const Expr &value, bool paired) {
+  return marker(value.type(), "rotate_lanes", {value, paired ? 1 : 0});
+}
 
 Expr widen_paired(const Expr &bits) { return marker(Float(32), "widen_paired", {bits}); }
 Expr narrow_paired(const Expr &value) { return marker(UInt(16), "narrow_paired", {value}); }

@@ -34,7 +34,8 @@ Expr load_kept(Halide::Type type, const Values &places, const Expr &lanes, const
 
 // The sum of the `count` kept values that start at the `places`, or of their magnitudes. The upper half of those at a
 // place is added to the lower half until one is left, and the places come last.
-Expr kept_sum(Halide::Type type, const Values &places, int count, const Term &term, bool of_magnitudes, const Expr &stage);
+Expr kept_sum(Halide::Type type, const Values &places, int count, const Term &term, bool of_magnitudes,
+              const Expr &stage);
 
 // In a vector of whole pairs, (a, b) becomes (-b, a).
 Expr rotate_lanes(const Expr &value, bool paired);

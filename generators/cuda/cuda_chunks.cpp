@@ -29,7 +29,8 @@ Values lanes_of(const Expr &vector) {
 
 // Rounding up the threads of a row leaves under half of them idle, unless one is enough.
 int most_idle_percent(const Conditions &kernel) {
-  return std::min<int>(kernel.max_idle_percent, kernel.width.min > int64_t{kernel.columns_per_thread} * kernel.least_threads ? 50 : 100);
+  return std::min<int>(kernel.max_idle_percent,
+                       kernel.width.min > int64_t{kernel.columns_per_thread} * kernel.least_threads ? 50 : 100);
 }
 
 }  // namespace
@@ -55,7 +56,8 @@ Expr ChunkedRows::is_inside(int chunk) const {
 // A constant offset is free, and any other takes one instruction.
 Expr ChunkedRows::address_of(const Expr &row, int chunk, int element_size) const {
   if (threads_vary_) return ptx::element_at(row, column_of(chunk), element_size);
-  return ptx::element_at(row, column_at(first_position_), element_size) + chunk * turn_columns() * launch_.row_threads * element_size;
+  return ptx::element_at(row, column_at(first_position_), element_size) +
+         chunk * turn_columns() * launch_.row_threads * element_size;
 }
 
 Expr ChunkedRows::address_of_group(const Tensor &tensor, const Expr &row, int chunk) const {
@@ -270,8 +272,9 @@ void ChunkedRows::sweep_with(const Values &users, normkiln_dtype of_columns, boo
     passing[input] = [=, this](int chunk) { return read_column(*input, of_columns, chunk); };
   for (const Tensor *input : used(users, Kind::kGroup)) {
     passing[input] = [=, this](int chunk) {
-      const Expr bits = ptx::load(is_given(*input) && row_exists_ && is_inside(chunk), address_of_group(*input, rows_of_[input], chunk),
-                                  bits_if_absent(*input, input->stored_as));
+      const Expr bits =
+          ptx::load(is_given(*input) && row_exists_ && is_inside(chunk),
+                    address_of_group(*input, rows_of_[input], chunk), bits_if_absent(*input, input->stored_as));
       return Values(per_access_, widened(program_.let(input->buffer, bits), input->stored_as));
     };
   }
@@ -347,7 +350,8 @@ void ChunkedRows::write_chunk(const Output<Expr> &output, const Expr &row, int c
   const Expr when = TensorArgument(tensor).is_present() && row_exists_;
   if (tensor.kind == Kind::kElement)
     return store_chunk(when, row, chunk, tensor.stored_as, packed(output.value, tensor.stored_as, columns));
-  program_.run(ptx::store(when && is_inside(chunk) && starts_group(column_of(chunk)), address_of_group(tensor, row, chunk),
+  program_.run(ptx::store(when && is_inside(chunk) && starts_group(column_of(chunk)),
+                          address_of_group(tensor, row, chunk),
                           ptx::narrow(program_.let("value", at(output.value, columns, 0)), tensor.stored_as)));
 }
 

@@ -54,7 +54,9 @@ class ChunkedRows : public CudaRows {
   std::map<std::string, Held> held_;
 
  private:
-  int turn_columns() const { return neighbours_.halves ? per_access_ / 2 : per_access_; }  // for each thread, from a chunk to the next
+  int turn_columns() const {
+    return neighbours_.halves ? per_access_ / 2 : per_access_;
+  }  // for each thread, from a chunk to the next
   Expr address_of_group(const Tensor &tensor, const Expr &row, int chunk) const;
   void write_chunk(const Output<Expr> &output, const Expr &row, int chunk, const Columns &columns);
 

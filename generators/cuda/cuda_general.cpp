@@ -14,10 +14,12 @@ class GeneralRows : public CudaRows {
   GeneralRows(const KernelSpec &spec, const Expr &row_threads, const Expr &block_rows)
       : CudaRows(spec, row_threads, block_rows),
         turn_of_{row_threads, thread_},
-        batch_(neighbours_.any() ? adjacent_ : has_long_formula() ? 1
+        batch_(neighbours_.any()                                                          ? adjacent_
+               : has_long_formula()                                                       ? 1
                : conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4
                                                                                           : 8),
-        shift_(neighbours_.any() ? cast<uint32_t>(std::countr_zero<unsigned>(adjacent_)) : NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
+        shift_(neighbours_.any() ? cast<uint32_t>(std::countr_zero<unsigned>(adjacent_))
+                                 : NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
 
  protected:
   struct Batch {
@@ -42,8 +44,8 @@ class GeneralRows : public CudaRows {
     Batch batch;
     for (int i = 0; i < batch_; i++) {
       const Expr own = index * batch_ + i, chunk = own >> shift_;
-      const Expr position =
-          program_.let("position", ((chunk * turn_of_.threads + turn_of_.thread) << shift_) + (own - (chunk << shift_)));
+      const Expr position = program_.let(
+          "position", ((chunk * turn_of_.threads + turn_of_.thread) << shift_) + (own - (chunk << shift_)));
       batch.columns.push_back(column_at(position));
       batch.inside.push_back(row_exists_ && is_in_row(position));
     }
@@ -111,17 +113,20 @@ class GeneralRows : public CudaRows {
     for (const Tensor *input : inputs_) {
       if (!uses(users, input->buffer) || columns.contains(input->buffer)) continue;
       columns[input->buffer] = input->kind == Kind::kElement ? read_element(*input, batch)
-                 : input->kind == Kind::kGroup ? Values(batch_, read_element(*input, group_at(batch))[0]) : read_column(*input, batch);
+                               : input->kind == Kind::kGroup ? Values(batch_, read_element(*input, group_at(batch))[0])
+                                                             : read_column(*input, batch);
     }
     gather_neighbours(users, columns);
     return columns;
   }
 
   void write_element(const Tensor &output, const Values &values, Batch batch) {
-    if (output.kind == Kind::kGroup) batch = {group_at(batch).columns, {batch.inside[0] && starts_group(batch.columns[0])}};
+    if (output.kind == Kind::kGroup)
+      batch = {group_at(batch).columns, {batch.inside[0] && starts_group(batch.columns[0])}};
     const Values offsets = TensorArgument(output).column_offsets(program_, batch.columns);
     for (size_t i = 0; i < offsets.size(); i++)
-      program_.run(ptx::store(batch.inside[i], rows_of_[&output] + offsets[i], ptx::narrow(values[i], output.stored_as)));
+      program_.run(
+          ptx::store(batch.inside[i], rows_of_[&output] + offsets[i], ptx::narrow(values[i], output.stored_as)));
   }
 
   Values sum_own_columns(const std::vector<Term> &terms) override {
@@ -165,7 +170,8 @@ class GeneralRows : public CudaRows {
         Values values(batch_);
         for (int i = 0; i < batch_; i++) values[i] = at(output.value, columns, i);
         if (has_long_formula()) values = program_.let("value", values);
-        program_.when(TensorArgument(*output.tensor).is_present(), [&] { write_element(*output.tensor, values, batch); });
+        program_.when(TensorArgument(*output.tensor).is_present(),
+                      [&] { write_element(*output.tensor, values, batch); });
       }
     });
   }

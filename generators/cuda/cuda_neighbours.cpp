@@ -1,5 +1,5 @@
-// The part of CudaRows that reaches other columns. A column's neighbours lie in its own access or in its warp, so a thread
-// loads only the columns that it stores, and gets the others by shuffles.
+// The part of CudaRows that reaches other columns. A column's neighbours lie in its own access or in its warp, so a
+// thread loads only the columns that it stores, and gets the others by shuffles.
 #include <ranges>
 
 #include "generators/algorithm/conversions.h"
@@ -11,7 +11,8 @@ using namespace Halide;
 
 Expr CudaRows::column_at(const Expr &position) const {
   if (!neighbours_.halves) return position;
-  return position / (2 * adjacent_) * adjacent_ + (position & (adjacent_ - 1)) + (position / adjacent_ & 1) * (width_ / 2);
+  return position / (2 * adjacent_) * adjacent_ + (position & (adjacent_ - 1)) +
+         (position / adjacent_ & 1) * (width_ / 2);
 }
 
 Expr CudaRows::is_in_row(const Expr &position) const {
@@ -20,7 +21,8 @@ Expr CudaRows::is_in_row(const Expr &position) const {
 }
 
 Expr CudaRows::gathered(Fn fn, const Term &term) {
-  gathered_.push_back({"gathered" + std::to_string(gathered_.size()), fn, {compact(term.value), {}, term.takes_largest}});
+  gathered_.push_back(
+      {"gathered" + std::to_string(gathered_.size()), fn, {compact(term.value), {}, term.takes_largest}});
   return Internal::Variable::make(compute_type(), gathered_.back().name);
 }
 
@@ -45,7 +47,8 @@ std::vector<const CudaRows::Gathered *> CudaRows::gathered_for(Values &exprs) co
 // into both halves.
 Expr CudaRows::add_up_group(const Term &term, Values values) {
   for (int step = 1; step < adjacent_; step *= 2) {
-    for (int i = 0; i < adjacent_; i += 2 * step) values[i] = program_.let("sum", term.joined(values[i], values[i + step]));
+    for (int i = 0; i < adjacent_; i += 2 * step)
+      values[i] = program_.let("sum", term.joined(values[i], values[i + step]));
   }
   Expr sum = values[0];
   for (int apart = 1, threads = neighbours_.group_size / adjacent_; apart < threads; apart *= 2) {
@@ -60,13 +63,15 @@ void CudaRows::gather_neighbours(const Values &users, Columns &columns) {
   Values exprs = users;
   for (const Gathered *each : gathered_for(exprs)) {
     Values own, result;
-    for (int lane = 0; lane < adjacent_; lane++) own.push_back(program_.let("own", at(each->term.value, columns, lane)));
+    for (int lane = 0; lane < adjacent_; lane++)
+      own.push_back(program_.let("own", at(each->term.value, columns, lane)));
     if (each->fn == Fn::kGroupSum) result.assign(adjacent_, add_up_group(each->term, own));
     for (int lane = 0; lane < adjacent_ && each->fn == Fn::kRotatePairs; lane++)
       result.push_back(lane % 2 == 0 ? negated(own[lane + 1]) : own[lane - 1]);
     for (int lane = 0; lane < adjacent_ && each->fn == Fn::kRotateHalf; lane++) {
       const Expr sign = select((thread_ & 1) == 0, sign_bit(own[lane]), Internal::make_zero(bits_of(own[lane]).type()));
-      result.push_back(program_.let("partner", reinterpret(compute_type(), bits_of(ptx::exchange(own[lane], 1)) ^ sign)));
+      result.push_back(
+          program_.let("partner", reinterpret(compute_type(), bits_of(ptx::exchange(own[lane], 1)) ^ sign)));
     }
     columns[each->name] = result;
   }

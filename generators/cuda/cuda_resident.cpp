@@ -61,7 +61,7 @@ class ResidentRows : public ChunkedRows {
       const Values rows = row_addresses(inputs, next);
       for (size_t i = 0; i < inputs.size(); i++) {
         inputs[i]->kind != Kind::kElement ? program_.run(ptx::prefetch(is_given(*inputs[i]), rows[i]))
-                                      : prefetch(is_given(*inputs[i]), *inputs[i], rows[i]);
+                                          : prefetch(is_given(*inputs[i]), *inputs[i], rows[i]);
       }
     };
     const TensorSet read = (signature().inputs - signature().columns) & signature().used_in[dtype() - 1];

@@ -23,7 +23,9 @@ class TensorArgument {
 
   // For vector and scalar kernels.
   Expr stride() const { return field(offsetof(CudaTensor, in_runs.stride)); }
-  Expr group_stride() const { return Halide::cast<int64_t>(field(offsetof(CudaTensor, group_stride), Halide::Int(32))); }
+  Expr group_stride() const {
+    return Halide::cast<int64_t>(field(offsetof(CudaTensor, group_stride), Halide::Int(32)));
+  }
   Expr jump(int run) const { return field(offsetof(CudaTensor, in_runs.jumps) + (run * sizeof(int64_t))); }
 
   // For the general ones: the address of a row, and the bytes from there to some columns.

@@ -55,7 +55,8 @@ llvm::Value *Translator::step(const Routine::Step &step, const Arguments &argume
     for (size_t i = 0; i < arguments.size(); i++) names_[step_argument(i)] = argument_at(i);
     return value(step.value);
   };
-  if (row_of(step.fn).instructions < kOfAPolynomial || vector_bytes_ == 0) return inlined([&](size_t i) { return arguments[i]; });
+  if (row_of(step.fn).instructions < kOfAPolynomial || vector_bytes_ == 0)
+    return inlined([&](size_t i) { return arguments[i]; });
   llvm::Function *&shared = exponentials_[{step.fn, lanes_}];
   if (shared == nullptr) {
     llvm::Type *type = arguments[0]->getType();

@@ -99,7 +99,8 @@ std::string describe_field(const Op &op, Pass pass, const Field &field) {
   if (field.operand == nullptr) return "if not 0, the gradients of columns are added to what they hold";
   const Operand &operand = *field.operand;
   std::string text = name_of(operand.kind);
-  if (operand.kind == Kind::kGroup) text += " of " + std::to_string(op.signature(pass).neighbours.group_size) + " columns";
+  if (operand.kind == Kind::kGroup)
+    text += " of " + std::to_string(op.signature(pass).neighbours.group_size) + " columns";
   if (operand.kind == Kind::kScalar) return text;
   text += ", " + (is_either(op, pass, operand) ? "\"either\": all such have the op's dtype, or all f32"
                                                : describe_dtype(operand));
@@ -167,11 +168,13 @@ std::string cpp_function(const Op &op, Pass pass) {
                   : formatv("  _call.read({0}, {1});\n", member, field.name).str();
     } else {
       results.push_back(field.name);
-      body += operand.kind == Kind::kElement ? formatv("  _call.write_{0}({1}{2});\n", sort, member, fixed).str()
-              : operand.kind == Kind::kGroup ? formatv("  _call.write_groups({0}, {1}{2});\n", member, op.signature(pass).neighbours.group_size, fixed).str()
-              : pass == Pass::kForward
-                  ? formatv("  _call.write_row({0});\n", member).str()
-                  : formatv("  _call.write_like({0}, {1});\n", member, input_of(op, operand)).str();
+      body +=
+          operand.kind == Kind::kElement ? formatv("  _call.write_{0}({1}{2});\n", sort, member, fixed).str()
+          : operand.kind == Kind::kGroup
+              ? formatv("  _call.write_groups({0}, {1}{2});\n", member, op.signature(pass).neighbours.group_size, fixed)
+                    .str()
+          : pass == Pass::kForward ? formatv("  _call.write_row({0});\n", member).str()
+                                   : formatv("  _call.write_like({0}, {1});\n", member, input_of(op, operand)).str();
     }
   }
   const std::string function = function_name(&op, pass), name = function.substr(function.find('_') + 1);

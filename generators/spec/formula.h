@@ -66,7 +66,7 @@ enum class Reads { kNothing, kOwnColumn, kPartner, kGroup, kRow, kRowForEach };
 constexpr int kOfAPolynomial = 24;  // instructions, for an exponential or a logarithm
 
 // A function also has its expression in algorithm/functions.cpp, and its derivative in spec/op/derivation.cpp.
-struct Function {
+struct FunctionRow {
   Fn fn;
   const char *name;
   const char *parameters = nullptr;  // null: a formula does not call it by this name
@@ -74,7 +74,7 @@ struct Function {
   Reads reads = Reads::kOwnColumn;
 };
 
-inline constexpr auto kFunctions = std::to_array<Function>({
+inline constexpr auto kFunctions = std::to_array<FunctionRow>({
     {Fn::kInput, "input", nullptr, 0, Reads::kNothing},
     {Fn::kNumber, "number", nullptr, 0},
     {Fn::kAdd, "add"},
@@ -117,10 +117,10 @@ inline constexpr auto kFunctions = std::to_array<Function>({
     {Fn::kGeluTanhSlope, "gelu_tanh_slope", nullptr, kOfAPolynomial},
     {Fn::kNormGradient, "norm_gradient", nullptr, 1, Reads::kRowForEach},
 });
-static_assert(std::ranges::is_sorted(kFunctions, {}, &Function::fn) &&
+static_assert(std::ranges::is_sorted(kFunctions, {}, &FunctionRow::fn) &&
               kFunctions.back().fn == static_cast<Fn>(kFunctions.size() - 1));
 
-constexpr const Function &row_of(Fn fn) { return kFunctions[static_cast<int>(fn)]; }
+constexpr const FunctionRow &row_of(Fn fn) { return kFunctions[static_cast<int>(fn)]; }
 constexpr bool is_norm_function(Fn fn) { return fn == Fn::kLayerNorm || fn == Fn::kRmsNorm; }
 constexpr bool is_row_function(Fn fn) { return row_of(fn).reads == Reads::kRow; }
 constexpr bool is_group_function(Fn fn) { return row_of(fn).reads == Reads::kGroup; }
@@ -132,7 +132,7 @@ constexpr bool is_pointwise(Fn fn) { return row_of(fn).reads == Reads::kOwnColum
 
 struct Node {
   Fn fn;
-  Kind kind;  // a column counts as an element
+  Kind kind;              // a column counts as an element
   std::vector<int> args;  // earlier nodes
   double number = 0;
   std::string name = {};

@@ -30,7 +30,8 @@ class Op {
   virtual const std::string &lacks_backward() const = 0;
 
   // A forward has the inputs and then the outputs, in the file's order. A backward has those, then a gradient for each
-  // element or group output, one for each floating-point tensor input, `accumulate`, and a gradient for each row output.
+  // element or group output, one for each floating-point tensor input, `accumulate`, and a gradient for each row
+  // output.
   virtual const std::vector<Field> &fields(Pass pass) const = 0;
   virtual const Signature &signature(Pass pass) const = 0;
   virtual const std::string &gradient_of(const std::string &output) const = 0;

@@ -106,8 +106,11 @@ std::string fit_to_neighbours(KernelSpec &spec) {
   c.halves = neighbours.halves ? 1 : 0;
   if (c.access == Access::kGeneral) return "";
   if (c.access == Access::kScalar) return "vector accesses";
-  if (columns_per_access(c) != adjacent) return std::string("the general kernel for groups of this size in ") + name_of(c.dtype);
-  return spec.cuda.threads_per_row >= c.least_threads ? "" : "at least " + std::to_string(c.least_threads) + " threads_per_row";
+  if (columns_per_access(c) != adjacent)
+    return std::string("the general kernel for groups of this size in ") + name_of(c.dtype);
+  return spec.cuda.threads_per_row >= c.least_threads
+             ? ""
+             : "at least " + std::to_string(c.least_threads) + " threads_per_row";
 }
 
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
@@ -143,7 +146,8 @@ normkiln_op read_op_name(const JsonPlace &place, Pass pass, const std::vector<no
 }
 
 std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions &c,
-                                        const std::vector<normkiln_dtype> &dtypes, Entry &entry, std::vector<normkiln_op> &named) {
+                                        const std::vector<normkiln_dtype> &dtypes, Entry &entry,
+                                        std::vector<normkiln_op> &named) {
   const JsonPlace list = place["op"];
   std::vector<normkiln_op> ops;
   std::set<std::string> seen;

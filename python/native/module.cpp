@@ -79,7 +79,8 @@ PyMODINIT_FUNC PyInit__native() {
       PyUnicode_FromFormat("%d.%d.%d", NORMKILN_VERSION_MAJOR, NORMKILN_VERSION_MINOR, NORMKILN_VERSION_PATCH);
   PyObject *refused = normkiln::python::refused_error =
       PyErr_NewException("normkiln.Refused", PyExc_RuntimeError, nullptr);
-  if (PyModule_AddStringConstant(module, "sources", normkiln::python::kSources) != 0 || PyModule_AddObjectRef(module, "version", version) != 0 || PyModule_AddObjectRef(module, "Refused", refused) != 0)
+  if (PyModule_AddStringConstant(module, "sources", normkiln::python::kSources) != 0 ||
+      PyModule_AddObjectRef(module, "version", version) != 0 || PyModule_AddObjectRef(module, "Refused", refused) != 0)
     Py_CLEAR(module);
   Py_XDECREF(version);
   return module;

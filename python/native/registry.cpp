@@ -39,8 +39,9 @@ const KnownEntry &make_known(const Entry &entry) {
 PyObject *describe_field(const Field &field) {
   const Operand &operand = *field.operand;
   const char *rule = std::array{"op", "arithmetic", "either", "fixed"}[static_cast<int>(operand.dtype)];
-  return Py_BuildValue("sssiNdiN", operand.name, name_of(operand.kind), rule, operand.fixed_dtype, PyBool_FromLong(operand.optional),
-                       operand.if_absent, operand.used_in, PyBool_FromLong(operand.is_output()));
+  return Py_BuildValue("sssiNdiN", operand.name, name_of(operand.kind), rule, operand.fixed_dtype,
+                       PyBool_FromLong(operand.optional), operand.if_absent, operand.used_in,
+                       PyBool_FromLong(operand.is_output()));
 }
 
 PyObject *describe_entry(const Entry &entry) {

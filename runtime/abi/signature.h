@@ -23,7 +23,9 @@ constexpr const char *name_of(Pass pass) { return pass == Pass::kForward ? "forw
 constexpr const char *name_of(normkiln_dtype dtype) {
   return std::array{"f32", "f16", "bf16", "f64", "i8", "f8e4m3", "bool", "e8m0"}[dtype - 1];
 }
-constexpr int size_of(normkiln_dtype dtype) { return static_cast<int>(0x111182240 >> (4 * dtype) & 0xf); }  // a digit each
+constexpr int size_of(normkiln_dtype dtype) {
+  return static_cast<int>(0x111182240 >> (4 * dtype) & 0xf);
+}  // a digit each
 
 // The dtype of the arithmetic, of a row's values, and of columns as a CPU kernel reads them.
 constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }
@@ -136,10 +138,21 @@ struct Signature {
   constexpr Signature(const char *name, normkiln_op op, Pass pass, StructLayout layout,
                       std::span<const Operand> tensors, std::span<const Operand> scalars,
                       const Signature *forward = nullptr, Neighbours neighbours = {})
-      : name(name), forward(forward), tensors(tensors), scalars(scalars), op(op), pass(pass), layout(layout), neighbours(neighbours) {
+      : name(name),
+        forward(forward),
+        tensors(tensors),
+        scalars(scalars),
+        op(op),
+        pass(pass),
+        layout(layout),
+        neighbours(neighbours) {
     for (int i = 0; i <= main_output(); i++) {
       const Operand &t = tensors[i];
-      (t.kind == Kind::kElement ? elements : t.kind == Kind::kColumn ? columns : t.kind == Kind::kGroup ? grouped : rows).add(i);
+      (t.kind == Kind::kElement  ? elements
+       : t.kind == Kind::kColumn ? columns
+       : t.kind == Kind::kGroup  ? grouped
+                                 : rows)
+          .add(i);
       (t.role == Role::kRead ? inputs : t.role == Role::kWritten ? written : summed).add(i);
       in_forward[i] = static_cast<int8_t>(pass == Pass::kBackward ? forward->index_of(t.name) : -1);
       gradients.add(i, pass == Pass::kBackward && t.role == Role::kRead && in_forward[i] < 0);

@@ -120,11 +120,13 @@ normkiln_status describe_first(Matrix &x, int normalized_rank) {
   return NORMKILN_OK;
 }
 
-[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(const Operand &operand, const Matrix &m, const Matrix &x, int64_t width) {
+[[gnu::cold, gnu::noinline]] normkiln_status refuse_shape(const Operand &operand, const Matrix &m, const Matrix &x,
+                                                          int64_t width) {
   const Kind kind = operand.kind;
   if (kind == Kind::kGroup) {
-    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s; expected %s's leading dimensions %s, and then %" PRId64,
-                         m.name, shape_of(m).c_str(), x.name, ShapeText(x.shape, x.row_rank).c_str(), width);
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
+                         "%s has shape %s; expected %s's leading dimensions %s, and then %" PRId64, m.name,
+                         shape_of(m).c_str(), x.name, ShapeText(x.shape, x.row_rank).c_str(), width);
   }
   if (kind == Kind::kElement) {
     return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has shape %s, but %s has shape %s", m.name, shape_of(m).c_str(),
@@ -175,9 +177,10 @@ normkiln_status describe_other(int index, Call &call) {
   if (!operand.allows(m.dtype, x.dtype)) return refuse_dtype(operand, m, x);
   const int64_t width = call.signature->width_of(index, x.width);
   const bool is_group = operand.kind == Kind::kGroup;
-  if (is_group ? m.rank != x.row_rank + 1 || m.shape[x.row_rank] != width || !std::equal(m.shape, m.shape + x.row_rank, x.shape)
+  if (is_group             ? m.rank != x.row_rank + 1 || m.shape[x.row_rank] != width ||
+                                 !std::equal(m.shape, m.shape + x.row_rank, x.shape)
       : operand.broadcasts ? !find_differing(operand.kind, m, x, call.differs[index])
-                         : !fits(operand.kind, m, x, x.row_rank, x.rows))
+                           : !fits(operand.kind, m, x, x.row_rank, x.rows))
     return refuse_shape(operand, m, x, width);
   if (operand.needs_columns && x.width == 0 && x.rows != 0) {
     return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "%s has shape %s, but %s needs rows that have columns", x.name,
@@ -240,8 +243,9 @@ normkiln_status describe(const Signature &signature, const void *args, const nor
   NORMKILN_TRY(read(lead.name, read_field(args, lead.offset), x));
   NORMKILN_TRY(describe_first(x, read_field<int32_t>(args, signature.layout.normalized_rank)));
   if (const int multiple = signature.neighbours.width_multiple(); (x.width & (multiple - 1)) != 0) {
-    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH, "%s has a width of %" PRId64 "; expected a multiple of %d, for the op's %s",
-                         x.name, x.width, multiple, multiple == 2 ? "rotation" : "groups");
+    return NORMKILN_FAIL(NORMKILN_SHAPE_MISMATCH,
+                         "%s has a width of %" PRId64 "; expected a multiple of %d, for the op's %s", x.name, x.width,
+                         multiple, multiple == 2 ? "rotation" : "groups");
   }
   const TensorSet spared = spared_tensors(signature, args, x.dtype), used = signature.used_in[x.dtype - 1] - spared;
   for (const int i : signature.all()) {

@@ -75,7 +75,8 @@ void CpuCall::run(std::byte *scratch) const {
                                Phase::kMeasure,
                                kept_per_row_,
                                scratch + kept_,
-                               call_.present, nullptr};
+                               call_.present,
+                               nullptr};
   for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
     pass_column(i, 0, arguments, scratch);
   if (has_sums()) return run_and_sum(arguments, scratch);

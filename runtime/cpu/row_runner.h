@@ -62,7 +62,7 @@ class RowRunner {
   Route across_;                              // it has no kernels unless the call is channels-first
   std::array<size_t, kMostTensors> offsets_;  // in the scratch, of a copy or of what stands in for an absent tensor
   size_t discarded_;                          // where kernels write a main output that nobody wants
-  size_t of_kernels_;  // their own scratch
+  size_t of_kernels_;                         // their own scratch
 };
 
 }  // namespace normkiln::internal

@@ -91,7 +91,8 @@ class CudaCall {
     const Matrix &x = call_.first();
     launched_ = dispatch.launched;
     if (!fits_halves(signature_.neighbours, x.width)) {
-      return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "on CUDA, rotate_half needs whole pairs and groups in each half of a row");
+      return NORMKILN_FAIL(NORMKILN_UNSUPPORTED,
+                           "on CUDA, rotate_half needs whole pairs and groups in each half of a row");
     }
     NORMKILN_TRY(open_cuda_device(*dispatch.table, call_.context.device_index, device_));
     NORMKILN_TRY(fill_cuda_arguments(call_, arguments_));

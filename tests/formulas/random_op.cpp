@@ -21,7 +21,11 @@ struct Value {
 // Each draw from `random_` is a statement or a braced list's element, whose order every compiler keeps.
 class Writer {
  public:
-  explicit Writer(uint64_t seed) : random_(seed), has_backward_(!one_in(8)), rotates_(one_in(2)), group_size_(one_in(2) ? 0 : 16 << random_.below(one_in(2) ? 2 : 5)) {}
+  explicit Writer(uint64_t seed)
+      : random_(seed),
+        has_backward_(!one_in(8)),
+        rotates_(one_in(2)),
+        group_size_(one_in(2) ? 0 : 16 << random_.below(one_in(2) ? 2 : 5)) {}
 
   Json write(const std::string &name) {
     declare_inputs();
@@ -30,14 +34,18 @@ class Writer {
     for (int64_t left = row_functions + 1 + random_.below(one_in(8) ? 40 : 6); left > 0; left--) {
       const bool has_row_function = random_.below(left) < row_functions;
       row_functions -= has_row_function ? 1 : 0;
-      const Value value = has_row_function ? row_function() : expression(3, one_in(5) ? Reach::kRow : one_in(5) && group_size_ != 0 ? Reach::kGroup : Reach::kElement);
+      const Value value = has_row_function ? row_function()
+                                           : expression(3, one_in(5)                       ? Reach::kRow
+                                                           : one_in(5) && group_size_ != 0 ? Reach::kGroup
+                                                                                           : Reach::kElement);
       assign(one_in(6) ? stored(value) : value);
     }
     const size_t last_line = values_.size() - 1;
     for (int64_t more = random_.below(3); more > 0; more--)
       declare_output(values_[first_line + random_.below(static_cast<int64_t>(last_line + 1 - first_line))]);
     for (size_t i = first_line; i <= last_line && outputs_.size() < 4; i++) {
-      if ((values_[i].reach == Reach::kRow || values_[i].reach == Reach::kGroup) && one_in(2)) declare_output(values_[i]);
+      if ((values_[i].reach == Reach::kRow || values_[i].reach == Reach::kGroup) && one_in(2))
+        declare_output(values_[i]);
     }
     // What is left over goes into the last output, but for an input now and then.
     Value rest = values_[last_line];

@@ -57,9 +57,9 @@ bool is_read_soundly(std::string_view text) {
 
 // Most mutations hit the formula, since few of the others leave JSON.
 void mutate(std::string &text, std::mt19937 &random) {
-  static const std::vector<std::string> kPieces = {"(",      ")",          ",",    "-", "*", "=",   " ",  ".",
-                                                   "1e",     "1e38",       "0",    "x", "y", "eps", "\"", "\\u0000",
-                                                   "\u201c", "\", \"z = ", "max(", "<=", "where(", "{", "]", "/*"};
+  static const std::vector<std::string> kPieces = {
+      "(", ")",   ",",  "-",       "*",      "=",          " ",    ".",  "1e",     "1e38", "0", "x",
+      "y", "eps", "\"", "\\u0000", "\u201c", "\", \"z = ", "max(", "<=", "where(", "{",    "]", "/*"};
   static const std::vector<std::string> kTerms = {" -",
                                                   " x / ",
                                                   " weight - ",
@@ -69,8 +69,11 @@ void mutate(std::string &text, std::mt19937 &random) {
                                                   " min(x, 0) + ",
                                                   " abs(relu(x)) * ",
                                                   " fma(x, x, eps) - ",
-                                                  " stored(sqrt(x)) / ", " where(x < weight, log(x), row_max(x)) * ", " rotate_half(clamp(x, 0, eps)) + ",
- " group_max(rotate_pairs(x), 128) * ", " pow2_ceil(group_sum(eps, 128)) - "};
+                                                  " stored(sqrt(x)) / ",
+                                                  " where(x < weight, log(x), row_max(x)) * ",
+                                                  " rotate_half(clamp(x, 0, eps)) + ",
+                                                  " group_max(rotate_pairs(x), 128) * ",
+                                                  " pow2_ceil(group_sum(eps, 128)) - "};
   const size_t start = random() % 4 == 0 ? 0 : text.find("\"formula\"");
   if (start >= text.size()) return;
   const size_t at = start + (random() % (text.size() - start));

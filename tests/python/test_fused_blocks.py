@@ -79,5 +79,7 @@ def test_the_example_prints_its_gains(monkeypatch, capsys):
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="eager"))
     with counting() as ran:
         runpy.run_path(str(EXAMPLE), run_name="__main__")
-    assert len(re.findall(r"[\d.]+× as fast as stock and [\d.]+× as fast as torch.compile", capsys.readouterr().out)) == 2
+    assert (
+        len(re.findall(r"[\d.]+× as fast as stock and [\d.]+× as fast as torch.compile", capsys.readouterr().out)) == 2
+    )
     assert ran["rms_norm_rope_forward"] == 8

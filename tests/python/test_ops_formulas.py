@@ -117,7 +117,9 @@ def evaluate(file, inputs):
     )
     for name, reduce in {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}.items():
         functions[f"row_{name}"] = lambda v, f=reduce: f(v, -1, keepdim=True)
-        functions[f"group_{name}"] = lambda v, _, f=reduce: f(v.unflatten(-1, (-1, group)), -1).repeat_interleave(group, -1)
+        functions[f"group_{name}"] = lambda v, _, f=reduce: f(v.unflatten(-1, (-1, group)), -1).repeat_interleave(
+            group, -1
+        )
     scope = {name: lambda *args, f=f: f(*map(whole, args)) for name, f in functions.items()}
     for (name, operand), value in zip(declared(file, "inputs").items(), inputs, strict=True):
         if operand["kind"] == "row" and value.shape in (ROWS, (6,)):

@@ -166,7 +166,10 @@ def test_a_rotation_runs_in_place_on_a_slice_of_tensors_and_of_arrays():
     wanted = packed.clone()
     wanted[:, :, 0] = ops.rms_norm_rope(packed[:, :, 0], None, cos, sin, EPS)
     array = packed.numpy().copy()
-    for module, q, tables in (ops, packed[:, :, 0], (cos, sin)), (normkiln.ops, array[:, :, 0], (cos.numpy(), sin.numpy())):
+    for module, q, tables in (
+        (ops, packed[:, :, 0], (cos, sin)),
+        (normkiln.ops, array[:, :, 0], (cos.numpy(), sin.numpy())),
+    ):
         assert module.rms_norm_rope(q, None, *tables, EPS, out=q) is q
     assert torch.equal(packed, wanted) and torch.equal(torch.from_numpy(array), wanted)
 

@@ -198,7 +198,8 @@ TEST(OpRefusals, NameTheOpAndTheOperandAndWriteNothing) {
       Arguments args = problem.arguments(Pass::kForward);
       args.set(0, {problem.x.data(), NORMKILN_F32, 3, odd.data(), nullptr});
       EXPECT_EQ(args.call(nullptr), NORMKILN_SHAPE_MISMATCH);
-      EXPECT_THAT(normkiln_last_error(), testing::HasSubstr("x has a width of " + std::to_string(odd[2]) + "; expected a multiple"));
+      EXPECT_THAT(normkiln_last_error(),
+                  testing::HasSubstr("x has a width of " + std::to_string(odd[2]) + "; expected a multiple"));
     }
     for (const Pass pass : passes_of(op)) {
       const Signature &signature = problem.signature(pass);

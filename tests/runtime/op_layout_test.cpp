@@ -34,7 +34,8 @@ bool run_with_any_strides(const Problem &problem, Pass pass, const Dispatch &dis
     if (tensor.dtype == 0) continue;
     Sizes shape(tensor.shape, tensor.shape + tensor.rank - 1);
     if (args.signature().grouped.has(i)) shape.push_back(problem.grouped_shape[1]);
-    if (!(args.signature().rows | args.signature().grouped).has(i)) shape.insert(shape.end(), normalized.begin(), normalized.end());
+    if (!(args.signature().rows | args.signature().grouped).has(i))
+      shape.insert(shape.end(), normalized.begin(), normalized.end());
     tensors.emplace_back(tensor, problem.tensor(pass, i), shape, random_strides(shape, random));
     args.set(i, tensor);
   }
@@ -126,13 +127,14 @@ TEST_P(OpLayout, RowsDoNotDependOnHowTheyAreBatched) {
       for (const Pass pass : passes_of(op)) {
         parts.erase_outputs(pass);
         for (int64_t row = 0; row < rows; row += batch) {
-          const Sizes shape = {std::min(batch, rows - row), parts.width()}, grouped = {shape[0], parts.grouped_shape[1]};
+          const Sizes shape = {std::min(batch, rows - row), parts.width()},
+                      grouped = {shape[0], parts.grouped_shape[1]};
           Arguments args = parts.arguments(pass);
           for (const int i : args.signature().all() - args.signature().columns) {
             const Array &array = parts.tensor(pass, i);
             if (array)
-              args.set(i,
-                       {array.data(parts.run_of(pass, i, row)[0]), array.dtype(), args[i].rank, (args.signature().grouped.has(i) ? grouped : shape).data(), nullptr});
+              args.set(i, {array.data(parts.run_of(pass, i, row)[0]), array.dtype(), args[i].rank,
+                           (args.signature().grouped.has(i) ? grouped : shape).data(), nullptr});
           }
           call(args);
         }

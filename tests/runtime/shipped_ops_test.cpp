@@ -35,8 +35,8 @@ Problem bare_norm(normkiln_op op, normkiln_dtype dtype, int64_t width, const std
 void expect_normalised(const Problem &problem, const std::vector<double> &values) {
   const Array &q = problem["q"];
   for (int64_t i = 0; i < problem.width(); i++) {
-    const double got =
-        q ? q[i] * scale_at(problem, i) : problem.y[i] / (has_silu(problem) && !gates_first(problem.variant.op) ? 32 : 1);
+    const double got = q ? q[i] * scale_at(problem, i)
+                         : problem.y[i] / (has_silu(problem) && !gates_first(problem.variant.op) ? 32 : 1);
     const double step = q ? rounding_error(q[i], q.dtype()) * scale_at(problem, i) : 0;
     ASSERT_NEAR(got, values[i % values.size()], 1e-5 + step) << describe(problem);
   }

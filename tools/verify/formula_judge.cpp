@@ -48,7 +48,9 @@ class Forward {
 
   // The columns that share a value, which of a node's values a column has, and that value.
   size_t span(Kind kind) const { return kind == Kind::kElement ? 1 : kind == Kind::kGroup ? group : width; }
-  size_t place(int node, size_t column) const { return size(node) == 1 ? 0 : size(node) == width ? column : column / group; }
+  size_t place(int node, size_t column) const {
+    return size(node) == 1 ? 0 : size(node) == width ? column : column / group;
+  }
   size_t size(int node) const { return values_[node].size(); }
   const B &operator()(int node, size_t column) const { return values_[node][place(node, column)]; }
 
@@ -228,7 +230,8 @@ class Backward {
       most += may_be_largest(c) ? 1 : 0;
       least += f_(values, c).low >= largest.high ? 1 : 0;
     }
-    const B share = g_[place] / B{static_cast<T>(std::max<size_t>(least, 1)), static_cast<T>(std::max<size_t>(most, 1))};
+    const B share =
+        g_[place] / B{static_cast<T>(std::max<size_t>(least, 1)), static_cast<T>(std::max<size_t>(most, 1))};
     for (size_t c = first; c < first + span; c++) {
       B own = B().or_nan(largest.nan);
       if (largest.has_numbers() && may_be_largest(c)) own.include(share);
@@ -254,7 +257,10 @@ class Backward {
       } else if (compiler::is_choice(node.fn)) {
         const std::array may = outcomes_of(node.fn, f_(a, i * span), f_(node.args[1], i * span));
         for (const int branch : {0, 1})
-          add(node.args[2 + branch], i * span, g_[i], std::min(counts_[n][i], !may[branch] ? kNo : may[1 - branch] ? kPerhaps : kYes));
+          add(node.args[2 + branch], i * span, g_[i],
+              std::min(counts_[n][i], !may[branch]      ? kNo
+                                      : may[1 - branch] ? kPerhaps
+                                                        : kYes));
       } else if (is_largest) {
         f_.formula.nodes[a].kind < node.kind ? share_among_largest(n, i) : add(a, i * span, g_[i], counts_[n][i]);
       } else if (!compiler::is_pointwise(node.fn)) {
@@ -385,7 +391,8 @@ Worst compare_forward(const Problem &problem) {
       const Array &output = problem[result.name];
       const Problem::Run run = problem.run_of(Pass::kForward, index, row);
       for (size_t c = 0; c < run.size && output; c++)
-        verdict.look_at(result.name.c_str(), output, run[c], forward(result.node, c * forward.span(signature.tensors[index].kind)));
+        verdict.look_at(result.name.c_str(), output, run[c],
+                        forward(result.node, c * forward.span(signature.tensors[index].kind)));
     }
   }
   return verdict.worst;
@@ -400,8 +407,7 @@ Worst compare_backward(const Problem &problem) {
   const std::vector<Node> &nodes = forward.formula.nodes;
   std::array<std::vector<Total<T>>, kMostTensors> sums;  // of the gradients of columns and rows
   const TensorSet unshared = signature.elements | signature.grouped;
-  for (const int i : signature.outputs() - unshared)
-    sums[i].resize(problem.tensor(Pass::kBackward, i).size());
+  for (const int i : signature.outputs() - unshared) sums[i].resize(problem.tensor(Pass::kBackward, i).size());
   for (int64_t row = 0; row < problem.rows(); row++) {
     forward.evaluate(row);
     backward.evaluate(row);

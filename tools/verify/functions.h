@@ -85,7 +85,7 @@ Bounds<T> power_of_two_from(const Bounds<T> &a) {
 template <typename T>
 std::array<bool, 2> outcomes_of(Fn fn, const Bounds<T> &a, const Bounds<T> &b) {
   if (!a.has_numbers() || !b.has_numbers()) return {false, true};
-  const bool nan = a.nan || b.nan, may_be_less = a.low < b.high, may_be_more = a.high > b.low;
+  const bool nan = a.nan || b.nan, may_be_less = a.low<b.high, may_be_more = a.high> b.low;
   if (fn == Fn::kIfLess) return {may_be_less, nan || a.high >= b.low};
   if (fn == Fn::kIfAtMost) return {a.low <= b.high, nan || may_be_more};
   return {a.low <= b.high && b.low <= a.high, nan || may_be_less || may_be_more};

@@ -44,8 +44,10 @@ std::set<int64_t> cuda_widths_to_check(const Kernel &kernel) {
   const int64_t in_segment = int64_t{kernel.cuda->launch.row_threads} * kMostColumnsPerThread;
   const int64_t beyond = width_for(c.form.op, 203, c.target);
   std::vector<int64_t> taken;
-  for (int64_t width = c.width.min; width <= std::min(c.width.max, std::max(c.width.min, in_segment) + beyond); width++) {
-    if (cuda_obstacle(c, width) == Obstacle::kNone && width_for(c.form.op, width, c.target) == width) taken.push_back(width);
+  for (int64_t width = c.width.min; width <= std::min(c.width.max, std::max(c.width.min, in_segment) + beyond);
+       width++) {
+    if (cuda_obstacle(c, width) == Obstacle::kNone && width_for(c.form.op, width, c.target) == width)
+      taken.push_back(width);
   }
   if (taken.empty()) return {};
   const bool is_tiled = !holds_a_row(c, kernel.cuda->launch.row_threads);

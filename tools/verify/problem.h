@@ -90,7 +90,7 @@ struct Problem {
   std::array<int64_t, 2> shape, grouped_shape{};
   Variant variant;
   std::array<int64_t, 3> image_shape{}, image_strides{}, grouped_images{};  // of the channels-first view
-  double eps = 1e-5;                                      // of the first norm; the others' are multiples
+  double eps = 1e-5;  // of the first norm; the others' are multiples
   std::map<std::string, double> scalars;
   std::map<std::string, Array> tensors;
 

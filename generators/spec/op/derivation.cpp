@@ -104,7 +104,8 @@ class Derivation {
       counts.push_back(have_same_outputs ? holds : masked({holds, side->outputs}));
     }
     const bool is_always = a.conditions.empty() || b.conditions.empty() ||
-                           opposites_.contains({a.conditions, b.conditions}) || opposites_.contains({b.conditions, a.conditions});
+                           opposites_.contains({a.conditions, b.conditions}) ||
+                           opposites_.contains({b.conditions, a.conditions});
     if (!have_same_outputs || !is_always) common.insert(add(counts[0], counts[1]));
     return common;
   }
@@ -240,7 +241,9 @@ class Derivation {
     const int g = arrived.node;
     const int a = node.args[0], b = node.args.size() > 1 ? node.args[1] : a, zero = number(0), one = number(1);
     const auto to = [&](int arg, int gradient) { send(arg, from, {gradient, arrived.outputs, arrived.conditions}); };
-    const auto to_elements = [&](int gradient) { send(a, Kind::kElement, {gradient, arrived.outputs, arrived.conditions}); };
+    const auto to_elements = [&](int gradient) {
+      send(a, Kind::kElement, {gradient, arrived.outputs, arrived.conditions});
+    };
     switch (node.fn) {
       case Fn::kAdd:
       case Fn::kSub:
@@ -298,7 +301,8 @@ class Derivation {
       case Fn::kIfLess:
       case Fn::kIfAtMost:
       case Fn::kIfEqual: {
-        const std::array is_taken = {graph_.apply(node.fn, {a, b, one, zero}), graph_.apply(node.fn, {a, b, zero, one})};
+        const std::array is_taken = {graph_.apply(node.fn, {a, b, one, zero}),
+                                     graph_.apply(node.fn, {a, b, zero, one})};
         opposites_.insert({{is_taken[0]}, {is_taken[1]}});
         for (const int branch : {0, 1}) {
           Gradient own = arrived;

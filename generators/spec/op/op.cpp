@@ -157,7 +157,8 @@ class OpFromFile final : public Op {
     std::vector<bool> is_nan;  // each node, in a row of no columns
     for (const Node &node : contents_.formula.nodes) {
       const bool from_nan = std::ranges::any_of(node.args, [&](int argument) { return is_nan[argument]; });
-      const bool passes_nan = is_choice(node.fn) ? is_nan[node.args[2]] && is_nan[node.args[3]] : from_nan && node.fn != Fn::kRowSum;
+      const bool passes_nan =
+          is_choice(node.fn) ? is_nan[node.args[2]] && is_nan[node.args[3]] : from_nan && node.fn != Fn::kRowSum;
       is_nan.push_back(node.fn == Fn::kRowMean || node.fn == Fn::kRowMax || passes_nan);
     }
     for (const Declaration &output : contents_.outputs) {
@@ -205,9 +206,9 @@ class OpFromFile final : public Op {
     for (const Declaration &input : contents_.inputs) {
       if (!input.input_has_gradient()) continue;
       const Rank rank = input.kind == Kind::kRow || input.kind == Kind::kGroup ? kRowGradients
-                        : input.kind == Kind::kColumn       ? kColumnGradients
-                        : &input == contents_.inputs.data() ? kMainGradient
-                                                            : kElementGradients;
+                        : input.kind == Kind::kColumn                          ? kColumnGradients
+                        : &input == contents_.inputs.data()                    ? kMainGradient
+                                                                               : kElementGradients;
       backward_.add(gradient_operand(input, input.kind == Kind::kColumn ? Role::kSummed : Role::kWritten), rank);
     }
     backward_.add_accumulate();

@@ -27,7 +27,8 @@ using Declarations = std::map<std::string, Declaration>;
 void read_dtype(const JsonPlace &place, bool is_input, Declaration &operand) {
   const bool is_element = operand.kind == Kind::kElement;
   if (!is_element && operand.kind != Kind::kGroup) place.refuse("only an element or a group takes a dtype; remove it");
-  std::vector choices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, is_element ? NORMKILN_I8 : NORMKILN_E8M0, NORMKILN_F8E4M3};
+  std::vector choices = {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, is_element ? NORMKILN_I8 : NORMKILN_E8M0,
+                         NORMKILN_F8E4M3};
   if (is_input && is_element) choices.push_back(NORMKILN_BOOL);
   std::vector<std::string> names(choices.size());
   std::ranges::transform(choices, names.begin(), [](normkiln_dtype dtype) { return name_of(dtype); });
@@ -155,7 +156,8 @@ void settle_group_size(const JsonPlace &top, OpFile &file) {
     }
   }
   if (unsized && size == 0)
-    unsized->refuse(R"(no function gives the size of its groups; write {"kind": "group", "size": 128}, or another size)");
+    unsized->refuse(
+        R"(no function gives the size of its groups; write {"kind": "group", "size": 128}, or another size)");
 }
 
 }  // namespace

@@ -10,19 +10,19 @@ namespace normkiln::compiler {
 namespace {
 
 // These stand for others.
-constexpr Function kRsqrt = {Fn::kSqrt, "rsqrt", "v"}, kWhere = {Fn::kIfLess, "where", "a < b, c, d"};
+constexpr FunctionRow kRsqrt = {Fn::kSqrt, "rsqrt", "v"}, kWhere = {Fn::kIfLess, "where", "a < b, c, d"};
 
-std::vector<const Function *> callable_functions() {
-  std::vector<const Function *> all = {&kRsqrt, &kWhere};
-  for (const Function &function : kFunctions) {
+std::vector<const FunctionRow *> callable_functions() {
+  std::vector<const FunctionRow *> all = {&kRsqrt, &kWhere};
+  for (const FunctionRow &function : kFunctions) {
     if (function.parameters != nullptr) all.push_back(&function);
   }
   return all;
 }
 
-const Function *find_function(const std::string &name) {
+const FunctionRow *find_function(const std::string &name) {
   static const std::vector kAll = callable_functions();
-  const auto found = std::ranges::find(kAll, name, &Function::name);
+  const auto found = std::ranges::find(kAll, name, &FunctionRow::name);
   return found == kAll.end() ? nullptr : *found;
 }
 
@@ -30,7 +30,7 @@ std::string advice_on_function(const std::string &name) {
   if (name == "pow" || name == "square") return "write a product, such as v * v";
   if (name == "sum" || name == "mean") return "did you mean " + in_quotes("row_" + name) + "?";
   std::vector<std::string> names;
-  for (const Function *function : callable_functions()) names.emplace_back(function->name);
+  for (const FunctionRow *function : callable_functions()) names.emplace_back(function->name);
   return advice(name, names);
 }
 
@@ -85,12 +85,14 @@ class FormulaParser {
             R"(its value differs along a row; make it an "element", or use row_sum, row_mean or row_max)");
       }
       if (output.kind == Kind::kGroup && graph_[found->second].kind == Kind::kElement)
-        list[output.name].refuse(R"(its value differs within a group; make it an "element", or use group_sum or group_max)");
+        list[output.name].refuse(
+            R"(its value differs within a group; make it an "element", or use group_sum or group_max)");
       results.push_back({output.name, found->second});
     }
     const std::vector<bool> needed = graph_.needed_by(results);
     const bool has_groups = std::ranges::count(outputs, Kind::kGroup, &Declaration::kind) +
-                                std::ranges::count(inputs_, Kind::kGroup, &Declaration::kind) > 0;
+                                std::ranges::count(inputs_, Kind::kGroup, &Declaration::kind) >
+                            0;
     Neighbours neighbours = {has_groups ? group_size_ : int16_t{0}};
     int of_rows = 0, of_neighbours = 0;
     for (const RowCall &call : row_calls_) {
@@ -98,8 +100,10 @@ class FormulaParser {
       const Fn fn = graph_[call.node].fn;
       const bool is_near = is_rotation(fn) || is_group_function(fn);
       if (is_near ? ++of_neighbours > kMaxNeighbourFunctions : ++of_rows > kMaxRowFunctions) {
-        call.line->refuse_column(call.start + 1, "more than " + std::to_string(is_near ? kMaxNeighbourFunctions : kMaxRowFunctions) +
-                   (is_near ? " rotations and group functions" : " norms and row functions") + "; split the op in two");
+        call.line->refuse_column(call.start + 1,
+                                 "more than " + std::to_string(is_near ? kMaxNeighbourFunctions : kMaxRowFunctions) +
+                                     (is_near ? " rotations and group functions" : " norms and row functions") +
+                                     "; split the op in two");
       }
       if (is_group_function(fn)) neighbours.group_size = group_size_;
       neighbours.halves |= fn == Fn::kRotateHalf;
@@ -234,7 +238,7 @@ class FormulaParser {
     const std::string name = read_name();
     if (take('(')) return read_call(start, name);
     if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    if (const Function *function = find_function(name)) {
+    if (const FunctionRow *function = find_function(name)) {
       refuse(start, in_quotes(name) + " is a function; write " + name + "(" + function->parameters + ")");
     }
     refuse(start, "unknown name " + in_quotes(name) + "; " + advice(name, names_));
@@ -247,8 +251,10 @@ class FormulaParser {
     const std::string name = read_name();
     if (!take(')')) expected("\")\" after the dtype");
     if (const auto input = std::ranges::find(inputs_, name, &Declaration::name); input != inputs_.end()) {
-      if (input->kind == Kind::kRow || (input->kind == Kind::kGroup && !input->dtype)) return value;  // the arithmetic's dtype
-      if (input->dtype == NORMKILN_BOOL) refuse(at, in_quotes(name) + " is a mask; for 0 or 1, write where(v != 0, 1, 0)");
+      if (input->kind == Kind::kRow || (input->kind == Kind::kGroup && !input->dtype))
+        return value;  // the arithmetic's dtype
+      if (input->dtype == NORMKILN_BOOL)
+        refuse(at, in_quotes(name) + " is a mask; for 0 or 1, write where(v != 0, 1, 0)");
       if (input->kind == Kind::kElement || input->kind == Kind::kGroup)
         return apply(start, Fn::kStored, {value}, input->dtype.value_or(normkiln_dtype{}));
       refuse(at, in_quotes(name) + (input->kind == Kind::kColumn ? " is a column" : " is a scalar") +
@@ -288,7 +294,7 @@ class FormulaParser {
   }
 
   int read_call(size_t start, const std::string &name) {
-    const Function *function = find_function(name);
+    const FunctionRow *function = find_function(name);
     if (function == nullptr) refuse(start, "unknown function " + in_quotes(name) + "; " + advice_on_function(name));
     if (function == &kWhere) return read_where(start);
     std::vector<int> args;
@@ -312,7 +318,8 @@ class FormulaParser {
       args.pop_back();
     }
     if (function->fn == Fn::kClamp && std::min(graph_[args[1]].kind, graph_[args[2]].kind) != Kind::kScalar)
-      return apply(start, Fn::kMin, {apply(start, Fn::kMax, {args[0], args[1]}), args[2]});  // a tie then gives each half
+      return apply(start, Fn::kMin,
+                   {apply(start, Fn::kMax, {args[0], args[1]}), args[2]});  // a tie then gives each half
     const int node = apply(start, function->fn, std::move(args));
     return function == &kRsqrt ? apply(start, Fn::kDiv, {graph_.number(1), node}) : node;
   }
@@ -333,11 +340,12 @@ class FormulaParser {
 }  // namespace
 
 bool is_function_name(const std::string &name) {
-  const Function *function = find_function(name);
+  const FunctionRow *function = find_function(name);
   return function != nullptr && function != &kRsqrt && function->fn < Fn::kLog;
 }
 
-std::pair<Formula, Neighbours> parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines, const JsonPlace &outputs) {
+std::pair<Formula, Neighbours> parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines,
+                                             const JsonPlace &outputs) {
   FormulaParser parser(file.inputs);
   for (const JsonPlace &line : lines) parser.read_line(line);
   return parser.finish(file.outputs, outputs);

@@ -14,6 +14,7 @@ bool is_function_name(const std::string &name);
 constexpr bool fits_f32(double number) { return -0x1.ffffffp127 < number && number < 0x1.ffffffp127; }
 
 // For a file whose inputs and outputs are known. The results are in the order of the outputs.
-std::pair<Formula, Neighbours> parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines, const JsonPlace &outputs);
+std::pair<Formula, Neighbours> parse_formula(const OpFile &file, const std::vector<JsonPlace> &lines,
+                                             const JsonPlace &outputs);
 
 }  // namespace normkiln::compiler

@@ -61,7 +61,8 @@ PyObject *load_torch(PyObject * /*module*/, PyObject *file) {
     };
   }
   const std::array names = {"float32", "float16", "bfloat16", "float64", "int8", "float8_e4m3fn", "bool"};
-  for (size_t i = 0; i < names.size(); i++) torch.dtypes[i] = constant((std::string("aoti_torch_dtype_") + names[i]).c_str());
+  for (size_t i = 0; i < names.size(); i++)
+    torch.dtypes[i] = constant((std::string("aoti_torch_dtype_") + names[i]).c_str());
   torch.dtypes.back() = 44;  // float8_e8m0fnu, for which 2.10 has no function. Saved models fix these numbers
   torch.cpu = constant("aoti_torch_device_type_cpu");
   torch.cuda = constant("aoti_torch_device_type_cuda");

@@ -33,7 +33,8 @@ class Call {
   bool has_column_of_other_dtype() const;
   const char *parameters() const;  // as a shape file says it
 
-  // Allocates the wanted outputs, computes them, and counts the call. Those `in_place` are written where set_tensor() has them. Throws if the device fails.
+  // Allocates the wanted outputs, computes them, and counts the call. Those `in_place` are written where set_tensor()
+  // has them. Throws if the device fails.
   Refusal run(TensorSet wanted, TensorSet in_place = {});
 
   // After run().

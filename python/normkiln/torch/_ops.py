@@ -97,7 +97,9 @@ class Forward(Function):
         for o, (own, new) in zip(op.outputs, pairs, strict=True):
             shapes = [new.shape, *[new.shape[:-rank], (new.numel(),)] * (o.kind == "row")]
             if own is not None and (own.shape not in shapes or (own.dtype, own.device) != (new.dtype, new.device)):
-                raise RuntimeError(f"normkiln: {self.__name__}: {o.name} is {_described(own)}; expected {_described(new)}")
+                raise RuntimeError(
+                    f"normkiln: {self.__name__}: {o.name} is {_described(own)}; expected {_described(new)}"
+                )
         results = [new if own is None else own.copy_(new.view(own.shape)) for own, new in pairs]
         return results[0] if len(results) == 1 else tuple(results)
 

@@ -24,7 +24,7 @@ _PLAIN = (type(None), numbers.Number, np.bool_, str, slice, torch.dtype, torch.d
 _BUILTINS = """abs all any bool dict enumerate float getattr hasattr int isinstance len list max min pow range reversed
     str sum super tuple zip"""
 _TRUSTED = [*map(vars(builtins).get, _BUILTINS.split()), *vars(math).values(), torch.autocast, torch.finfo, torch.Size]
-_TRUSTED += [torch.dtype, torch.device, torch.compiler.is_compiling, np.sqrt, np.dtype]
+_TRUSTED += [torch.dtype, torch.device, torch.compiler.is_compiling, np.sqrt, np.dtype, np.float16, np.float32]
 _BASES = (object, dict, collections.OrderedDict, nn.Module, enum.Enum)  # their special methods are known
 _NOT_IN_A_CALL = {f"__{name}__" for name in "init new init_subclass repr call deepcopy getstate setstate".split()}
 _EMPTY = types.CellType()
