@@ -7,6 +7,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from op_support import assert_near, stored
 from torch import nn
 from torch_support import (
     DTYPES,
@@ -234,9 +235,16 @@ def test_an_autocast_that_widens_norms_gets_our_kernels_and_its_dtypes(kind, nam
     with autocast_as_on_cuda():
         with counting() as ran, strict():
             got = outputs_and_gradients(norm, *xs, parameters=norm.parameters())
-        wanted = outputs_and_gradients(unfused(norm), *xs, parameters=norm.parameters())
+        stock = outputs_and_gradients(unfused(norm), *xs, parameters=norm.parameters())
     assert ran == dict.fromkeys(both(name), 1) and got[0].dtype == torch.float32
-    torch.testing.assert_close(got, wanted)
+    assert [t.dtype for t in got] == [t.dtype for t in stock]
+
+    def exact(x, residual):
+        return kind.__base__.forward(norm, total := stored(x + residual, torch.bfloat16)), total
+
+    wanted = outputs_and_gradients(exact, *xs.double(), parameters=norm.double().parameters())
+    for result, value in zip(got, wanted, strict=True):
+        assert_near(result, value, result.dtype)
 
 
 @pytest.mark.filterwarnings("ignore")

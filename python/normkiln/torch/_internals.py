@@ -2,7 +2,6 @@
 
 import os
 
-
 import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext

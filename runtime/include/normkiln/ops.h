@@ -47,6 +47,57 @@ normkiln_status normkiln_adaptive_layer_norm_backward_workspace_size(
     __asm__("normkiln_adaptive_layer_norm_backward_workspace_size_203e32c4f54ff50b");
 #endif
 
+/* add_adaptive_layer_norm: A diffusion transformer's gated add to the residual, which may be f32, and its
+ * modulated LayerNorm. */
+#ifndef NORMKILN_DECLARED_969D611296D09734
+#define NORMKILN_DECLARED_969D611296D09734
+typedef struct normkiln_add_adaptive_layer_norm_args_519ec1a78fc411ab {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input residual; /* element, "either": all such have the op's dtype, or all f32 */
+  normkiln_input gate;     /* column, the op's dtype or f32; 1 if absent */
+  normkiln_input scale;    /* column, the op's dtype or f32; 0 if absent */
+  normkiln_input shift;    /* column, the op's dtype or f32; 0 if absent */
+  double eps;              /* scalar */
+  normkiln_output sum;     /* element, "either": all such have the op's dtype, or all f32 */
+  normkiln_output y;       /* element, the op's dtype */
+} normkiln_add_adaptive_layer_norm_args;
+normkiln_status normkiln_add_adaptive_layer_norm(
+    const normkiln_add_adaptive_layer_norm_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_adaptive_layer_norm_519ec1a78fc411ab");
+normkiln_status normkiln_add_adaptive_layer_norm_workspace_size(
+    const normkiln_add_adaptive_layer_norm_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_adaptive_layer_norm_workspace_size_519ec1a78fc411ab");
+
+typedef struct normkiln_add_adaptive_layer_norm_backward_args_519ec1a78fc411ab {
+  size_t struct_size;
+  int32_t normalized_rank;   /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;          /* element, the op's dtype; read */
+  normkiln_input residual;   /* element, "either": all such have the op's dtype, or all f32; read */
+  normkiln_input gate;       /* column, the op's dtype or f32; read; 1 if absent */
+  normkiln_input scale;      /* column, the op's dtype or f32; read; 0 if absent */
+  normkiln_input shift;      /* column, the op's dtype or f32; not read, and may be absent */
+  double eps;                /* scalar */
+  normkiln_input sum;        /* element, "either": all such have the op's dtype, or all f32; not read, and may be absent */
+  normkiln_input y;          /* element, the op's dtype; not read, and may be absent */
+  normkiln_input dsum;       /* element, "either": all such have the op's dtype, or all f32; adds nothing if absent */
+  normkiln_input dy;         /* element, the op's dtype; adds nothing if absent */
+  normkiln_output dx;        /* element, the op's dtype; optional */
+  normkiln_output dresidual; /* element, "either": all such have the op's dtype, or all f32; optional */
+  normkiln_output dgate;     /* column, the op's dtype or f32; optional, shaped as gate */
+  normkiln_output dscale;    /* column, the op's dtype or f32; optional, shaped as scale */
+  normkiln_output dshift;    /* column, the op's dtype or f32; optional, shaped as shift */
+  int32_t accumulate;        /* if not 0, the gradients of columns are added to what they hold */
+} normkiln_add_adaptive_layer_norm_backward_args;
+normkiln_status normkiln_add_adaptive_layer_norm_backward(
+    const normkiln_add_adaptive_layer_norm_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_adaptive_layer_norm_backward_519ec1a78fc411ab");
+normkiln_status normkiln_add_adaptive_layer_norm_backward_workspace_size(
+    const normkiln_add_adaptive_layer_norm_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_adaptive_layer_norm_backward_workspace_size_519ec1a78fc411ab");
+#endif
+
 /* add_rms_norm_f32: Adds x to a residual stream that is kept in f32, and normalises the sum. */
 #ifndef NORMKILN_DECLARED_968B47DF49423F7F
 #define NORMKILN_DECLARED_968B47DF49423F7F
@@ -114,6 +165,30 @@ normkiln_status normkiln_add_rms_norm_f8_workspace_size(
     __asm__("normkiln_add_rms_norm_f8_workspace_size_f207ff489b2eacfe");
 #endif
 
+/* add_rms_norm_f8_blocks: Adds the residual, normalises, and quantises each block of 128 columns for an fp8
+ * matmul. */
+/* No backward: its output q is f8e4m3 */
+#ifndef NORMKILN_DECLARED_213ADBF8E7E9F5DD
+#define NORMKILN_DECLARED_213ADBF8E7E9F5DD
+typedef struct normkiln_add_rms_norm_f8_blocks_args_a962c92bb503a272 {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input residual; /* element, the op's dtype */
+  normkiln_input weight;   /* column, the op's dtype or f32; 1 if absent */
+  double eps;              /* scalar */
+  normkiln_output sum;     /* element, the op's dtype */
+  normkiln_output q;       /* element, f8e4m3 */
+  normkiln_output scale;   /* group of 128 columns, f32 (f64 for f64) */
+} normkiln_add_rms_norm_f8_blocks_args;
+normkiln_status normkiln_add_rms_norm_f8_blocks(
+    const normkiln_add_rms_norm_f8_blocks_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_f8_blocks_a962c92bb503a272");
+normkiln_status normkiln_add_rms_norm_f8_blocks_workspace_size(
+    const normkiln_add_rms_norm_f8_blocks_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_f8_blocks_workspace_size_a962c92bb503a272");
+#endif
+
 /* add_rms_norm_i8: Adds the residual, normalises, and quantises each row for an int8 matmul. */
 /* No backward: its output q is i8 */
 #ifndef NORMKILN_DECLARED_A5D00BF8D4412277
@@ -135,6 +210,50 @@ normkiln_status normkiln_add_rms_norm_i8(
 normkiln_status normkiln_add_rms_norm_i8_workspace_size(
     const normkiln_add_rms_norm_i8_args *args, const normkiln_context *context, size_t *size)
     __asm__("normkiln_add_rms_norm_i8_workspace_size_bd0e2fb4b0052361");
+#endif
+
+/* add_rms_norm_llama: Adds the residual, which may be f32, and normalises the sum as Llama does. */
+#ifndef NORMKILN_DECLARED_F557CD8A321779BA
+#define NORMKILN_DECLARED_F557CD8A321779BA
+typedef struct normkiln_add_rms_norm_llama_args_2aa5d626126cd6e9 {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input residual; /* element, "either": all such have the op's dtype, or all f32 */
+  normkiln_input weight;   /* column, the op's dtype or f32; 1 if absent */
+  double eps;              /* scalar */
+  normkiln_output sum;     /* element, "either": all such have the op's dtype, or all f32 */
+  normkiln_output y;       /* element, the op's dtype */
+} normkiln_add_rms_norm_llama_args;
+normkiln_status normkiln_add_rms_norm_llama(
+    const normkiln_add_rms_norm_llama_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_llama_2aa5d626126cd6e9");
+normkiln_status normkiln_add_rms_norm_llama_workspace_size(
+    const normkiln_add_rms_norm_llama_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_llama_workspace_size_2aa5d626126cd6e9");
+
+typedef struct normkiln_add_rms_norm_llama_backward_args_2aa5d626126cd6e9 {
+  size_t struct_size;
+  int32_t normalized_rank;   /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;          /* element, the op's dtype; not read, and may be absent */
+  normkiln_input residual;   /* element, "either": all such have the op's dtype, or all f32; not read, and may be absent */
+  normkiln_input weight;     /* column, the op's dtype or f32; read; 1 if absent */
+  double eps;                /* scalar */
+  normkiln_input sum;        /* element, "either": all such have the op's dtype, or all f32; read */
+  normkiln_input y;          /* element, the op's dtype; not read, and may be absent */
+  normkiln_input dsum;       /* element, "either": all such have the op's dtype, or all f32; adds nothing if absent */
+  normkiln_input dy;         /* element, the op's dtype; adds nothing if absent */
+  normkiln_output dx;        /* element, the op's dtype; optional */
+  normkiln_output dresidual; /* element, "either": all such have the op's dtype, or all f32; optional */
+  normkiln_output dweight;   /* column, the op's dtype or f32; optional, shaped as weight */
+  int32_t accumulate;        /* if not 0, the gradients of columns are added to what they hold */
+} normkiln_add_rms_norm_llama_backward_args;
+normkiln_status normkiln_add_rms_norm_llama_backward(
+    const normkiln_add_rms_norm_llama_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_add_rms_norm_llama_backward_2aa5d626126cd6e9");
+normkiln_status normkiln_add_rms_norm_llama_backward_workspace_size(
+    const normkiln_add_rms_norm_llama_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_add_rms_norm_llama_backward_workspace_size_2aa5d626126cd6e9");
 #endif
 
 /* gated_rms_norm: RMSNorm times the SiLU of a gate, as in linear attention. */
@@ -400,6 +519,50 @@ normkiln_status normkiln_rms_norm_llama_backward_workspace_size(
     __asm__("normkiln_rms_norm_llama_backward_workspace_size_edf9fb124f828a62");
 #endif
 
+/* rms_norm_rope: Normalises each head as Qwen3 does, and applies its rotary position embedding. */
+#ifndef NORMKILN_DECLARED_ED71DAEC7DB8C020
+#define NORMKILN_DECLARED_ED71DAEC7DB8C020
+typedef struct normkiln_rms_norm_rope_args_5869aec53d4409fa {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype */
+  normkiln_input weight;   /* column, the op's dtype or f32; 1 if absent */
+  normkiln_input cos;      /* column, the op's dtype or f32 */
+  normkiln_input sin;      /* column, the op's dtype or f32 */
+  double eps;              /* scalar */
+  normkiln_output y;       /* element, the op's dtype */
+} normkiln_rms_norm_rope_args;
+normkiln_status normkiln_rms_norm_rope(
+    const normkiln_rms_norm_rope_args *args, const normkiln_context *context)
+    __asm__("normkiln_rms_norm_rope_5869aec53d4409fa");
+normkiln_status normkiln_rms_norm_rope_workspace_size(
+    const normkiln_rms_norm_rope_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_rms_norm_rope_workspace_size_5869aec53d4409fa");
+
+typedef struct normkiln_rms_norm_rope_backward_args_5869aec53d4409fa {
+  size_t struct_size;
+  int32_t normalized_rank; /* how many trailing dimensions are normalised; 0: one */
+  normkiln_input x;        /* element, the op's dtype; read */
+  normkiln_input weight;   /* column, the op's dtype or f32; read; 1 if absent */
+  normkiln_input cos;      /* column, the op's dtype or f32; read */
+  normkiln_input sin;      /* column, the op's dtype or f32; read */
+  double eps;              /* scalar */
+  normkiln_input y;        /* element, the op's dtype; not read, and may be absent */
+  normkiln_input dy;       /* element, the op's dtype; adds nothing if absent */
+  normkiln_output dx;      /* element, the op's dtype; optional */
+  normkiln_output dweight; /* column, the op's dtype or f32; optional, shaped as weight */
+  normkiln_output dcos;    /* column, the op's dtype or f32; optional, shaped as cos */
+  normkiln_output dsin;    /* column, the op's dtype or f32; optional, shaped as sin */
+  int32_t accumulate;      /* if not 0, the gradients of columns are added to what they hold */
+} normkiln_rms_norm_rope_backward_args;
+normkiln_status normkiln_rms_norm_rope_backward(
+    const normkiln_rms_norm_rope_backward_args *args, const normkiln_context *context)
+    __asm__("normkiln_rms_norm_rope_backward_5869aec53d4409fa");
+normkiln_status normkiln_rms_norm_rope_backward_workspace_size(
+    const normkiln_rms_norm_rope_backward_args *args, const normkiln_context *context, size_t *size)
+    __asm__("normkiln_rms_norm_rope_backward_workspace_size_5869aec53d4409fa");
+#endif
+
 #ifdef __cplusplus
 }
 #endif
@@ -450,6 +613,64 @@ NORMKILN_API inline auto adaptive_layer_norm_backward(
   _call.write_like(_call.args.dscale, scale);
   _call.write_like(_call.args.dshift, shift);
   return _call.run(::normkiln_adaptive_layer_norm_backward);
+}
+}
+#endif
+
+#ifndef NORMKILN_DECLARED_7993764B84D92473
+#define NORMKILN_DECLARED_7993764B84D92473
+inline namespace op_519ec1a78fc411ab {
+// Gives sum, y.
+NORMKILN_API inline auto add_adaptive_layer_norm(
+    const normkiln::View &x,
+    const normkiln::View &residual,
+    const normkiln::View &gate,
+    const normkiln::View &scale,
+    const normkiln::View &shift,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_add_adaptive_layer_norm_args, 2> _call("add_adaptive_layer_norm", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_either(_call.args.residual, residual);
+  _call.read(_call.args.gate, gate);
+  _call.read(_call.args.scale, scale);
+  _call.read(_call.args.shift, shift);
+  _call.args.eps = eps;
+  _call.write_either(_call.args.sum);
+  _call.write_element(_call.args.y);
+  return _call.run(::normkiln_add_adaptive_layer_norm);
+}
+
+// Gives dx, dresidual, dgate, dscale, dshift.
+NORMKILN_API inline auto add_adaptive_layer_norm_backward(
+    const normkiln::View &x,
+    const normkiln::View &residual,
+    const normkiln::View &gate,
+    const normkiln::View &scale,
+    const normkiln::View &shift,
+    double eps,
+    const normkiln::View &sum,
+    const normkiln::View &y,
+    const normkiln::View &dsum,
+    const normkiln::View &dy,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_add_adaptive_layer_norm_backward_args, 5> _call("add_adaptive_layer_norm", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_either(_call.args.residual, residual);
+  _call.read(_call.args.gate, gate);
+  _call.read(_call.args.scale, scale);
+  _call.read(_call.args.shift, shift);
+  _call.args.eps = eps;
+  _call.read_either(_call.args.sum, sum);
+  _call.read_element(_call.args.y, y);
+  _call.read_either(_call.args.dsum, dsum);
+  _call.read_element(_call.args.dy, dy);
+  _call.write_element(_call.args.dx);
+  _call.write_either(_call.args.dresidual);
+  _call.write_like(_call.args.dgate, gate);
+  _call.write_like(_call.args.dscale, scale);
+  _call.write_like(_call.args.dshift, shift);
+  return _call.run(::normkiln_add_adaptive_layer_norm_backward);
 }
 }
 #endif
@@ -525,6 +746,29 @@ NORMKILN_API inline auto add_rms_norm_f8(
 }
 #endif
 
+#ifndef NORMKILN_DECLARED_194B7570CA47C94F
+#define NORMKILN_DECLARED_194B7570CA47C94F
+inline namespace op_a962c92bb503a272 {
+// Gives sum, q, scale.
+NORMKILN_API inline auto add_rms_norm_f8_blocks(
+    const normkiln::View &x,
+    const normkiln::View &residual,
+    const normkiln::View &weight,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_add_rms_norm_f8_blocks_args, 3> _call("add_rms_norm_f8_blocks", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_element(_call.args.residual, residual);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.write_element(_call.args.sum);
+  _call.write_element(_call.args.q, NORMKILN_F8E4M3);
+  _call.write_groups(_call.args.scale, 128);
+  return _call.run(::normkiln_add_rms_norm_f8_blocks);
+}
+}
+#endif
+
 #ifndef NORMKILN_DECLARED_B2B5410BE376E561
 #define NORMKILN_DECLARED_B2B5410BE376E561
 inline namespace op_bd0e2fb4b0052361 {
@@ -544,6 +788,54 @@ NORMKILN_API inline auto add_rms_norm_i8(
   _call.write_element(_call.args.q, NORMKILN_I8);
   _call.write_row(_call.args.scale);
   return _call.run(::normkiln_add_rms_norm_i8);
+}
+}
+#endif
+
+#ifndef NORMKILN_DECLARED_1E97834FE472BD26
+#define NORMKILN_DECLARED_1E97834FE472BD26
+inline namespace op_2aa5d626126cd6e9 {
+// Gives sum, y.
+NORMKILN_API inline auto add_rms_norm_llama(
+    const normkiln::View &x,
+    const normkiln::View &residual,
+    const normkiln::View &weight,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_add_rms_norm_llama_args, 2> _call("add_rms_norm_llama", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_either(_call.args.residual, residual);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.write_either(_call.args.sum);
+  _call.write_element(_call.args.y);
+  return _call.run(::normkiln_add_rms_norm_llama);
+}
+
+// Gives dx, dresidual, dweight.
+NORMKILN_API inline auto add_rms_norm_llama_backward(
+    const normkiln::View &x,
+    const normkiln::View &residual,
+    const normkiln::View &weight,
+    double eps,
+    const normkiln::View &sum,
+    const normkiln::View &y,
+    const normkiln::View &dsum,
+    const normkiln::View &dy,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_add_rms_norm_llama_backward_args, 3> _call("add_rms_norm_llama", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read_either(_call.args.residual, residual);
+  _call.read(_call.args.weight, weight);
+  _call.args.eps = eps;
+  _call.read_either(_call.args.sum, sum);
+  _call.read_element(_call.args.y, y);
+  _call.read_either(_call.args.dsum, dsum);
+  _call.read_element(_call.args.dy, dy);
+  _call.write_element(_call.args.dx);
+  _call.write_either(_call.args.dresidual);
+  _call.write_like(_call.args.dweight, weight);
+  return _call.run(::normkiln_add_rms_norm_llama_backward);
 }
 }
 #endif
@@ -814,6 +1106,54 @@ NORMKILN_API inline auto rms_norm_llama_backward(
   _call.write_element(_call.args.dx);
   _call.write_like(_call.args.dweight, weight);
   return _call.run(::normkiln_rms_norm_llama_backward);
+}
+}
+#endif
+
+#ifndef NORMKILN_DECLARED_26378A8C876BBA60
+#define NORMKILN_DECLARED_26378A8C876BBA60
+inline namespace op_5869aec53d4409fa {
+// Gives y.
+NORMKILN_API inline auto rms_norm_rope(
+    const normkiln::View &x,
+    const normkiln::View &weight,
+    const normkiln::View &cos,
+    const normkiln::View &sin,
+    double eps,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_rms_norm_rope_args, 1> _call("rms_norm_rope", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read(_call.args.weight, weight);
+  _call.read(_call.args.cos, cos);
+  _call.read(_call.args.sin, sin);
+  _call.args.eps = eps;
+  _call.write_element(_call.args.y);
+  return _call.run(::normkiln_rms_norm_rope);
+}
+
+// Gives dx, dweight, dcos, dsin.
+NORMKILN_API inline auto rms_norm_rope_backward(
+    const normkiln::View &x,
+    const normkiln::View &weight,
+    const normkiln::View &cos,
+    const normkiln::View &sin,
+    double eps,
+    const normkiln::View &y,
+    const normkiln::View &dy,
+    int normalized_rank = 1, const normkiln_context *_context = nullptr) {
+  normkiln::detail::OpCall<::normkiln_rms_norm_rope_backward_args, 4> _call("rms_norm_rope", normalized_rank, _context);
+  _call.read_element(_call.args.x, x);
+  _call.read(_call.args.weight, weight);
+  _call.read(_call.args.cos, cos);
+  _call.read(_call.args.sin, sin);
+  _call.args.eps = eps;
+  _call.read_element(_call.args.y, y);
+  _call.read_element(_call.args.dy, dy);
+  _call.write_element(_call.args.dx);
+  _call.write_like(_call.args.dweight, weight);
+  _call.write_like(_call.args.dcos, cos);
+  _call.write_like(_call.args.dsin, sin);
+  return _call.run(::normkiln_rms_norm_rope_backward);
 }
 }
 #endif

@@ -45,7 +45,7 @@ def _is_torchs(value: Any) -> bool:
     """An operator, of which a probe sees all that it does."""
     name = getattr(value, "__name__", "")
     if isinstance(value, types.BuiltinFunctionType):
-        spaces = torch._C._VariableFunctions, torch._C._nn, torch._C._linalg
+        spaces = [getattr(torch._C, space) for space in ("_VariableFunctions", "_nn", "_linalg")]
         return any(getattr(space, name, None) is value for space in spaces)
     return value is torch.norm or (isinstance(value, types.FunctionType) and value.__globals__ is vars(nn.functional))
 
