@@ -36,7 +36,7 @@ def _refusal(problem: str) -> Callable[..., NoReturn]:
 
 
 def _operator(sign: str, binds: int, is_reversed: bool = False) -> Callable[[Any, Any], "Value"]:
-    def apply(a: Any, b: Any) -> Value:
+    def apply(a: Any, b: Any) -> "Value":
         a, b = map(as_value, (b, a) if is_reversed else (a, b))
         return Value([(a, binds), f" {sign} ", (b, binds + 1)], binds)
 
@@ -122,7 +122,7 @@ class Element(Input):
 
 
 class Column(Input):
-    """A tensor with a value for each column. It may differ along leading dimensions, and a default makes it optional."""
+    """A tensor with a value for each column, which may differ along leading dimensions. A default makes it optional."""
 
 
 class Group(Input):

@@ -30,6 +30,7 @@ normkiln_status CpuCall::plan(const Dispatch &dispatch) {
   kept_ = layout.add(x.rows * kept_per_row_ * size_of(compute_dtype(x.dtype)));
   if (kept_per_row_ == 0) parts_.slices = 1;
   tasks_ = parts_.tasks();
+  group_rows_ = call_.groups == 1 ? x.rows : call_.group_rows();
   rounds_bf16_ = dispatch.machine.rounds_bf16;
   if (has_sums()) plan_sums(layout);
   first_task_ = layout.size();
@@ -55,9 +56,12 @@ void CpuCall::plan_sums(ScratchLayout &layout) {
   for (const int i : call_.shared_row_outputs())
     offsets_[i] = layout.add(call_.tensors[i].distinct_rows() * int64_t{sizeof(double)});
   int64_t finishing_bytes = 0;
+  of_one_chunk_ = {};
   for (const int i : signature_.summed & call_.present) {
     const Matrix &m = call_.tensors[i];
-    offsets_[i] = layout.add(has_totals_ ? m.distinct_rows() * columns_.slots() * int64_t{sizeof(double)} : 0);
+    of_one_chunk_.add(i, call_.groups > 1 && m.distinct_rows() == parts_.chunks && !call_.accumulates);
+    const int64_t rows = !has_totals_ ? 0 : of_one_chunk_.has(i) ? 1 : m.distinct_rows();
+    offsets_[i] = layout.add(rows * columns_.slots() * int64_t{sizeof(double)});
     finishing_bytes =
         std::max(finishing_bytes, Columns::scratch_to_finish(m) + (call_.accumulates ? columns_.bytes() : 0));
   }
@@ -80,8 +84,10 @@ void CpuCall::run(std::byte *scratch) const {
   for (const int i : (signature_.columns & signature_.inputs & call_.used()) - call_.broadcast)
     pass_column(i, 0, arguments, scratch);
   if (has_sums()) return run_and_sum(arguments, scratch);
-  share_parts(call_.context, tasks_, parts_.chunks,
-              [&](int32_t task, int64_t chunk) { run_chunk(arguments, task, chunk, scratch); });
+  share_parts(call_.context, tasks_, parts_.chunks, [&](int32_t task, int64_t chunk) {
+    KernelArguments own = arguments;
+    run_chunk(own, task, chunk, scratch);
+  });
 }
 
 void CpuCall::pass_column(int tensor, int64_t group, KernelArguments &arguments, std::byte *scratch) const {
@@ -96,6 +102,7 @@ void CpuCall::pass_column(int tensor, int64_t group, KernelArguments &arguments,
 
 int64_t CpuCall::group_of(int64_t chunk) const {
   if (call_.groups == 1) return 0;  // a division takes as long as a narrow row
+  if (parts_.chunks_in_group == 1) return chunk;
   return call_.groups_interleave ? chunk % call_.groups : chunk / parts_.chunks_in_group;
 }
 
@@ -103,7 +110,8 @@ int64_t CpuCall::group_of(int64_t chunk) const {
 Range CpuCall::rows_of(int64_t chunk) const {
   if (call_.groups == 1)
     return {chunk * parts_.chunk_rows, std::min((chunk + 1) * parts_.chunk_rows, call_.first().rows)};
-  const int64_t rows = call_.group_rows(), first = group_of(chunk) * rows;
+  const int64_t rows = group_rows_, first = group_of(chunk) * rows;
+  if (parts_.chunks_in_group == 1) return {first, first + rows};
   const int64_t begin =
       (call_.groups_interleave ? chunk / call_.groups : chunk % parts_.chunks_in_group) * parts_.chunk_rows;
   return {first + begin, first + std::min(begin + parts_.chunk_rows, rows)};
@@ -125,7 +133,7 @@ void CpuCall::measure_rows(const KernelArguments &shared, std::byte *scratch) co
   });
 }
 
-void CpuCall::run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch,
+void CpuCall::run_chunk(KernelArguments &arguments, int32_t task, int64_t chunk, std::byte *scratch,
                         int64_t first_column) const {
   scratch += first_task_ + (task * task_bytes_);
   for (const int i : signature_.columns & signature_.inputs & call_.broadcast)
@@ -165,8 +173,10 @@ double *CpuCall::totals_of(int tensor, int64_t distinct_row, std::byte *scratch)
 
 void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) const {
   const TensorSet wanted = signature_.summed & call_.present;
-  for (const int i : has_totals_ ? wanted : TensorSet())
-    std::fill_n(totals_of(i, 0, scratch), call_.tensors[i].distinct_rows() * columns_.slots(), 0.0);
+  for (const int i : has_totals_ ? wanted : TensorSet()) {
+    const int64_t rows = of_one_chunk_.has(i) ? 1 : call_.tensors[i].distinct_rows();
+    std::fill_n(totals_of(i, 0, scratch), rows * columns_.slots(), 0.0);
+  }
 
   if (parts_.slices > 1) measure_rows(shared, scratch);
   for (int64_t first = 0; first < parts_.chunks; first += wave_chunks_) {
@@ -192,13 +202,18 @@ void CpuCall::run_and_sum(const KernelArguments &shared, std::byte *scratch) con
     }
     for (const int i : wanted) add_wave(i, first, chunks, scratch);
   }
-  for (const int i : wanted) finish_sums(i, scratch);
+  for (const int i : wanted - of_one_chunk_) finish_sums(i, scratch);
 }
 
 void CpuCall::add_wave(int tensor, int64_t first, int64_t chunks, std::byte *scratch) const {
   for (int64_t chunk = 0; chunk < chunks; chunk++) {
-    if (has_totals_) {
-      const int64_t row = call_.tensors[tensor].distinct_row(group_of(first + chunk));
+    if (of_one_chunk_.has(tensor)) {
+      std::byte *sums = sums_of(tensor, chunk, scratch);
+      columns_.add(scratch + offsets_[tensor], sums);  // zeros, which turn -0 into +0 as totals do
+      columns_.finish(sums, call_.tensors[tensor], first + chunk, scratch + finishing_);
+    } else if (has_totals_) {
+      const int64_t row =
+          call_.broadcast.has(tensor) ? call_.tensors[tensor].distinct_row(group_of(first + chunk)) : 0;
       columns_.add_to_totals(sums_of(tensor, chunk, scratch), totals_of(tensor, row, scratch));
     } else if (chunk > 0) {
       columns_.add(sums_of(tensor, chunk, scratch), sums_of(tensor, 0, scratch));

@@ -27,7 +27,7 @@ class CpuCall {
   Range rows_of(int64_t chunk) const;
   Range columns_of(int64_t slice) const;
   void measure_rows(const KernelArguments &shared, std::byte *scratch) const;
-  void run_chunk(KernelArguments arguments, int32_t task, int64_t chunk, std::byte *scratch,
+  void run_chunk(KernelArguments &arguments, int32_t task, int64_t chunk, std::byte *scratch,
                  int64_t first_column = 0) const;
   void add_wave(int tensor, int64_t first, int64_t chunks, std::byte *scratch) const;
   void finish_sums(int tensor, std::byte *scratch) const;
@@ -45,6 +45,7 @@ class CpuCall {
   bool rounds_bf16_;
   int32_t tasks_, kept_per_row_;
   Parts parts_;
+  int64_t group_rows_;
   size_t kept_, first_task_, task_bytes_, scratch_bytes_;
   // In the scratch: of a column as kernels read it, or of a tensor's totals. For a column that broadcasts, in that of a
   // task.
@@ -53,6 +54,7 @@ class CpuCall {
   // These are set only if something is summed.
   int64_t wave_chunks_;
   bool has_totals_;  // two chunks need none, since one addition rounds the same without them
+  TensorSet of_one_chunk_;  // each row of these is finished with its chunk, as a rotation's tables are
   size_t sums_, values_, sums_stride_, finishing_;
 };
 

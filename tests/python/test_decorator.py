@@ -91,7 +91,7 @@ def test_save_writes_an_op_file_as_a_person_would(tmp_path):
     @normkiln.op
     def mixed(y: Element, keep: Element["bool"], g: Group[32, "e8m0"], v1: Row):  # noqa: F821
         top = f.row_max(y) - (v1 - -2)
-        return {"a": f.where(keep, -(y / (top * top)), -np.inf), "b": f.cast(g * v1, "bf16"), "c": -(-v1), "d": y}
+        return {"a": f.where(keep, -(y / (top * top)), -np.inf), "b": f.cast(g * v1, "bf16"), "c": -(-v1), "d": y}  # noqa: B002
 
     file = saved(mixed, tmp_path)
     assert file["formula"] == [
