@@ -4,6 +4,7 @@
 #include "generators/algorithm/conversions.h"
 #include "generators/algorithm/functions.h"
 #include "generators/algorithm/norms.h"
+#include "generators/spec/kept_rows.h"
 
 namespace normkiln::compiler {
 namespace {
@@ -16,10 +17,11 @@ class Translation {
     for (size_t i = 0; i < nodes_.size(); i++) {
       if (nodes_[i].fn == Fn::kInput) values_[i] = row_.load(nodes_[i].name);
     }
-    for (size_t i = 0; i < nodes_.size(); i++) {
+    const std::set<int> costly = row_.has_long_formula() ? std::set<int>() : worth_keeping(formula);
+    for (int i = 0; i < std::ssize(nodes_); i++) {
       if (nodes_[i].fn == Fn::kInput || is_left_to_routines(nodes_[i])) continue;
       call_routines_for(nodes_[i].args);
-      values_[i] = translate(static_cast<int>(i));
+      values_[i] = costly.contains(i) ? row_.keep(translate(i)) : translate(i);
     }
     std::vector<int> outputs;
     for (const Result &result : formula.results) std::ranges::copy(result.nodes(), std::back_inserter(outputs));

@@ -74,7 +74,7 @@ const CpuRows::Kept &CpuRows::kept_row(const Expr &value) {
   return kept;
 }
 
-Expr CpuRows::keep(const Expr &value) { return kept_row(value).value; }
+Expr CpuRows::keep(const Expr &value) { return phase_ ? value : kept_row(value).value; }
 
 // A row that is kept as -v and then v has rotate_half(v) in its middle.
 Rows::Rotated CpuRows::rotate(Fn rotation, const Expr &value) {

@@ -1,7 +1,6 @@
 // What an op computes, as a graph in which equal parts stand once.
 #pragma once
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -168,23 +167,6 @@ inline bool is_long(const Formula &formula) {
   int instructions = 0;
   for (const Node &node : formula.nodes) instructions += row_of(node.fn).instructions;
   return instructions > 128;
-}
-
-// The most rows of values that a CPU kernel keeps for a row: what is rotated or grouped, and the values of groups.
-inline int scratch_rows(const Formula &formula) {
-  std::set<int> spread;
-  const auto use_in_elements = [&](const std::vector<int> &nodes) {
-    std::ranges::copy_if(nodes, std::inserter(spread, spread.end()),
-                         [&](int node) { return formula.nodes[node].kind == Kind::kGroup; });
-  };
-  int rows = 0;
-  for (const Node &node : formula.nodes) {
-    rows += node.fn == Fn::kRotateHalf || is_group_function(node.fn) ? 2 : node.fn == Fn::kRotatePairs ? 1 : 0;
-    if (node.kind != Kind::kGroup || is_group_function(node.fn)) use_in_elements(node.args);
-    if (node.fn == Fn::kAbs) use_in_elements(node.args);  // see largest_of_groups()
-  }
-  for (const Result &result : formula.results) use_in_elements(result.nodes());
-  return rows + static_cast<int>(spread.size());
 }
 
 }  // namespace normkiln::compiler

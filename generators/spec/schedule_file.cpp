@@ -4,6 +4,7 @@
 #include <set>
 
 #include "generators/spec/json_file.h"
+#include "generators/spec/kept_rows.h"
 #include "generators/spec/knobs.h"
 
 namespace normkiln::compiler {
@@ -97,10 +98,7 @@ std::string fit_to_neighbours(KernelSpec &spec) {
   const Neighbours neighbours = signature_of(c).neighbours;
   if (!neighbours.any()) return "";
   if (c.form.channels_first != 0 || c.splits_columns != 0) return "neither channels_first nor split_columns";
-  if (c.target != Target::kCuda) {
-    c.scratch_rows = scratch_rows(find_op(c.form.op)->formula(c.pass, c.dtype));
-    return "";
-  }
+  if (c.target != Target::kCuda) return "";
   const int adjacent = adjacent_columns(neighbours, c.dtype);
   c.least_threads = static_cast<int16_t>(threads_of_neighbours(neighbours, adjacent));
   c.halves = neighbours.halves ? 1 : 0;
@@ -111,6 +109,12 @@ std::string fit_to_neighbours(KernelSpec &spec) {
   return spec.cuda.threads_per_row >= c.least_threads
              ? ""
              : "at least " + std::to_string(c.least_threads) + " threads_per_row";
+}
+
+int scratch_rows_of(const Conditions &c) {
+  if (is_norm(c.form.op) || c.target == Target::kCuda || c.form.channels_first != 0 || c.splits_columns != 0) return 0;
+  const Formula &formula = find_op(c.form.op)->formula(c.pass, c.dtype);
+  return rows_for_neighbours(formula) + (is_long(c.form.op) ? 0 : static_cast<int>(worth_keeping(formula).size()));
 }
 
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
@@ -210,6 +214,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
         if (std::ranges::count(named, op) == 0) continue;
         place.refuse(std::string(name_of(op)) + " has rotations or groups, so it takes " + need);
       }
+      kernel.conditions.scratch_rows = scratch_rows_of(kernel.conditions);
       // Without sums over the rows there are no chunks, and threads share the rows as they like.
       if (conditions.splits_columns == 0 || !signature_of(conditions).summed.empty()) add_kernels(kernel, cuda, entry);
     }

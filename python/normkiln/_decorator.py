@@ -92,7 +92,7 @@ class Op:
         forward: Any = _ops.Forward
         if is_cuda is not None:
             from normkiln.torch._ops import Forward as forward  # noqa: N813
-        setattr(self, name := f"_for {key}", forward(*with_wide(ops_in(library))[0]))
+        setattr(self, name := f"_for {key}".replace(".", " "), forward(*with_wide(ops_in(library))[0]))
         self._variants[key] = name
         return name
 

@@ -88,6 +88,13 @@ class DenseCall {
                        has_plain_columns_};
     const Kernel *first = select_first(family, request, rows_);
     arguments_.rows = static_cast<int32_t>(rows_);
+    const bool has_workspace = context != nullptr && context->workspace != nullptr;
+    if (!kIsKnown<kKnown> && first->conditions.scratch_rows != 0) {
+      const auto bytes = static_cast<size_t>(most_scratch_bytes(family, width_));
+      if (has_workspace || bytes > scratch.size()) return false;
+      arguments_.scratch = scratch.data();
+      scratch = scratch.subspan(bytes);
+    }
     if (signature().pass == Pass::kForward && request.has_plain_columns) {
       all_of(signature().columns, [&](int i) {
         if (!present_.has(i)) arguments_.data[i] = constant_group(signature().tensors[i], dtype);
@@ -100,8 +107,7 @@ class DenseCall {
     const Columns columns(dtype, width_, dispatch.table->support[static_cast<int>(target)].data());
     // Selection has assumed aligned outputs, which only streaming cares about.
     if (first->conditions.streams > kStaged || whole_steps(*first, rows_) != rows_) first = nullptr;
-    return prepare_and_run(columns, first, family, request, context != nullptr && context->workspace != nullptr,
-                           scratch);
+    return prepare_and_run(columns, first, family, request, has_workspace, scratch);
   }
 
  private:

@@ -75,12 +75,7 @@ normkiln_status RowRunner::plan(const Call &call, const Dispatch &dispatch) {
   }
   for (const int i : zeros_) offsets_[i] = layout.add(stand_in_bytes(i, kBlockPixels));
   discarded_ = layout.add(discards ? stand_in_bytes(signature.main_output(), 0) : 0);
-  int64_t kept_bytes = 0;
-  for (const Kernel &kernel : signature.neighbours.any() ? along_.family : Family()) {
-    if (kernel.conditions.width.contains(x.width))
-      kept_bytes = std::max(kept_bytes, internal::scratch_bytes(kernel.conditions, x.width));
-  }
-  of_kernels_ = layout.add(kept_bytes);
+  of_kernels_ = layout.add(is_norm(signature.op) ? 0 : most_scratch_bytes(along_.family, x.width));
   scratch_bytes_ = layout.size();
   return NORMKILN_OK;
 }
@@ -202,6 +197,14 @@ int64_t RowRunner::run_forward(const Route &route, KernelArguments &arguments, i
   return run_kernels(route.forward, *signature.forward,
                      {request_.width, request_.rows, request_.exceeds_cache, request_.vendor, kCannotStream}, forward,
                      count);
+}
+
+int64_t most_scratch_bytes(std::span<const Kernel> family, int64_t width) {
+  int64_t bytes = 0;
+  for (const Kernel &kernel : family) {
+    if (kernel.conditions.width.contains(width)) bytes = std::max(bytes, scratch_bytes(kernel.conditions, width));
+  }
+  return bytes;
 }
 
 int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, Request request,

@@ -14,6 +14,8 @@ constexpr int64_t kLongestStride = INT32_MAX / kMaxRowsPerStep;
 [[gnu::noinline]] int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, Request request,
                                       KernelArguments &arguments, int64_t rows);
 
+[[gnu::noinline]] int64_t most_scratch_bytes(std::span<const Kernel> family, int64_t width);
+
 class RowRunner {
  public:
   // For a call that has elements.
