@@ -18,7 +18,8 @@ inline std::vector<std::set<int>> sweeps_of(const Formula &formula) {
     const Reads reads = row_of(node.fn).reads;
     for (const int arg : node.args) {
       if (reads != Reads::kOwnColumn) sweeps[arg].insert(i);
-      if (reads == Reads::kOwnColumn || reads == Reads::kRowForEach) sweeps[arg].insert(sweeps[i].begin(), sweeps[i].end());
+      if (reads == Reads::kOwnColumn || reads == Reads::kRowForEach)
+        sweeps[arg].insert(sweeps[i].begin(), sweeps[i].end());
     }
   }
   return sweeps;
@@ -38,14 +39,15 @@ inline std::set<int> worth_keeping(const Formula &formula) {
     if (nodes[i].kind != Kind::kElement || !is_pointwise(nodes[i].fn) || sweeps[i].size() < 2) continue;
     is_costly[i] = row_of(nodes[i].fn).instructions >= kOfAPolynomial ||
                    std::ranges::any_of(nodes[i].args, [&](int arg) { return is_costly[arg] && !kept.contains(arg); });
-    const bool is_passed_on = users[i] == 1 && is_pointwise(nodes[last_user[i]].fn) && sweeps[last_user[i]] == sweeps[i];
+    const bool is_passed_on =
+        users[i] == 1 && is_pointwise(nodes[last_user[i]].fn) && sweeps[last_user[i]] == sweeps[i];
     if (is_costly[i] && !is_passed_on) kept.insert(i);
   }
   return kept;
 }
 
 // The most rows of values for a row, apart from those: what is rotated or grouped, and the values of groups.
-inline int rows_for_neighbours(const Formula &formula) {
+inline int rows_for_neighbours(const Formula &formula, bool has_routines) {
   std::set<int> spread;
   const auto use_in_elements = [&](const std::vector<int> &nodes) {
     std::ranges::copy_if(nodes, std::inserter(spread, spread.end()),
@@ -58,6 +60,9 @@ inline int rows_for_neighbours(const Formula &formula) {
     if (node.fn == Fn::kAbs) use_in_elements(node.args);  // see largest_of_groups()
   }
   for (const Result &result : formula.results) use_in_elements(result.nodes());
+  for (int i = 0; has_routines && i < std::ssize(formula.nodes); i++) {
+    if (!is_pointwise(formula.nodes[i].fn)) use_in_elements({i});  // a routine for elements starts from these
+  }
   return rows + static_cast<int>(spread.size());
 }
 

@@ -114,7 +114,9 @@ std::string fit_to_neighbours(KernelSpec &spec) {
 int scratch_rows_of(const Conditions &c) {
   if (is_norm(c.form.op) || c.target == Target::kCuda || c.form.channels_first != 0 || c.splits_columns != 0) return 0;
   const Formula &formula = find_op(c.form.op)->formula(c.pass, c.dtype);
-  return rows_for_neighbours(formula) + (is_long(c.form.op) ? 0 : static_cast<int>(worth_keeping(formula).size()));
+  const bool has_routines = is_long(c.form.op);
+  return rows_for_neighbours(formula, has_routines) +
+         (has_routines ? 0 : static_cast<int>(worth_keeping(formula).size()));
 }
 
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {

@@ -212,8 +212,7 @@ void CpuCall::add_wave(int tensor, int64_t first, int64_t chunks, std::byte *scr
       columns_.add(scratch + offsets_[tensor], sums);  // zeros, which turn -0 into +0 as totals do
       columns_.finish(sums, call_.tensors[tensor], first + chunk, scratch + finishing_);
     } else if (has_totals_) {
-      const int64_t row =
-          call_.broadcast.has(tensor) ? call_.tensors[tensor].distinct_row(group_of(first + chunk)) : 0;
+      const int64_t row = call_.broadcast.has(tensor) ? call_.tensors[tensor].distinct_row(group_of(first + chunk)) : 0;
       columns_.add_to_totals(sums_of(tensor, chunk, scratch), totals_of(tensor, row, scratch));
     } else if (chunk > 0) {
       columns_.add(sums_of(tensor, chunk, scratch), sums_of(tensor, 0, scratch));

@@ -53,7 +53,7 @@ class CpuCall {
 
   // These are set only if something is summed.
   int64_t wave_chunks_;
-  bool has_totals_;  // two chunks need none, since one addition rounds the same without them
+  bool has_totals_;         // two chunks need none, since one addition rounds the same without them
   TensorSet of_one_chunk_;  // each row of these is finished with its chunk, as a rotation's tables are
   size_t sums_, values_, sums_stride_, finishing_;
 };

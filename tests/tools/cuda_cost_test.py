@@ -61,6 +61,11 @@ class CudaCost(unittest.TestCase):
         for call in calls:
             self.assertGreaterEqual(call["sm_90"]["estimate"], 0.9, call)
 
+    def test_the_backwards_with_three_sums_do_not_spill(self):
+        ops = "rms_norm_rope,add_adaptive_layer_norm,add_adaptive_layer_norm+f32"
+        calls = report("--op", ops, "--dtype", "bf16", "--width", "128,1152,3072,4096,7168", "--arch", "90")
+        self.assertEqual([call["sm_90"]["spilled_bytes"] for call in calls], [0] * 3 * 2 * 5)
+
     def test_a_residual_costs_instructions_and_an_exponential_is_in_the_way(self):
         flags = "--dtype", "bf16", "--width", "4096", "--arch", "90"
         plain, added = (report("--op", "rms_norm", *flags, *more) for more in ([], ["--residual"]))
