@@ -121,6 +121,8 @@ int scratch_rows_of(const Conditions &c) {
 
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
   const Conditions &c = spec.conditions;
+  // Without sums over the rows there are no chunks, and threads share the rows as they like.
+  if (c.splits_columns != 0 && signature_of(c).summed.empty()) return;
   const bool takes_all =
       c.width == kAnyWidth && c.rows == kAnyRows && c.footprint == Footprint::kAny && c.vendor == Vendor::kAny;
   if (takes_all) entry.reach = Entry::Reach::kGeneral;
@@ -173,14 +175,8 @@ std::vector<normkiln_op> read_entry_ops(const JsonPlace &place, const Conditions
   return ops;
 }
 
-Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
-  place.expect_keys({"op", "pass", "dtypes", "residual", "channels_first", "width", "rows", "exceeds_cache", "vendor",
-                     "split_columns", "schedule", "measured_on"});
-  if (place.has("measured_on")) place["measured_on"].text();
-  KernelSpec spec;
-  spec.file = file.path;
-  spec.entry = place.place();
-  Conditions &conditions = spec.conditions;
+Conditions read_conditions(const JsonPlace &place, const ScheduleFile &file) {
+  Conditions conditions;
   conditions.target = file.target;
   conditions.form.extras = place.is_true("residual") ? 1 : 0;
   conditions.form.channels_first = place.is_true("channels_first") ? 1 : 0;
@@ -195,6 +191,17 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
     conditions.vendor = one_of(place["vendor"], kVendors);
   }
   conditions.splits_columns = place.is_true("split_columns") ? 1 : 0;
+  return conditions;
+}
+
+Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
+  place.expect_keys({"op", "pass", "dtypes", "residual", "channels_first", "width", "rows", "exceeds_cache", "vendor",
+                     "split_columns", "schedule", "measured_on"});
+  if (place.has("measured_on")) place["measured_on"].text();
+  KernelSpec spec;
+  spec.file = file.path;
+  spec.entry = place.place();
+  Conditions &conditions = spec.conditions = read_conditions(place, file);
   const bool cuda = architecture_of(file.target) == Architecture::kGpu;
   const nlohmann::json no_knobs = nlohmann::json::object();
 
@@ -212,13 +219,11 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       KernelSpec kernel = spec;
       read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
       if (conditions.splits_columns != 0) check_split(place["split_columns"], kernel.conditions);
-      if (const std::string need = fit_to_neighbours(kernel); !need.empty()) {
-        if (std::ranges::count(named, op) == 0) continue;
-        place.refuse(std::string(name_of(op)) + " has rotations or groups, so it takes " + need);
-      }
+      const std::string need = fit_to_neighbours(kernel);
+      if (!need.empty() && std::ranges::count(named, op) == 0) continue;
+      if (!need.empty()) place.refuse(std::string(name_of(op)) + " has rotations or groups, so it takes " + need);
       kernel.conditions.scratch_rows = scratch_rows_of(kernel.conditions);
-      // Without sums over the rows there are no chunks, and threads share the rows as they like.
-      if (conditions.splits_columns == 0 || !signature_of(conditions).summed.empty()) add_kernels(kernel, cuda, entry);
+      add_kernels(kernel, cuda, entry);
     }
   }
   if (ops.empty()) entry.kernels.clear();

@@ -31,12 +31,12 @@ PyObject *guarded(PyObject *module, Arguments... arguments) {
 }
 
 template <PyCFunction kFunction>
-PyMethodDef function(const char *name, int flags) {
+PyMethodDef function(const char *name, int flags) noexcept {
   return {name, guarded<kFunction, PyObject *>, flags, nullptr};
 }
 
 template <PyObject *(*kFunction)(PyObject *, PyObject *const *, Py_ssize_t)>
-PyMethodDef function(const char *name) {
+PyMethodDef function(const char *name) noexcept {
   const auto untyped = reinterpret_cast<void (*)()>(guarded<kFunction, PyObject *const *, Py_ssize_t>);
   return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL, nullptr};
 }

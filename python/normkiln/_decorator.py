@@ -73,13 +73,13 @@ class Op:
             if dtype is None:
                 raise TypeError(f"{name} has no dtype; expected a tensor or an array")
             is_group = declared["kind"] == "group"
-            usual = "f32" if is_group and NAMES[codes[0]] != "f64" else NAMES.get(codes[0])
+            usual = "f32" if is_group and NAMES[codes[0]] != "f64" else NAMES.get(codes[0], "")
             allowed = [NAMES[own] for own in FLOATS]
             if place > 0:
                 allowed = [*dict.fromkeys([usual, "f32", "f16", "bf16", "f8e4m3"])]
                 allowed += ["e8m0"] if is_group else ["i8", "bool"]
             if NAMES.get(code) not in allowed:
-                raise TypeError(f"{name} has dtype {dtype}; expected one of {', '.join(map(str, allowed))}")
+                raise TypeError(f"{name} has dtype {dtype}; expected one of {', '.join(allowed)}")
             if NAMES[code] != usual:
                 others[name] = NAMES[code]
         return NAMES[codes[0]], others

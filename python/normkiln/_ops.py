@@ -31,10 +31,10 @@ class Forward(Function):
         rank = _rank(x, normalized_rank)
         either = operands[self._first_either][0].dtype
         outputs = self._entry.outputs
-        results = [None] * len(outputs) if out is None else self._destinations(out, len(outputs))
+        chosen = (None,) * len(outputs) if out is None else self._destinations(out, len(outputs))
         results = [
             _allocate(o, x, rank, either if o.name in self._either else x.dtype, self._group) if own is None else own
-            for o, own in zip(outputs, results, strict=True)
+            for o, own in zip(outputs, chosen, strict=True)
         ]
         return _run(self._entry, operands, results, rank, threads)
 

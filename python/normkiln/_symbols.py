@@ -64,14 +64,14 @@ class Value(_Symbol):
     def __init__(self, spelling: list[Any], binds: int = WHOLE, kind: str = "") -> None:
         self.spelling, self.binds, self.origin = spelling, binds, _users_line()
         self.parts: list[Value] = [part[0] for part in spelling if not isinstance(part, str)]
-        self.kind = kind or min([part.kind for part in self.parts], key=KINDS.index, default="scalar")
+        self.kind: str = kind or min([part.kind for part in self.parts], key=KINDS.index, default="scalar")
 
     __add__, __radd__ = _operator("+", SUM), _operator("+", SUM, True)
     __sub__, __rsub__ = _operator("-", SUM), _operator("-", SUM, True)
     __mul__, __rmul__ = _operator("*", PRODUCT), _operator("*", PRODUCT, True)
     __truediv__, __rtruediv__ = _operator("/", PRODUCT), _operator("/", PRODUCT, True)
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
 
     def __neg__(self) -> "Value":
         return Value(["-", (self, WHOLE)], SIGN)

@@ -19,6 +19,10 @@ void align_strides(const Matrix &m, Kind kind, const Matrix &x, int64_t *strides
   }
 }
 
+int rank_of(Kind kind, const Matrix &x) {
+  return kind == Kind::kRow ? x.row_rank : kind == Kind::kGroup ? x.row_rank + 1 : x.rank;
+}
+
 }  // namespace
 
 uint64_t dimensions_of_short_runs(const Call &call) {
@@ -69,9 +73,9 @@ normkiln_status Regrouped::regroup(const Call &given, uint64_t differs) {
     align_strides(given.tensors[i], kind, x, aligned.data());
     for (int d = 0; d < x.rank; d++) strides_[i][d] = aligned[order[d]];
     Matrix &m = call_.tensors[i];
-    m.shape = (kind == Kind::kColumn ? column_shape_ : kind == Kind::kGroup ? grouped_shape_ : shape_).data();
+    m.shape = shape_of(kind).data();
     m.strides = strides_[i].data();
-    m.rank = kind == Kind::kRow ? x.row_rank : kind == Kind::kGroup ? x.row_rank + 1 : x.rank;
+    m.rank = rank_of(kind, x);
     m.row_rank = x.row_rank;
     m.rows = kind == Kind::kColumn ? call_.groups : x.rows;
     m.follow_strides();

@@ -22,6 +22,10 @@ class Regrouped {
  private:
   using Sizes = std::array<int64_t, kMostBroadcastRank>;
 
+  const Sizes &shape_of(Kind kind) const {
+    return kind == Kind::kColumn ? column_shape_ : kind == Kind::kGroup ? grouped_shape_ : shape_;
+  }
+
   Call call_;
   Sizes shape_, column_shape_, grouped_shape_;
   std::array<Sizes, kMostTensors> strides_;

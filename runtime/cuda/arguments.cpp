@@ -148,16 +148,14 @@ bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t
     if (is_column) of_columns = t.dtype;
     const CudaAxis columns = t.general.columns;
     if (!place_rows(t, arguments, is_column ? arguments.rows : 1, runs)) return false;
-    if (signature.rows.has(i)) continue;
-    if (signature.grouped.has(i)) {
-      t.group_stride = static_cast<int32_t>(columns.stride);
-      if (t.group_stride != columns.stride) return false;
-      continue;
-    }
-    t.repeats = may_repeat_along_columns(signature, i) && columns.count == 0 && columns.stride == 0 ? 1 : 0;
+    if (signature.grouped.has(i)) t.group_stride = static_cast<int32_t>(columns.stride);
+    if (signature.grouped.has(i) && t.group_stride != columns.stride) return false;
+    if ((signature.rows | signature.grouped).has(i)) continue;
+    t.repeats =
+        static_cast<int32_t>(may_repeat_along_columns(signature, i) && columns.count == 0 && columns.stride == 0);
     if (t.repeats != 0) continue;
-    if (arguments.width != 1 && (columns.count != 0 || columns.stride != size_of(t.dtype))) return false;
-    if (!has_aligned_rows(t, kernel)) return false;
+    const bool is_dense = arguments.width == 1 || (columns.count == 0 && columns.stride == size_of(t.dtype));
+    if (!is_dense || !has_aligned_rows(t, kernel)) return false;
   }
   for (const int i : reached) arguments.tensors[i] = fitted[i];
   for (int i = 0; i < kMostRuns; i++) arguments.run_reciprocals[i] = runs[i] == 0 ? 0 : (UINT64_MAX / runs[i]) + 1;

@@ -33,6 +33,17 @@ Build build_for(uint64_t seed, const std::vector<Target> &usable, bool every_tar
   return {kDtypes[seed % kDtypes.size()], every_target ? usable : std::vector{one}};
 }
 
+void leave_some_out(Problem &problem, Random &random) {
+  for (const Pass pass : passes_of(problem.variant.op)) {
+    for (const int i : problem.signature(pass).all()) {
+      const Operand &operand = problem.signature(pass).tensors[i];
+      if (!operand.optional || random.below(problem.signature(pass).gradients.has(i) ? 3 : 8) != 0) continue;
+      problem[operand.name] = Array();
+      if (operand.kind == Kind::kColumn) problem["d" + std::string(operand.name)] = Array();
+    }
+  }
+}
+
 // The same number gives the same call.
 Problem random_call(normkiln_op op, normkiln_dtype dtype, uint64_t seed, int number, Target last) {
   Random random((seed * kCalls) + number);
@@ -55,14 +66,7 @@ Problem random_call(normkiln_op op, normkiln_dtype dtype, uint64_t seed, int num
     const double special = size_of(input.dtype()) > 1 && random.below(4) == 0 ? -INFINITY : 0;
     if (random.below(2) == 0) input.set(random.below(input.size()), special);
   }
-  for (const Pass pass : passes_of(op)) {
-    for (const int i : problem.signature(pass).all()) {
-      const Operand &operand = problem.signature(pass).tensors[i];
-      if (!operand.optional || random.below(problem.signature(pass).gradients.has(i) ? 3 : 8) != 0) continue;
-      problem[operand.name] = Array();
-      if (operand.kind == Kind::kColumn) problem["d" + std::string(operand.name)] = Array();
-    }
-  }
+  leave_some_out(problem, random);
   return problem;
 }
 

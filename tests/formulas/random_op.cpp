@@ -164,6 +164,10 @@ class Writer {
     if (choice == 3) return one_in(4) ? Value{"-(" + a.text + ")", a.reach} : stored(a);
     if (choice == 4) return {is_bare ? "sqrt(" + a.text + ")" : "sqrt(abs(" + a.text + ") + 0.25)", a.reach};
     if (choice == 5) return {is_bare ? "exp(" + a.text + ")" : "exp(min(" + a.text + ", 2))", a.reach};
+    return of_several(a, choice, is_bare, depth, most);
+  }
+
+  Value of_several(const Value &a, int64_t choice, bool is_bare, int depth, Reach most) {
     const Value b = expression(depth - 1, most);
     const Reach reach = std::max(a.reach, b.reach);
     if (choice == 6) return {one_of({"min(", "max("}) + a.text + ", " + b.text + ")", reach};

@@ -228,9 +228,8 @@ TEST(Backward, MatchesFiniteDifferences) {
     expect_finite_differences(OpText{{line}}.read(), random);
   OpText many_sums{{"r0 = row_mean(x) * s", "v0 = x"}};
   for (int i = 0; i < 20; i++) {
-    const std::string last = std::to_string(i), next = std::to_string(i + 1);
-    many_sums.formula.push_back("r" + next + " = tanh(r" + last + " + s)");
-    many_sums.formula.push_back("v" + next + " = v" + last + " * r" + next + " + weight");
+    many_sums.add_line("r", i + 1, " = tanh(r", i, " + s)");
+    many_sums.add_line("v", i + 1, " = v", i, " * r", i + 1, " + weight");
   }
   many_sums.formula.emplace_back("y = v20");
   expect_finite_differences(many_sums.read(), random);

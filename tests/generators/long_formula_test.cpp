@@ -17,9 +17,8 @@ class LongFormula : public InTemporaryFolder {
   static Sizes sizes_for(int lines) {
     OpText op{{"r0 = row_mean(x)", "v0 = x"}};
     for (int i = 0; i < lines; i++) {
-      const std::string last = std::to_string(i), next = std::to_string(i + 1);
-      op.formula.push_back("r" + next + " = r" + last + " * s");
-      op.formula.push_back("v" + next + " = gelu(v" + last + ") * r" + next + " + weight");
+      op.add_line("r", i + 1, " = r", i, " * s");
+      op.add_line("v", i + 1, " = gelu(v", i, ") * r", i + 1, " + weight");
     }
     op.formula.push_back("y = rms_norm(v" + std::to_string(lines) + ", eps)");
     write(op.text());

@@ -100,7 +100,7 @@ TEST(Formulas, ComparisonsAndGroupsAreRefusedOutOfPlace) {
     EXPECT_THAT(error_of_line(line), HasSubstr(message));
   }
   std::string turned = "x";
-  for (int i = 0; i < 16; i++) turned = "rotate_half(" + turned + ")";
+  for (int i = 0; i < 16; i++) turned.insert(0, "rotate_half(").append(")");
   EXPECT_EQ(error_of_line("y = " + turned), "");
   EXPECT_THAT(error_of_line("y = rotate_pairs(" + turned + ")"), HasSubstr("column 5: more than 16 rotations"));
 }

@@ -1,6 +1,7 @@
 // Op files for tests.
 #pragma once
 
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,11 @@ struct OpText {
   std::string inputs = R"("x": "element", "r": "element", "weight": "column", "s": "row", "eps": "scalar")";
   std::string outputs = R"("y": "element")";
   std::string name = "mine";
+
+  template <typename... Parts>
+  void add_line(const Parts &...parts) {
+    formula.push_back((std::ostringstream() << ... << parts).str());
+  }
 
   std::string text() const {
     return R"({"version": 1, "name": ")" + name + R"(", "inputs": {)" + inputs + R"(}, "formula": )" +

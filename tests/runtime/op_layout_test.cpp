@@ -216,6 +216,11 @@ TEST_P(OpLayout, GradientsOfGroupsOfManyRowsKeepThePromises) {
   }
 }
 
+// NaN would be wrong for a sum, and zero for the gradient of a row input that a row output uses.
+bool needs_columns(std::string_view op, Pass pass) {
+  return pass == Pass::kForward ? op == "row_statistics" : op == "sandwich" || op == "lengthy";
+}
+
 TEST_P(OpLayout, NoRowsOrNoColumnsAreFineAndGiveGradientsOfZero) {
   for (const normkiln_op op : op_files()) {
     for (const auto &[rows, width] : {std::pair{0, 10}, {3, 0}}) {
@@ -225,10 +230,7 @@ TEST_P(OpLayout, NoRowsOrNoColumnsAreFineAndGiveGradientsOfZero) {
         for (const int i : args.signature().all()) {
           if (args[i].dtype != 0 && problem.tensor(pass, i).size() == 0) args.move(i, nullptr);
         }
-        // NaN would be wrong for a sum, and zero for the gradient of a row input that a row output uses.
-        const bool is_forward = pass == Pass::kForward;
-        const std::string name = name_of(op);
-        if (width == 0 && (is_forward ? name == "row_statistics" : name == "sandwich" || name == "lengthy")) {
+        if (width == 0 && needs_columns(name_of(op), pass)) {
           EXPECT_THAT([&] { call(args); },
                       testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("needs rows that have columns")));
           continue;

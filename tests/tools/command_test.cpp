@@ -58,7 +58,7 @@ TEST(Command, ACommaThatMayLieInsideAShapeIsRefusedWithEachReading) {
       {"2,1,024x768", "2x1024x768 for one shape, or 1x2,1x1,24x768 for 3 shapes"}};
   for (const std::string command : {"explain", "bench", "tune --out nowhere/my.json"}) {
     for (const auto &[shapes, readings] : cases) {
-      const Outcome outcome = normkiln(command + " --shape " + shapes);
+      const Outcome outcome = normkiln((command + " --shape ").append(shapes));
       EXPECT_EQ(outcome.status, 1) << command << " " << shapes;
       EXPECT_THAT(outcome.output, HasSubstr("is ambiguous; write " + readings)) << command;
     }

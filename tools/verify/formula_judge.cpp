@@ -241,6 +241,14 @@ class Backward {
     }
   }
 
+  void pass_to_branches(int n, size_t place) {
+    const Node &node = f_.formula.nodes[n];
+    const size_t column = place * f_.span(node.kind);
+    const std::array may = outcomes_of(node.fn, f_(node.args[0], column), f_(node.args[1], column));
+    const Counts counts = std::min(counts_[n][place], may[0] && may[1] ? kPerhaps : kYes);
+    for (const int branch : {0, 1}) add(node.args[2 + branch], column, g_[place], may[branch] ? counts : kNo);
+  }
+
   // For the functions that do more than multiply a column's gradient by something. False for the others.
   bool pass_on_elsewhere(int n, const Node &node) {
     const int a = node.args[0];
@@ -255,12 +263,7 @@ class Backward {
         const auto [from, negates] = f_.partner(node.fn, i);
         add(a, from, negates ? -g_[i] : g_[i], counts_[n][i]);
       } else if (compiler::is_choice(node.fn)) {
-        const std::array may = outcomes_of(node.fn, f_(a, i * span), f_(node.args[1], i * span));
-        for (const int branch : {0, 1})
-          add(node.args[2 + branch], i * span, g_[i],
-              std::min(counts_[n][i], !may[branch]      ? kNo
-                                      : may[1 - branch] ? kPerhaps
-                                                        : kYes));
+        pass_to_branches(n, i);
       } else if (is_largest) {
         f_.formula.nodes[a].kind < node.kind ? share_among_largest(n, i) : add(a, i * span, g_[i], counts_[n][i]);
       } else if (!compiler::is_pointwise(node.fn)) {

@@ -140,7 +140,7 @@ class _Evaluation:
     def of_neighbours(self, fn: str, v: Tensor) -> Tensor:
         row = v.flatten(-self.rank)
         if fn.startswith("group_"):
-            groups = row.unflatten(-1, (row.shape[-1] // self.op.width_multiple, self.op.width_multiple))
+            groups: Tensor = row.unflatten(-1, (row.shape[-1] // self.op.width_multiple, self.op.width_multiple))
             return (groups.sum if fn == "group_sum" else groups.amax)(-1, True).expand_as(groups).reshape_as(v)
         half = row.shape[-1] // 2
         shape, along = ((2, half), -2) if fn == "rotate_half" else ((half, 2), -1)
