@@ -359,7 +359,7 @@ TEST(OpFiles, AreToldFromScheduleFilesAndTheShippedOnesHaveTheirFilesNames) {
     EXPECT_EQ(read_op_file(file.path()).name(), file.path().stem());
     files++;
   }
-  EXPECT_EQ(files, 11);
+  EXPECT_EQ(files, 15);
 }
 
 }  // namespace

@@ -199,7 +199,7 @@ TEST(Library, NeedsOnlyPlainFunctionsOfTheCLibrary) {
   EXPECT_THAT(
       needed,
       testing::Each(testing::MatchesRegex(
-          "fmaf?|malloc|free|mem(cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy|str)|(__"
+          "fmaf?|malloc|free|mem(cmp|cpy|move|set)|v?snprintf|getenv|str(casecmp|cpy|str)|(__"
           "isoc23_)?strtoll|"
           "dl(open|sym|error|_iterate_phdr)|clock_gettime|pthread_mutex_(un)?lock|sysconf|__cpu_(model|indicator_"
           "init)|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|__.*_chk(_fail)?")));
