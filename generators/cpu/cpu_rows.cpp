@@ -341,7 +341,7 @@ Values CpuRows::stores_of(const Values &stored, const Expr &written) const {
 Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
   const std::vector<Var> at = {lane_, piece_index_, in_step_, step_};
   const RDom ragged = once_if_ragged();
-  Func tail("tail"), late(kRunsLast);
+  Func tail("tail"), late(std::string(kRunsLast) + "stores");
   Values values = stored;
   Values zeros;
   for (const Expr &value : stored) zeros.push_back(make_zero(value.type()));

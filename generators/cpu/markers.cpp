@@ -98,13 +98,14 @@ class LowerMarkers : public IRMutator {
 
   Stmt visit(const Block *op) override {
     const auto *first = op->first.as<ProducerConsumer>();
-    if (first == nullptr || !first->is_producer || first->name != kRunsLast) return IRMutator::visit(op);
+    if (first == nullptr || !first->is_producer || !first->name.starts_with(kRunsLast)) return IRMutator::visit(op);
     const Stmt last = mutate(first->body);
     return Block::make(mutate(op->rest), last);
   }
 
   Stmt visit(const ProducerConsumer *op) override {
-    if (op->is_producer && op->name == kRunsLast) throw std::logic_error("a stage cannot be moved behind its use");
+    if (op->is_producer && op->name.starts_with(kRunsLast))
+      throw std::logic_error("a stage cannot be moved behind its use");
     Stmt s = IRMutator::visit(op);
     for (const Repeat &repeat : repeats_) {
       if (!op->is_producer || op->name != repeat.func) continue;

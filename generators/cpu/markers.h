@@ -49,7 +49,8 @@ Expr pair(const Expr &value);
 Expr unpair(const Expr &value);
 
 // A Func of this name runs after the code that uses it, and so serves only for its effects.
-constexpr const char *kRunsLast = "last";
+// It is the start of the name, since Halide adds a number to a name whose hash it has met before.
+constexpr const char *kRunsLast = "last_";
 
 // Runs the production of `func` up to `limit` times, each time only if one of the `count` elements of `flags` is
 // negative.

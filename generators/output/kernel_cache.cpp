@@ -88,8 +88,12 @@ Recipe recipe_of(const KernelSpec &kernel, const std::string &symbol) {
 
 KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
   if (folder_.empty()) return;
-  if (std::error_code error; !fs::create_directories(folder_, error) && error)
-    throw std::system_error(error, folder_.string() + ": cannot be made, for the kernel cache");
+  std::error_code error;
+  const bool is_new = fs::create_directories(folder_, error);
+  if (error) throw std::system_error(error, folder_.string() + ": cannot be made, for the kernel cache");
+  // @normkiln.op shares the folder, and loads nothing from one that others can write.
+  if (is_new)
+    fs::permissions(folder_, fs::perms::group_write | fs::perms::others_write, fs::perm_options::remove, error);
   libraries_ = describe_libraries();
 }
 

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+from normkiln._symbols import users_line
+
 _MOST_BYTES = 512 << 20
 
 
@@ -19,7 +21,7 @@ def _root() -> Path:
 
 def _require_own(status: os.stat_result, owners: tuple[int, ...] = ()) -> None:
     if status.st_uid not in (os.geteuid(), *owners) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        raise PermissionError("others can write there")
+        raise PermissionError("others can write there, until you run chmod go-w on it")
 
 
 def _open_folder(stack: contextlib.ExitStack) -> int:
@@ -67,7 +69,8 @@ def _write(folder: int, name: str, library: bytes) -> None:
 
 
 def _mention(error: OSError) -> None:
-    warnings.warn(f"normkiln cannot keep compiled ops in {_root()}: {error}; set NORMKILN_CACHE_DIR", stacklevel=2)
+    message = f"normkiln cannot keep compiled ops in {_root()}: {error}; NORMKILN_CACHE_DIR can name another folder"
+    warnings.warn_explicit(message, UserWarning, *users_line())
 
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:

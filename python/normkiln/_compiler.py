@@ -18,6 +18,10 @@ def _find() -> str:
     beside = os.pathsep.join([str(Path(__file__).parent / "prefix/bin"), os.environ.get("PATH", "")])
     if found := shutil.which(os.environ.get("NORMKILN_GEN") or "normkiln-gen", path=beside):
         return os.path.abspath(found)
+    if named := os.environ.get("NORMKILN_GEN"):
+        raise RuntimeError(
+            f"NORMKILN_GEN is {named}, which is no program; unset it, and pip install 'normkiln[compiler]'"
+        )
     raise RuntimeError(
         "@normkiln.op needs the compiler: pip install 'normkiln[compiler]', or set NORMKILN_GEN to a normkiln-gen"
     )

@@ -2,8 +2,12 @@
 
 import contextlib
 import functools
+import inspect
+import itertools
 import os
-from collections.abc import Callable, Iterator
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +18,16 @@ from normkiln._op_files import ops_in, with_wide
 from normkiln._tracing import Traced
 
 _CODES = {dtype.name: code for code, dtype in BY_CODE.items()}  # torch has the same names
-_ALL: list["Op"] = []
+_ALL: weakref.WeakValueDictionary[str, "Op"] = weakref.WeakValueDictionary()
+_NUMBERS = itertools.count()
 
 
 class Op:
     """It takes torch's tensors, with autograd, or arrays, and the options of a shipped op."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], scope: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._traced = traced = Traced(function)
+        self._traced = traced = Traced(function, scope)
         self._names = tuple(traced.inputs)
         self._typed = [i for i, o in enumerate(traced.inputs.values()) if o["kind"] in ("element", "group")]
         parameters = traced.signature.parameters.values()
@@ -31,9 +36,9 @@ class Op:
             for p in parameters
             if p.default is not p.empty
         }
-        self._variants: dict[tuple[Any, ...], str] = {}  # the names of their attributes
-        self._number = len(_ALL)
-        _ALL.append(self)
+        self._variants: dict[tuple[Any, ...], str] = {}
+        self._key = str(next(_NUMBERS))  # torch.compile would take a number for a variable
+        _ALL[self._key] = self
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         for name in self._names[len(inputs) :]:
@@ -43,7 +48,7 @@ class Op:
         key = [getattr(inputs[0], "is_cuda", None)]  # None for an array
         for place in self._typed:
             key.append(getattr(inputs[place], "dtype", None))
-        return getattr(self, _variant(self._number, tuple(key)))(*inputs, **named)
+        return getattr(self, _variant(self._key, tuple(key)))(*inputs, **named)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the op file, for normkiln-gen."""
@@ -70,8 +75,8 @@ class Op:
         others = {}
         for place, dtype, code in zip(self._typed, given, codes, strict=True):
             name, declared = self._names[place], self._traced.inputs[self._names[place]]
-            if dtype is None:
-                raise TypeError(f"{name} has no dtype; expected a tensor or an array")
+            if dtype is None or type(dtype).__module__.startswith("torch.fx"):
+                raise TypeError(f"{name} has no dtype; expected a tensor or an array, and no proxy of torch.fx")
             is_group = declared["kind"] == "group"
             usual = "f32" if is_group and NAMES[codes[0]] != "f64" else NAMES.get(codes[0], "")
             allowed = [NAMES[own] for own in FLOATS]
@@ -92,7 +97,7 @@ class Op:
         forward: Any = _ops.Forward
         if is_cuda is not None:
             from normkiln.torch._ops import Forward as forward  # noqa: N813
-        setattr(self, name := f"_for {key}".replace(".", " "), forward(*with_wide(ops_in(library))[0]))
+        setattr(self, name := f"_variant_{next(_NUMBERS)}", forward(*with_wide(ops_in(library))[0]))
         self._variants[key] = name
         return name
 
@@ -105,9 +110,9 @@ class Op:
 
 
 @while_tracing
-def _variant(number: int, key: tuple[Any, ...]) -> str:
-    """torch.compile takes only plain values from a function that it does not trace."""
-    op = _ALL[number]
+def _variant(which: str, key: tuple[Any, ...]) -> str:
+    """Names the attribute with the compiled op: torch.compile takes only plain values from what it does not trace."""
+    op = _ALL[which]
     return op._variants.get(key) or op._compile(key)
 
 
@@ -116,4 +121,6 @@ def op(function: Callable[..., Any]) -> Op:
 
     The function runs once, now, on symbols. It returns one value, or a dict of outputs.
     """
-    return Op(function)
+    if not inspect.isfunction(function):
+        raise TypeError(f"@normkiln.op takes a function, but got a {type(function).__name__}")
+    return Op(function, sys._getframe(1).f_locals)

@@ -99,7 +99,7 @@ def _rank(x: Array, normalized_rank: int) -> int:
 def _allocate(output: Operand, x: Array, rank: int, unless_fixed: np.dtype[Any], group: int = 1) -> Array:
     if output.kind != "element":
         last = (1,) * rank if output.kind == "row" else (math.prod(x.shape[-rank:]) // group,)
-        return np.empty(x.shape[:-rank] + last, BY_CODE[output.fixed_dtype or (4 if x.dtype == np.float64 else 1)])
+        return np.empty(x.shape[:-rank] + last, BY_CODE.get(output.fixed_dtype, np.promote_types(np.float32, x.dtype)))
     return new_like(x, BY_CODE.get(output.fixed_dtype, unless_fixed), row_major=True)
 
 

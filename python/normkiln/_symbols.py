@@ -21,7 +21,7 @@ class Origin(NamedTuple):
         return f"{self.file}:{self.line}: {problem}\n    {linecache.getline(self.file, self.line).strip()}".rstrip()
 
 
-def _users_line() -> Origin:
+def users_line() -> Origin:
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
@@ -62,7 +62,7 @@ class Value(_Symbol):
     """Its spelling is text, and other values with how tightly each has to bind."""
 
     def __init__(self, spelling: list[Any], binds: int = WHOLE, kind: str = "") -> None:
-        self.spelling, self.binds, self.origin = spelling, binds, _users_line()
+        self.spelling, self.binds, self.origin = spelling, binds, users_line()
         self.parts: list[Value] = [part[0] for part in spelling if not isinstance(part, str)]
         self.kind: str = kind or min([part.kind for part in self.parts], key=KINDS.index, default="scalar")
 
@@ -103,14 +103,14 @@ class Cast(_Unusable):
     misuse = "cast() stands only around a result; to round a value on the way, use stored()"
 
     def __init__(self, value: Value, to: "str | Input") -> None:
-        self.value, self.to, self.origin = value, to, _users_line()
+        self.value, self.to, self.origin = value, to, users_line()
 
 
 class Input(Value):
     """An annotation may add a dtype or a group's size, as in Element["bool"] and Group[32, "e8m0"]."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.declared = name, type(self).__name__.lower()
+        self.name, self.declared, self.is_mask = name, type(self).__name__.lower(), False
         super().__init__([name], kind="element" if self.declared == "column" else self.declared)
 
     def __class_getitem__(cls, details: Any) -> Any:

@@ -35,14 +35,16 @@ def _in_order(results: Sequence[Value]) -> list[Value]:
 
 
 class Traced:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], scope: Mapping[str, Any]) -> None:
+        """`scope` has the local names that an annotation in quotes may use."""
         self.name, self._about = function.__name__, " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
         self._origin = Origin(function.__code__.co_filename, function.__code__.co_firstlineno)
-        self.signature = inspect.signature(function, eval_str=True)
+        self.signature = inspect.signature(function, locals=scope, eval_str=True)
         self.inputs: dict[str, dict[str, Any]] = {}  # as the file declares them
         symbols = {name: self._declare(parameter) for name, parameter in self.signature.parameters.items()}
         if not symbols or self.inputs[next(iter(symbols))]["kind"] != "element":
             raise TypeError(self._origin.explain("the first input gives a call its shape, so it has to be an Element"))
+        self._symbols = symbols
         bound = inspect.BoundArguments(self.signature, collections.OrderedDict(symbols))
         returned = function(*bound.args, **bound.kwargs)
         if not isinstance(returned, dict):
@@ -75,6 +77,8 @@ class Traced:
         value, to = (result.value, result.to) if isinstance(result, Cast) else (as_value(result), None)
         self._output_origins[name] = (result if isinstance(result, Cast) else value).origin
         self._outputs[name] = {"kind": "row" if value.kind == "scalar" else value.kind}
+        if isinstance(to, Input) and value.kind != "element":
+            raise TypeError(result.origin.explain('only an element is cast like an input; name a dtype, such as "f16"'))
         if isinstance(to, Input):
             self._likes.add(to.name)
         if to is not None:
@@ -96,6 +100,8 @@ class Traced:
                 origins += own.origins if isinstance(part, str) or part[0].parts else [value.origin] * len(own.text)
             if value.spelling[0] == "stored(" and len(value.parts) == 2:
                 self._likes.add(value.parts[1].spelling[0])
+            elif value.spelling[0] == "stored(" and len(value.spelling) > 3 and value.spelling[3] in self.inputs:
+                raise TypeError(value.origin.explain(f'"{value.spelling[3]}" is also an input\'s name; rename that'))
             texts[id(value)] = _Text(text, value.binds, origins)
             names = [name for name, result in results.items() if result is value]
             needs_line = value.parts and (uses[id(value)] > 1 or len(text) > _LONGEST_PART)
@@ -106,10 +112,11 @@ class Traced:
                     texts[id(value)] = _Text(name, WHOLE, [value.origin] * len(name))
 
     def text(self, dtypes: Mapping[str, str] | None = None) -> str:
-        """With the `dtypes` of one call's inputs, or else with "either" where that matters."""
+        """With the `dtypes` of one call's inputs, or else with "either" and "bool" where the formula implies them."""
         if dtypes is None:
-            dtypes = {name: "either" for name in [*self.inputs][1:] if self.inputs[name]["kind"] == "element"}
-            dtypes = {name: dtype for name, dtype in dtypes.items() if name in self._likes}
+            later = [name for name in [*self.inputs][1:] if self.inputs[name]["kind"] == "element"]
+            dtypes = {name: "either" for name in later if name in self._likes}
+            dtypes |= {name: "bool" for name in later if self._symbols[name].is_mask}
         inputs = {name: ({"dtype": dtypes[name]} if name in dtypes else {}) | o for name, o in self.inputs.items()}
         file = {"version": 1, "name": self.name, "about": self._about, "inputs": _short(inputs)}
         file |= {"formula": [line.text for line in self._lines], "outputs": _short(self._outputs)}
@@ -120,6 +127,7 @@ class Traced:
         if found := re.match(r"formula\[(\d+)\], column (\d+): (.*)", message, re.DOTALL):
             origins = self._lines[int(found[1])].origins
             return origins[min(int(found[2]), len(origins)) - 1].explain(found[3])
+        message = message.replace('{"kind": "group", "size": 128}', "Group[128]")
         output = re.match(r"outputs\.(\w+)", message)
         return self._output_origins.get(output[1] if output else "", self._origin).explain(message)
 

@@ -1,5 +1,6 @@
 """The functions that a formula under @normkiln.op may call. docs/ops.md describes them."""
 
+import math
 from typing import TypeAlias
 
 from normkiln._symbols import SUM, Cast, Comparison, Input, Value, as_value, call
@@ -29,6 +30,8 @@ def where(condition: Comparison | Value, then: _Operand, otherwise: _Operand) ->
     """The condition is one comparison, or an input that is a mask. The other branch adds nothing to a gradient."""
     if not isinstance(condition, (Comparison, Input)):
         raise TypeError("where() takes a comparison first, as in where(a < b, c, d)")
+    if isinstance(condition, Input):
+        condition.is_mask = True
     return call("where", (condition if isinstance(condition, Comparison) else condition != 0).spelling, then, otherwise)
 
 
@@ -52,8 +55,8 @@ def fma(a: _Operand, b: _Operand, c: _Operand) -> Value:
     return call("fma", a, b, c)
 
 
-def clamp(v: _Operand, low: _Operand, high: _Operand) -> Value:
-    return call("clamp", v, low, high)
+def clamp(v: _Operand, low: _Operand | None = None, high: _Operand | None = None) -> Value:
+    return call("clamp", v, -math.inf if low is None else low, math.inf if high is None else high)
 
 
 def min(a: _Operand, b: _Operand) -> Value:

@@ -24,8 +24,8 @@ constexpr const char *name_of(normkiln_dtype dtype) {
   return std::array{"f32", "f16", "bf16", "f64", "i8", "f8e4m3", "bool", "e8m0"}[dtype - 1];
 }
 constexpr int size_of(normkiln_dtype dtype) {
-  return static_cast<int>(0x111182240 >> (4 * dtype) & 0xf);
-}  // a digit each
+  return static_cast<int>(0x111182240 >> (4 * dtype) & 0xf);  // a digit for each
+}
 
 // The dtype of the arithmetic, of a row's values, and of columns as a CPU kernel reads them.
 constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -55,6 +56,22 @@ def test_it_trains_with_a_residual_in_f32_also_compiled_and_takes_arrays():
     assert pickle.loads(pickle.dumps(dit)) is copy.deepcopy(dit) is dit
 
 
+def test_ops_from_a_factory_compile_in_turn_and_are_freed():
+    def make(size):
+        @normkiln.op
+        def scaled(x: "Element", g: "Group[size]"):  # noqa: F821
+            return f.clamp(x * g, 0)
+
+        return scaled
+
+    x = torch.randn(3, 32)
+    for size in 16, 32:
+        op, g = make(size), torch.randn(3, 32 // size)
+        got = torch.compile(op, backend="eager", fullgraph=True, dynamic=True)(x, g)
+        assert torch.equal(got, (x * g.repeat_interleave(size, -1)).relu())
+    assert weakref.ref(make(64))() is None
+
+
 def test_a_wrong_call_names_the_input():
     x = np.ones((2, 8), np.float32)
     for inputs, message in [
@@ -89,7 +106,7 @@ def test_save_writes_an_op_file_as_a_person_would(tmp_path):
     }
 
     @normkiln.op
-    def mixed(y: Element, keep: Element["bool"], g: Group[32, "e8m0"], v1: Row):  # noqa: F821
+    def mixed(y: Element, keep: Element, g: Group[32, "e8m0"], v1: Row):  # noqa: F821
         top = f.row_max(y) - (v1 - -2)
         return {"a": f.where(keep, -(y / (top * top)), -np.inf), "b": f.cast(g * v1, "bf16"), "c": -(-v1), "d": y}  # noqa: B002
 
@@ -102,6 +119,7 @@ def test_save_writes_an_op_file_as_a_person_would(tmp_path):
         "c = -(-v1)",
     ]
     assert file["outputs"] == {"a": "element", "b": {"kind": "group", "dtype": "bf16"}, "c": "row", "d": "element"}
+    assert file["inputs"]["keep"] == {"kind": "element", "dtype": "bool"}
     assert file["inputs"]["g"] == {"kind": "group", "size": 32, "dtype": "e8m0"}
 
 
@@ -127,11 +145,13 @@ def test_a_long_sum_is_cut_into_lines_and_every_function_is_the_compilers(tmp_pa
         ("y = f.group_max(x, 48)", "the size of a group"),
         ("y = f.rms_norm(x, w)", "eps is the same for a whole call"),
         ("y = f.stored(x, w)", '"w" is a column'),
+        ("y = f.stored(x, 'w')", "also an input's name"),
+        ("y = f.cast(f.row_max(x), given)", "only an element is cast"),
         ("y = f.cast(x, 'f8')", "outputs.y.dtype"),
     ],
 )
 def test_a_mistake_is_reported_at_its_line(tmp_path, line, message):
-    source = f"@normkiln.op\ndef mine(x: Element, w: Column):\n    x = x + 1\n    {line}\n    return y\n"
+    source = f"@normkiln.op\ndef mine(x: Element, w: Column):\n    given, x = x, x + 1\n    {line}\n    return y\n"
     (file := tmp_path / "mine.py").write_text(source + "mine(np.ones(16, 'f'), np.ones(16, 'f'))\n")
     with pytest.raises((TypeError, ValueError, AttributeError), match=message) as raised:
         exec(compile(file.read_text(), file, "exec"), dict(globals()))
@@ -169,6 +189,13 @@ def test_processes_compile_once_survive_a_kill_and_then_need_no_compiler(tmp_pat
     compiler.unlink()
     assert start("2").communicate()[0] == "2.0\n"
     assert re.search(r"RuntimeError: .*pip install 'normkiln\[compiler\]'", start("3").communicate()[0])
+
+
+def test_a_folder_that_the_compiler_made_is_fit_for_ops(tmp_path, monkeypatch, recwarn):
+    monkeypatch.setenv("NORMKILN_CACHE_DIR", str(tmp_path / "new"))
+    options = "--ops rms_norm --targets x86-baseline --dtypes f32 --passes forward --output libnorm.a".split()
+    subprocess.run([_compiler._find(), *options], cwd=tmp_path, umask=0o002, check=True)
+    assert [_cache.cached("key", make) for make in (Maker(), bytes)] == [b"library"] * 2 and not recwarn
 
 
 class Maker:

@@ -179,6 +179,7 @@ def test_a_wrong_out_is_refused_and_nothing_is_written(library, route):
     x, first, op = torch.randn(3, 8), torch.zeros(3, 8), route(ops.add_rms_norm_llama)
     for out, error, message in [
         (first, TypeError, "has 2 outputs"),
+        ((first, first), RuntimeError, "one tensor for two outputs"),
         ((first, np.zeros((3, 8))), TypeError, "ndarray for y"),
         ((first, torch.zeros(1, 8)), RuntimeError, r"y .*\(1, 8\)"),
         ((first, first.double()), RuntimeError, "y .*64"),

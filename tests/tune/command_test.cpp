@@ -151,6 +151,18 @@ TEST_F(Tune, TheOtherFormsAreTimedAndGetEntriesOfTheirOwn) {
   }
 }
 
+TEST_F(Tune, TakesOpsWithRotationsAndGroups) {
+  for (const char *op : {"rms_norm_rope", "add_rms_norm_f8_blocks"}) {
+    fs::remove("my.json.journal");
+    const Outcome outcome =
+        run_until(kTune + ("--op " + std::string(op)) + " --shape 4x128 --pass forward --budget 1h --out my.json",
+                  "grep -qs log_ratio my.json.journal", "INT");
+    EXPECT_EQ(outcome.status, 130) << outcome.output;
+    EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
+    EXPECT_TRUE(std::ranges::any_of(entries(), [&](const json &entry) { return entry["op"] == op; }));
+  }
+}
+
 TEST_F(Tune, ResumesAfterAKillAndWritesOnCtrlC) {
   const std::string command = kTune + std::string(kQuickShape) + "--out my.json";
   const auto measured = [](size_t n) {

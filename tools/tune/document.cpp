@@ -23,6 +23,7 @@ bool share_calls(const Conditions &a, const Conditions &b) {
 
 // The whole of what an entry's kernels take, for its first dtype.
 Conditions span_of(const Entry &entry) {
+  if (entry.kernels.empty()) throw std::runtime_error("the op takes none of the entry's widths");
   Conditions conditions = entry.kernels.front().conditions;
   conditions.width.max = entry.kernels.back().conditions.width.max;
   return conditions;

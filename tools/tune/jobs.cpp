@@ -41,7 +41,7 @@ class EntryReader {
   explicit EntryReader(Target target) : target_(target) {}
 
   Conditions read(json entry) {
-    const json width = std::exchange(entry["width"], 1);
+    const json width = std::exchange(entry["width"], compiler::kMaxGroupSize);  // which every op takes
     const auto [place, is_new] = known_.try_emplace(entry.dump());
     if (is_new) place->second = conditions_of(entry, target_);
     Conditions conditions = place->second;

@@ -261,7 +261,7 @@ class FormulaParser {
                      ", whose dtype a kernel does not know; name an element input");
     }
     std::vector<std::string> names;
-    for (const normkiln_dtype dtype : {NORMKILN_F16, NORMKILN_BF16, NORMKILN_F8E4M3}) {
+    for (const normkiln_dtype dtype : {NORMKILN_F32, NORMKILN_F16, NORMKILN_BF16, NORMKILN_F8E4M3}) {
       if (name == names.emplace_back(name_of(dtype))) return apply(start, Fn::kStored, {value}, dtype);
     }
     for (const Declaration &input : inputs_) {

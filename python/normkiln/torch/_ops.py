@@ -68,20 +68,23 @@ class Forward(Function):
             op = self._wide
         if out is not None:
             return self._into(op, inputs, rank, self._destinations(out, len(op.outputs)))
-        result = _call.attempt(op, inputs, rank)
-        return result if type(result) is not str else self._by_formula(op, inputs, rank, result)
+        return self._run(op, inputs, rank)
 
-    def _by_formula(self, op: Op, inputs: Sequence[Any], rank: int, reason: str) -> Any:
+    def _run(self, op: Op, inputs: Sequence[Any], rank: int) -> Any:
+        if type(result := _call.attempt(op, inputs, rank)) is not str:
+            return result
         # Proxies have no shapes, and torch.jit.trace warns of each look at one.
         has_shapes = not is_jit_tracing() and not any([isinstance(a, torch.fx.Proxy) for a in inputs])
         if has_shapes and (misfit := op.misfit(inputs, rank)):
             raise RuntimeError(f"normkiln: {self.__name__}: {misfit}")
-        return fallbacks.instead(formula.forward(op, rank, *inputs), reason)
+        return fallbacks.instead(formula.forward(op, rank, *inputs), result)
 
     def _into(self, op: Op, inputs: Sequence[Any], rank: int, out: Sequence[Any]) -> Any:
         for o, own in zip(op.outputs, out, strict=True):
             if own is not None and not isinstance(own, Tensor):
                 raise TypeError(f"{self._out} has a {type(own).__name__} for {o.name}; expected a tensor or None")
+        if any([a is b for i, a in enumerate(out) for b in out[:i] if a is not None]):
+            raise RuntimeError(f"normkiln: {self.__name__}: {self._out}= has one tensor for two outputs")
         if wants_gradient([*inputs, *out]):
             raise RuntimeError(f"normkiln: {self.__name__}: {self._out}= passes no gradient, but a tensor requires one")
         if not is_dynamo_compiling() and _call.why_not([*inputs, *out]) is None:
@@ -91,11 +94,10 @@ class Forward(Function):
             except _native.Refused as refusal:
                 if fallbacks.for_status(refusal.args[0]) is fallbacks.MISFIT:
                     raise RuntimeError(f"normkiln: {op.misfit(inputs, rank) or refusal.args[1]}") from None
-        made = _call.attempt(op, inputs, rank)
-        made = made if type(made) is not str else self._by_formula(op, inputs, rank, made)
+        made = self._run(op, inputs, rank)
         pairs = list(zip(out, made if type(made) is tuple else [made], strict=True))
         for o, (own, new) in zip(op.outputs, pairs, strict=True):
-            shapes = [new.shape, *[new.shape[:-rank], (new.numel(),)] * (o.kind == "row")]
+            shapes = [new.shape, new.shape[:-rank], (new.numel(),)] if o.kind == "row" else [new.shape]
             if own is not None and (own.shape not in shapes or (own.dtype, own.device) != (new.dtype, new.device)):
                 raise RuntimeError(
                     f"normkiln: {self.__name__}: {o.name} is {_described(own)}; expected {_described(new)}"
