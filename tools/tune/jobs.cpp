@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "generators/spec/op/op_file.h"
 #include "tools/os/clock.h"
 #include "tools/tune/document.h"
 
