@@ -69,7 +69,8 @@ def test_ops_from_a_factory_compile_in_turn_and_are_freed():
         op, g = make(size), torch.randn(3, 32 // size)
         got = torch.compile(op, backend="eager", fullgraph=True, dynamic=True)(x, g)
         assert torch.equal(got, (x * g.repeat_interleave(size, -1)).relu())
-    assert weakref.ref(make(64))() is None
+    unused = weakref.ref(make(64))
+    assert unused() is None
 
 
 def test_a_wrong_call_names_the_input():
