@@ -78,7 +78,8 @@ class Traced:
         self._output_origins[name] = (result if isinstance(result, Cast) else value).origin
         self._outputs[name] = {"kind": "row" if value.kind == "scalar" else value.kind}
         if isinstance(to, Input) and value.kind != "element":
-            raise TypeError(result.origin.explain('only an element is cast like an input; name a dtype, such as "f16"'))
+            problem = 'only an element is cast like an input; name a dtype, such as "f16"'
+            raise TypeError(self._output_origins[name].explain(problem))
         if isinstance(to, Input):
             self._likes.add(to.name)
         if to is not None:

@@ -27,7 +27,7 @@ OPERATORS = {
 
 
 def assert_compiles(source):
-    folders = ROOT, HEADERS, sysconfig.get_path("include")
+    folders = ROOT, ROOT / "runtime/include", HEADERS, sysconfig.get_path("include")
     command = ["c++", "-std=c++20", "-fsyntax-only", "-w", *(f"-I{folder}" for folder in folders), "-xc++", "-"]
     run = subprocess.run(command, input=source, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
@@ -66,7 +66,9 @@ def test_the_functions_have_the_types_of_torchs_headers():
     assert set(functions) == set(re.findall(r"^  \w+ \*?\(\*(\w+)\)", header, re.M)) - {"free_"}
     del functions["private_wrap"]
     constants = re.findall(r'constant\("(\w+)"', source)
-    assert constants
+    dtypes = re.findall(r'"(\w+)"', re.search(r"names = \{(.*?)\}", source)[1])
+    assert constants and dtypes
+    constants += [f"aoti_torch_dtype_{name}" for name in dtypes]
     for later in ("delete_stable_ivalue", "tensor_from_pyobject", "tensor_to_pyobject"):  # from 2.13 and 2.14 on
         if not hasattr(ctypes.CDLL(torch._C.__file__), functions[later]):
             del functions[later]
