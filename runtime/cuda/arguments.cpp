@@ -79,6 +79,18 @@ bool has_aligned_rows(const CudaTensor &t, const Conditions &kernel) {
   return low_bits % std::min(columns_per_access(kernel) * size_of(t.dtype), kVectorBytes) == 0;
 }
 
+// False if the kernel cannot reach the tensor's columns or groups.
+bool place_columns(const Signature &signature, int tensor, const CudaAxis &columns, int64_t width,
+                   const Conditions &kernel, CudaTensor &t) {
+  if (signature.grouped.has(tensor)) {
+    t.group_stride = static_cast<int32_t>(columns.stride);
+    return t.group_stride == columns.stride;
+  }
+  t.repeats = may_repeat_along_columns(signature, tensor) && columns.count == 0 && columns.stride == 0 ? 1 : 0;
+  const bool is_dense = width == 1 || (columns.count == 0 && columns.stride == size_of(t.dtype));
+  return t.repeats != 0 || (is_dense && has_aligned_rows(t, kernel));
+}
+
 }  // namespace
 
 normkiln_status fill_cuda_arguments(const Call &call, CudaArguments &arguments) {
@@ -148,14 +160,7 @@ bool fit_to_chunks(const Signature &signature, const Conditions &kernel, int64_t
     if (is_column) of_columns = t.dtype;
     const CudaAxis columns = t.general.columns;
     if (!place_rows(t, arguments, is_column ? arguments.rows : 1, runs)) return false;
-    if (signature.grouped.has(i)) t.group_stride = static_cast<int32_t>(columns.stride);
-    if (signature.grouped.has(i) && t.group_stride != columns.stride) return false;
-    if ((signature.rows | signature.grouped).has(i)) continue;
-    t.repeats =
-        static_cast<int32_t>(may_repeat_along_columns(signature, i) && columns.count == 0 && columns.stride == 0);
-    if (t.repeats != 0) continue;
-    const bool is_dense = arguments.width == 1 || (columns.count == 0 && columns.stride == size_of(t.dtype));
-    if (!is_dense || !has_aligned_rows(t, kernel)) return false;
+    if (!signature.rows.has(i) && !place_columns(signature, i, columns, arguments.width, kernel, t)) return false;
   }
   for (const int i : reached) arguments.tensors[i] = fitted[i];
   for (int i = 0; i < kMostRuns; i++) arguments.run_reciprocals[i] = runs[i] == 0 ? 0 : (UINT64_MAX / runs[i]) + 1;
