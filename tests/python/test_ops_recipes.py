@@ -34,12 +34,20 @@ GUARDED = {
     ],
     "outputs": {"y": "element", "z": "element"},
 }
+SATURATED = {
+    "name": "saturated",
+    "inputs": {"x": "element"},
+    "formula": ["y = stored(x, f8e4m3)"],
+    "outputs": {"y": "element"},
+}
 
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
     files = [json.loads(file.read_text()) for file in EXAMPLES]
-    return normkiln.torch.load(generate(tmp_path_factory.mktemp("recipes") / "lib.so", *files, SCALES, GUARDED))
+    return normkiln.torch.load(
+        generate(tmp_path_factory.mktemp("recipes") / "lib.so", *files, SCALES, GUARDED, SATURATED)
+    )
 
 
 def by_formula(op):
@@ -135,6 +143,15 @@ def test_a_branch_that_is_not_taken_adds_nothing_to_a_gradient(library, route):
     torch.testing.assert_close(dx, torch.stack([torch.ones(4), torch.tensor([1, 1 / 4 + 1 / 8, 1, 1]) + of_length]))
     torch.testing.assert_close(dweight, torch.tensor([0, 1.5, 0, 0]))
     torch.testing.assert_close(torch.autograd.grad(z.sum(), x)[0], torch.tensor([[0, 0, 0, 0], [0, -1 / 4, -1 / 3, 0]]))
+
+
+@routes
+def test_the_gradient_of_a_saturated_value_is_never_finite_and_wrong(library, route):
+    x = torch.tensor([1.1, 1000, math.inf, math.nan], requires_grad=True)
+    y = route(library.saturated)(x)
+    assert y[:3].tolist() == [1.125, 448, 448]
+    (dx,) = torch.autograd.grad(y.sum(), x)
+    assert dx[:2].tolist() == [1, 1] and dx.nan_to_num(1).tolist() == [1] * 4
 
 
 def test_widths_that_do_not_fit_are_refused_on_both_routes():

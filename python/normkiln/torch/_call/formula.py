@@ -158,7 +158,8 @@ class _Evaluation:
             v, dtype = args[0], DTYPES[int(value)] if value else self.x.dtype
             rounded = _rounded(v.detach(), dtype).to(self.wide)
             if value and dtype.itemsize == 1:  # which saturates
-                return rounded + (v - v.detach()).nan_to_num(0)
+                zero = v - v.detach()  # where it is NaN, so is the gradient, which nan_to_num alone would make 0
+                return rounded + (zero * (zero.detach() + 1)).nan_to_num(0)
             return v - (v.detach() - rounded).nan_to_num(0, math.inf, -math.inf)  # exact, or NaN if v is not finite
         v = self.spread(args[0])
         if fn.startswith(("rotate_", "group_")):
