@@ -124,7 +124,8 @@ TEST(CudaSelection, AtMostATenthOfTheLanesIsIdleAtTheWidthsOfModels) {
       if (fitting(family[0].conditions.form.op, width) != width) continue;
       const Kernel &kernel = select_cuda(family, width);
       // Only 40 columns a thread would fill the lanes there, and the three sums of a rotation would then spill.
-      if (width == 576 && kernel.conditions.halves != 0 && kernel.conditions.pass == Pass::kBackward) continue;
+      const Conditions &c = kernel.conditions;
+      if (width == 576 && c.halves != 0 && c.pass == Pass::kBackward && size_of(c.dtype) == 2) continue;
       const int threads = launch_for(kernel.conditions, kernel.cuda->launch, width).row_threads;
       const int tile = threads * columns_per_thread(kernel.conditions, threads),
                 held = (width + tile - 1) / tile * tile;
