@@ -1,5 +1,5 @@
 // Where the public functions, which the compiler writes, come in. It finds their signature.
-#include "runtime/call/call.h"
+#include "runtime/call/description.h"
 #include "runtime/call/error.h"
 #include "runtime/execute.h"
 
@@ -72,7 +72,9 @@ normkiln_status run_table(const void *args, const normkiln_context *context, siz
   const Signature *signature =
       is_for_norms ? &norm_signature(NORMKILN_LAYER_NORM, pass) : table->signatures[static_cast<int>(pass)];
   if (signature == nullptr) return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "this op has no backward");
-  NORMKILN_TRY(check_struct_size(args, signature->layout.size));
+  if (args == nullptr) return NORMKILN_FAIL(NORMKILN_INVALID_ARGUMENT, "args is null");
+  if (const auto size = read_field<size_t>(args, 0); size != signature->layout.size)
+    return refuse_struct_size("args", size, signature->layout.size);
   if (table->wide != nullptr) {
     const Signature *wide = table->wide->signatures[static_cast<int>(pass)];
     bool is_wide = false;

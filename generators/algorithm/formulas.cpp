@@ -17,16 +17,20 @@ class Translation {
     for (size_t i = 0; i < nodes_.size(); i++) {
       if (nodes_[i].fn == Fn::kInput) values_[i] = row_.load(nodes_[i].name);
     }
-    const std::set<int> costly = row_.has_long_formula() ? std::set<int>() : worth_keeping(formula);
+    const Keeping keeping = keeping_of(row_.conditions());
     for (int i = 0; i < std::ssize(nodes_); i++) {
       if (nodes_[i].fn == Fn::kInput || is_left_to_routines(nodes_[i])) continue;
       call_routines_for(nodes_[i].args);
-      values_[i] = costly.contains(i) ? row_.keep(translate(i)) : translate(i);
+      values_[i] = translate(i);
+      if (keeping.in_scratch.contains(i)) values_[i] = row_.keep(values_[i]);
+      if (i == keeping.in_output.node) values_[i] = row_.store_and_keep(keeping.in_output.name, values_[i]);
     }
     std::vector<int> outputs;
     for (const Result &result : formula.results) std::ranges::copy(result.nodes(), std::back_inserter(outputs));
     call_routines_for(outputs);
-    for (const Result &result : formula.results) store(result);
+    for (const Result &result : formula.results) {
+      if (result.name != keeping.in_output.name) store(result);
+    }
     // The back ends need a main output. If the op has no element to write, it is one that no call has.
     const Tensor &main = row_.tensors().back();
     if (main.offset == 0) row_.store(main.name, row_.spread(number(0)));

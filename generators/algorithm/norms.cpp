@@ -83,8 +83,7 @@ Expr norm_gradient(const Normaliser &norm, const Expr &xhat, const Expr &g, Rows
 }
 
 void norm_forward(Rows &row) {
-  const Expr given = row.load("x"), x = row.stored(plus(given, row.load("residual")));
-  row.store("sum", x);
+  const Expr given = row.load("x"), x = row.store_and_keep("sum", row.stored(plus(given, row.load("residual"))));
   const Expr weight = row.load("weight"), bias = centres(row) ? row.load("bias") : Expr();
   const Expr xhat = measure(centres(row), x, row.load("eps"), row)(x);
   row.store("y", centres(row) ? fused(xhat, weight, bias) : xhat * weight);

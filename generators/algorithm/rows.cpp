@@ -94,6 +94,11 @@ void Rows::store(const std::string &name, const Expr &value) {
                   {&output, as_output(value)});
 }
 
+Expr Rows::store_and_keep(const std::string &name, const Expr &value) {
+  store(name, value);
+  return value;
+}
+
 void Rows::sum_over_rows(const std::string &name, Term term) {
   for (Expr *part : {&term.value, &term.factor, &term.addend}) {
     if (part->defined()) *part = as_output(*part);

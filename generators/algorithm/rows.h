@@ -70,6 +70,7 @@ class Rows {
 
   const Signature &signature() const { return signature_; }
   const std::vector<Tensor> &tensors() const { return tensors_; }
+  const Conditions &conditions() const { return conditions_; }
   normkiln_dtype dtype() const { return conditions_.dtype; }
   Halide::Type compute_type() const;
   Target target() const { return conditions_.target; }
@@ -96,6 +97,10 @@ class Rows {
 
   // The same element, for a back end that would rather read it back than compute it again in each later sweep.
   virtual Expr keep(const Expr &value) { return value; }
+
+  // Stores an element that its output holds exactly, and gives it as keep() does. No input may be read after it, since
+  // a back end may write it in the first sweep.
+  virtual Expr store_and_keep(const std::string &name, const Expr &value);
 
   // Kernels across pixels have none of the next three.
   struct Rotated {
@@ -141,6 +146,9 @@ class Rows {
   virtual void store_for_row(const Tensor &output, const Expr &value) = 0;
   virtual void store_for_groups(const Tensor &output, const Expr &value) { outputs_.push_back({&output, value}); }
 
+  const Tensor *tensor(const std::string &name) const { return &tensors_.at(signature().index_of(name)); }
+  bool is_left_out(const Tensor &tensor) const;
+
   // Whether the value comes straight from read() or rounded(), so that storing it rounds nothing.
   bool is_stored(const Expr &value) const;
 
@@ -150,9 +158,6 @@ class Rows {
   std::vector<Output<Term>> column_sums_;
 
  private:
-  const Tensor *tensor(const std::string &name) const { return &tensors_.at(signature().index_of(name)); }
-  bool is_left_out(const Tensor &tensor) const;
-
   const Signature &signature_;
   bool has_long_formula_;
   std::vector<Tensor> tensors_;

@@ -4,6 +4,7 @@
 #include "generators/cpu/cpu_pixels.h"
 #include "generators/cpu/cpu_rows.h"
 #include "generators/cpu/llvm_stage.h"
+#include "generators/cpu/steps.h"
 #include "generators/cpu/support_kernels.h"
 #include "generators/ir/files.h"
 
@@ -69,10 +70,13 @@ Stmt lowered(Halide::Pipeline pipeline, Target target) {
       .body;
 }
 
-void compile(const Stmt &kernel, const std::vector<std::string> &buffers, const std::vector<Repeat> &repeats,
-             const Finishing &finishing, const std::filesystem::path &stem, bool listings) {
-  const Stmt body = bind_arguments(
-      lower_markers(kernel, repeats, finishing.streaming_alignment, row_of(finishing.target).vector_bytes), buffers);
+Stmt without_markers(const Stmt &kernel, const Finishing &finishing, const std::vector<Repeat> &repeats = {}) {
+  return lower_markers(kernel, repeats, finishing.streaming_alignment, row_of(finishing.target).vector_bytes);
+}
+
+void compile(const Stmt &kernel, const std::vector<std::string> &buffers, const Finishing &finishing,
+             const std::filesystem::path &stem, bool listings) {
+  const Stmt body = bind_arguments(kernel, buffers);
   const std::string base = stem.string();
   if (listings) write_file(base + ".stmt", (std::ostringstream() << body).str());
   finish(body, finishing, base + ".o", listings ? base + ".s" : "");
@@ -94,13 +98,17 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
       return pipeline;
     };
     if (conditions.form.channels_first != 0)
-      return compile(across_pixels(spec, formulas), buffers, {}, finishing, stem, listings);
+      return compile(without_markers(across_pixels(spec, formulas), finishing), buffers, finishing, stem, listings);
     finishing.rows_together = spec.schedule.write_rows;
     finishing.may_round_natively = spec.schedule.write_rows > 1;  // its test pays only if rows share it
     if (conditions.splits_columns == 0) {
       CpuRows rows(spec);
-      const Stmt kernel = lowered(formulas(rows), conditions.target);
-      return compile(kernel, buffers, rows.repeats(), finishing, stem, listings);
+      Stmt kernel = lowered(formulas(rows), conditions.target);
+      kernel = rows.with_place_to_keep(without_markers(kernel, finishing, rows.repeats()));
+      if (conditions.row_multiple < conditions.step)
+        kernel = allow_ragged_step(kernel, conditions.step, rows.tensors());
+      if (spec.schedule.sums_ahead) kernel = sum_a_step_ahead(kernel);
+      return compile(kernel, buffers, finishing, stem, listings);
     }
     KernelSpec of_rows = spec, of_slices = spec;
     of_rows.conditions.step = of_rows.schedule.sum_rows = 1;
@@ -109,8 +117,9 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
     const Stmt measure = lowered(formulas(rows), conditions.target),
                write = lowered(formulas(slice), conditions.target);
     finishing.result = rows.kept_per_row();
-    compile(IfThenElse::make(Variable::make(Int(32), "phase") == static_cast<int>(Phase::kWrite), write, measure),
-            buffers, rows.repeats(), finishing, stem, listings);
+    const Expr writes = Variable::make(Int(32), "phase") == static_cast<int>(Phase::kWrite);
+    compile(without_markers(IfThenElse::make(writes, write, measure), finishing, rows.repeats()), buffers, finishing,
+            stem, listings);
   });
 }
 
@@ -118,9 +127,11 @@ void compile_support(Support kind, Target target, const std::string &symbol, con
                      bool listings) {
   with_standard_errors([&] {
     const bool transposes = kind == Support::kTranspose16 || kind == Support::kTranspose32;
-    compile(transposes ? transposition(Halide::UInt(kind == Support::kTranspose16 ? 16 : 32), row_of(target))
-                       : lowered(support_pipeline(kind, row_of(target)), target),
-            {"x", kOutputBuffer}, {}, {symbol, target, 0, Prefetch::kNone}, stem, listings);
+    const Stmt kernel = transposes
+                            ? transposition(Halide::UInt(kind == Support::kTranspose16 ? 16 : 32), row_of(target))
+                            : lowered(support_pipeline(kind, row_of(target)), target);
+    const Finishing finishing = {symbol, target, 0, Prefetch::kNone};
+    compile(without_markers(kernel, finishing), {"x", kOutputBuffer}, finishing, stem, listings);
   });
 }
 

@@ -74,20 +74,24 @@ Expr CpuRows::index_in(const Tensor &tensor, const Expr &column, const Expr &row
   return cast<int64_t>(row() + rows_ahead) * cast<int64_t>(stride_of(tensor)) + cast<int64_t>(column);
 }
 
+Expr CpuRows::stride_of_rows(const Tensor &column) const {
+  if (!column.broadcasts || !steps_through_columns(conditions_)) return 0;
+  return select(stride_of(column) == kSharedColumn, 0, stride_of(column));
+}
+
 // ---- Inputs ----
 
 Expr CpuRows::read(const Tensor &input) {
-  const bool is_element = input.kind == Kind::kElement;
   const bool is_in_place = input.kind == Kind::kColumn && conditions_.reads_in_place != 0;
-  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as),
-                    is_element || input.kind == Kind::kGroup ? 2 : 1, input.buffer);
+  ImageParam buffer(storage_type_of(is_in_place ? dtype() : input.stored_as), input.kind == Kind::kRow ? 1 : 2,
+                    input.buffer);
   buffer.dim(0).set_min(0);
-  if (is_in_place) return widened(buffer(start_ * stride_of(input) + place_), dtype());
-  if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_);
   if (input.kind == Kind::kRow)
     return paired_ || phase_ ? per_row("saved_" + input.buffer, {buffer(row())})[0] : buffer(row());
-  buffer.dim(1).set_min(0).set_stride(stride_of(input));
-  if (is_element) return widened(buffer(column_, row()), input.stored_as);
+  buffer.dim(1).set_min(0).set_stride(input.kind == Kind::kColumn ? stride_of_rows(input) : stride_of(input));
+  if (is_in_place) return widened(buffer(start_ * min(stride_of(input), kSharedColumn) + place_, row()), dtype());
+  if (input.kind == Kind::kColumn) return buffer(paired_ ? slot_ : column_, row());
+  if (input.kind == Kind::kElement) return widened(buffer(column_, row()), input.stored_as);
   return cast(compute_type(), widen(buffer(of_op_, row()), input.stored_as, target_.converts_f16));
 }
 
@@ -127,9 +131,10 @@ Values CpuRows::prefetches_while_writing(const Expr &group) const {
   Values effects;
   if (schedule_.prefetch == Prefetch::kNone) return effects;
   const int early = sweeps_ == 0 ? 0 : schedule_.prefetch_early * group_ / kLargestGroup, late = group_ - early;
+  const Expr ahead = prefetch_distance() + (schedule_.sums_ahead ? conditions_.step : 0);
   for (const Tensor *input : element_inputs()) {
     for (int row = 0; row < schedule_.write_rows; row++)
-      prefetch_group(effects, *input, whole_groups() * early + group * late, late, prefetch_distance() + row);
+      prefetch_group(effects, *input, whole_groups() * early + group * late, late, ahead + row);
   }
   // The first row fetches for all that share its loop. Between rows, a prefetch would make each store its partial sums.
   for (Expr &effect : effects) effect = select(in_step_ % schedule_.write_rows == 0, effect, 0);
@@ -166,7 +171,8 @@ void CpuRows::schedule_per_row(Func f) {
 // ---- Sums ----
 
 // For each place in a group, the sum over the groups of one segment, in rising order. The tail ends the last segment.
-Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &terms, bool segmented) {
+Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &terms, const Filled &filled,
+                           bool segmented) {
   Func sums(name + "_running");
   const std::vector<Var> at = {lane_, piece_index_, in_step_, step_, segment_};
   Values next;
@@ -181,6 +187,8 @@ Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &ter
   const Values old = values_of(sums(at));
   for (size_t i = 0; i < terms.size(); i++) next[i] = in_group(terms[i].added_to(old[i]), group);
   next[0] = after(next[0], prefetches_while_summing(group));
+  // With the last term, since a store may overwrite what the others read.
+  next.back() = after(next.back(), {in_group(after(0, stores_into(filled, false)), group)});
   sums(at) = Tuple(next);
   const Var sweep("sweep");
   sums.update(0).split(piece_index_, sweep, piece_index_, std::max(group_ / piece_ / schedule_.sum_sweeps, 1));
@@ -194,7 +202,7 @@ Func CpuRows::running_sums(const std::string &name, const std::vector<Term> &ter
     // Spelt with a remainder, the paired order makes Halide split the vector, and markers inside it lose their meaning.
     const Expr is_new = is_new_in_tail(paired_ ? pair(lane_) : lane_);
     for (size_t i = 0; i < terms.size(); i++) next[i] = select(is_new, in_tail(terms[i].added_to(old[i])), old[i]);
-    next[0] = after(next[0], {ragged.x});
+    next.back() = after(next.back(), {in_tail(after(ragged.x, stores_into(filled, true)))});
     sums(at) = Tuple(next);
     vectorize_group(sums.update(1).reorder(lane_, piece_index_, in_step_, ragged).unroll(in_step_));
   }
@@ -213,7 +221,7 @@ Func CpuRows::folded(const std::string &name, const std::vector<Term> &terms, Fu
         pieces[i][term] = terms[term].joined(pieces[i][term], pieces[i + half][term]);
     }
   }
-  Func f(name + "_folded");
+  Func f(name + kFolded);
   f(lane_, in_step_, step_, segment_) = Tuple(pieces[0]);
   f.hoist_storage_root().bound(lane_, 0, piece_).bound(in_step_, 0, conditions_.step);
   f.split(in_step_, together_, jammed_, schedule_.sum_rows).unroll(jammed_).never_partition_all();
@@ -222,13 +230,16 @@ Func CpuRows::folded(const std::string &name, const std::vector<Term> &terms, Fu
   return f;
 }
 
-Values CpuRows::sums(const std::string &name, const std::vector<Term> &terms) {
+Values CpuRows::sums(const std::string &name, const std::vector<Term> &given) {
   if (phase_ == Phase::kWrite) {
-    Values unused(terms.size(), make_zero(compute_type()));  // per_row() gives what follows from the sums
+    Values unused(given.size(), make_zero(compute_type()));  // per_row() gives what follows from the sums
     return unused;
   }
+  Filled filled;
+  std::vector<Term> terms = given;
+  for (Term &term : terms) term.value = resolved(term.value, filled), term.factor = resolved(term.factor, filled);
   const bool segmented = conditions_.width.max / group_ > kGroupsPerSegment;
-  Func lanes = folded(name, terms, running_sums(name, terms, segmented));
+  Func lanes = folded(name, terms, running_sums(name, terms, filled, segmented));
   sweeps_++;
   const auto total_of = [&](size_t term, const Expr &segment) {
     return lane_sum(buffer_of(lanes, term), values_of(lanes(0, 0, step_, segment))[term], in_step_ * piece_, piece_,
@@ -262,6 +273,7 @@ Values CpuRows::sums(const std::string &name, const std::vector<Term> &terms) {
 
   Values result = values_of(totals(in_step_, step_));
   result.resize(count);
+  for (Deferred *deferred : filled) deferred->kept.stage = result[0];
   return result;
 }
 
@@ -341,7 +353,7 @@ Values CpuRows::stores_of(const Values &stored, const Expr &written) const {
 Expr CpuRows::write_tail(const Values &stored, const Values &additions) {
   const std::vector<Var> at = {lane_, piece_index_, in_step_, step_};
   const RDom ragged = once_if_ragged();
-  Func tail("tail"), late(std::string(kRunsLast) + "stores");
+  Func tail(kTail), late(std::string(kRunsLast) + "stores");
   Values values = stored;
   Values zeros;
   for (const Expr &value : stored) zeros.push_back(make_zero(value.type()));
@@ -379,13 +391,18 @@ Func CpuRows::finish_measuring() {
 Func CpuRows::finish() {
   if (phase_ == Phase::kMeasure) return finish_measuring();
   Values stored, additions;
-  for (const auto &[output, value] : outputs_) stored.push_back(compact(narrowed(value, output->stored_as)));
+  for (const auto &[output, value] : outputs_) stored.push_back(compact(resolved(narrowed(value, output->stored_as))));
   for (const auto &[output, term] : column_sums_) {
-    ImageParam partial(compute_type(), 1, output->buffer);
+    ImageParam partial(compute_type(), 2, output->buffer);
     partial.dim(0).set_min(0);
-    additions.push_back(store_at(output->buffer, slot_, term.added_to(partial(slot_))));
+    partial.dim(1).set_min(0).set_stride(stride_of_rows(*output));
+    const Expr index = cast<int64_t>(row()) * cast<int64_t>(stride_of_rows(*output)) + cast<int64_t>(slot_);
+    additions.push_back(store_at(output->buffer, index, resolved(term.added_to(partial(slot_, row())))));
   }
   Values effects = prefetches_while_writing(group_index_);
+  for (const Deferred &deferred : deferred_) {
+    if (deferred.output != nullptr) effects.push_back(resolved(deferred.variable));  // it is written even if unused
+  }
   if (!saves_.empty()) effects.push_back(per_row("saves", {make_zero(compute_type())})[0]);
   for (const auto &[output, value] : outputs_) {
     if (conditions_.streams != kStaged) continue;
@@ -403,7 +420,10 @@ Func CpuRows::finish() {
   out_.output_buffer().dim(1).set_bounds(0, group_ / piece_).set_stride(piece_);
   out_.output_buffer().dim(2).set_bounds(0, whole_groups()).set_stride(group_);
   out_.output_buffer().dim(3).set_bounds(0, rows).set_stride(stride_of(tensors().back()));
-  out_.output_buffer().dim(4).set_bounds(0, Param<int>("rows") / rows).set_stride(stride_of(tensors().back()) * rows);
+  out_.output_buffer()
+      .dim(4)
+      .set_bounds(0, (Param<int>("rows") + (rows - 1)) / rows)
+      .set_stride(stride_of(tensors().back()) * rows);
   out_.split(in_step_, together_, jammed_, schedule_.write_rows)
       .reorder(lane_, jammed_, piece_index_, group_index_, together_, step_)
       .unroll(jammed_);

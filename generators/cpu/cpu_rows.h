@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "generators/cpu/cpu_base.h"
+#include "generators/cpu/steps.h"
 
 namespace normkiln::compiler {
 
@@ -19,6 +20,7 @@ class CpuRows : public CpuBase {
   Expr spread(const Expr &value) override { return after(value, {column_}); }
   Values sums(const std::string &name, const std::vector<Term> &terms) override;
   Expr keep(const Expr &value) override;
+  Expr store_and_keep(const std::string &name, const Expr &value) override;
   Rotated rotate(Fn rotation, const Expr &value) override;
   Expr sum_of_groups(const Term &term, bool of_magnitudes) override;
   Expr from_groups(const Expr &value) override;
@@ -28,6 +30,9 @@ class CpuRows : public CpuBase {
   Halide::Func finish() override;
 
   const std::vector<Repeat> &repeats() const { return repeats_; }
+
+  // In a call without the output of store_and_keep(), the main output stands in for it until it is written.
+  Halide::Internal::Stmt with_place_to_keep(const Halide::Internal::Stmt &kernel) const;
   int kept_per_row() const { return static_cast<int>(kept_.size()); }
 
  private:
@@ -37,6 +42,15 @@ class CpuRows : public CpuBase {
     Expr stage = {};  // a use of the Func that fills it
     Expr value = {};
   };
+
+  // An element that the first sweep to need it computes and stores. The formulas see a variable in its place.
+  struct Deferred {
+    Expr variable, source;
+    Kept kept;
+    const Tensor *output = nullptr;  // it lies there, and not in the scratch memory
+    Expr bits = {};                  // of that
+  };
+  using Filled = std::vector<Deferred *>;
 
   Expr read(const Tensor &input) override;
   void store_for_row(const Tensor &output, const Expr &value) override;
@@ -52,6 +66,7 @@ class CpuRows : public CpuBase {
   Expr in_tail(const Expr &e) const;
   Expr is_new_in_tail(const Expr &lane) const;
   Expr index_in(const Tensor &tensor, const Expr &column, const Expr &rows_ahead) const;
+  Expr stride_of_rows(const Tensor &column) const;
   Expr prefetch_distance() const;
   void prefetch_group(Values &effects, const Tensor &tensor, const Expr &column, int columns,
                       const Expr &rows_ahead) const;
@@ -63,9 +78,15 @@ class CpuRows : public CpuBase {
   Expr start_of(const Kept &kept) const;
   Values places_in(const Kept &kept, const Expr &column) const;
   Expr piece_start() const { return start_ + piece_index_ * piece_; }
+  Expr index_in_kept_output() const;
   Expr load_from(const Kept &kept, const Expr &offset) const;
   const Kept &kept_row(const Expr &value);
-  Expr for_each_column(const Values &effects);
+  Deferred &defer(const Expr &value, const Kept &kept);
+  Expr resolved(const Expr &value, Filled &filled);
+  Expr resolved(const Expr &value);
+  Values stores_into(const Filled &filled, bool is_tail);
+  Expr read_back(const Deferred &deferred);
+  Expr for_each_column(const Filled &filled, const Values &effects = {});
   Expr for_each_group(const Expr &effect);
   Kept kept_groups(const Expr &value);
 
@@ -74,7 +95,8 @@ class CpuRows : public CpuBase {
   Values stores_of(const Values &stored, const Expr &written = {}) const;
   Expr write_tail(const Values &stored, const Values &additions);
 
-  Halide::Func running_sums(const std::string &name, const std::vector<Term> &terms, bool segmented);
+  Halide::Func running_sums(const std::string &name, const std::vector<Term> &terms, const Filled &filled,
+                            bool segmented);
   Halide::Func folded(const std::string &name, const std::vector<Term> &terms, Halide::Func sums);
   void schedule_per_row(Halide::Func f);
   void vectorize_rows(Halide::Stage stage) const;
@@ -93,12 +115,16 @@ class CpuRows : public CpuBase {
   Halide::Var column_{"column"}, slot_{"slot"};
   Halide::Var start_{"start"}, place_{"place"};  // of the column's group, and within that
   Halide::Var lane_{"lane"}, piece_index_{"piece"}, group_index_{"group"}, segment_{"segment"};
-  Halide::Var in_step_{"in_step"}, step_{"step"}, together_{"together"}, jammed_{"jammed"};
+  Halide::Var in_step_{kInStep}, step_{kStep}, together_{"together"}, jammed_{"jammed"};
 
   Halide::Var of_op_{"group_of_op"};  // the values of an op's groups have this in the place of a column
 
+  // The output that is read back goes by this name, since it may be another tensor.
+  static constexpr const char *kKeptOutput = "out.kept";
+  Halide::Param<int> kept_output_stride_{stride_name("kept_output")};
+
   int scratch_used_ = 0;
-  std::deque<Kept> kept_rows_;
+  std::deque<Deferred> deferred_;
   Halide::Func out_;
   std::vector<Halide::Param<int>> strides_;
   Halide::LoopLevel level_;  // where the values of a step are computed

@@ -138,6 +138,7 @@ class LowerMarkers : public IRMutator {
     if (kind == "kept_sum") return lower_kept_sum(op->type, args);
 
     const Expr index = first_lane(args[0]);
+    if (kind == "load_stored") return load(buffer, op->type, index);
     if (kind == "lane_sum") return lower_lane_sum(buffer, op->type, index, args);
     if (kind == "make_room") {  // before the stores, in whichever order Halide has left the effects
       const auto columns = static_cast<int>(as_const_int(first_lane(args[2])).value_or(0));
@@ -270,6 +271,10 @@ Expr store_kept(const Values &places, const Expr &value) {
 
 Expr load_kept(Type type, const Values &places, const Expr &lanes, const Expr &stage) {
   return marker(type, "load_kept", followed_by({lanes, stage}, places));
+}
+
+Expr load_stored(const std::string &buffer, Type type, const Expr &index, const Expr &stage) {
+  return marker(type, "load_stored", {index, stage}, buffer);
 }
 
 Expr kept_sum(Type type, const Values &places, int count, const Term &term, bool of_magnitudes, const Expr &stage) {

@@ -32,6 +32,9 @@ constexpr const char *kScratchBuffer = "scratch";
 Expr store_kept(const Values &places, const Expr &value);
 Expr load_kept(Halide::Type type, const Values &places, const Expr &lanes, const Expr &stage);
 
+// Consecutive elements of a buffer that a marker has stored to.
+Expr load_stored(const std::string &buffer, Halide::Type type, const Expr &index, const Expr &stage);
+
 // The sum of the `count` kept values that start at the `places`, or of their magnitudes. The upper half of those at a
 // place is added to the lower half until one is left, and the places come last.
 Expr kept_sum(Halide::Type type, const Values &places, int count, const Term &term, bool of_magnitudes,

@@ -153,7 +153,10 @@ Expr evens_then_odds(const Expr &value, Bindings &bindings) {
 
 Expr interleave_halves(const Expr &value, Bindings &bindings) {
   const Expr all = bindings.bind(value);
-  return Shuffle::make_interleave({half_of(all, 0), half_of(all, 1)});
+  if (all.type().bits() != 8) return Shuffle::make_interleave({half_of(all, 0), half_of(all, 1)});
+  // Bytes come from the lanes of floats, where a shift joins them, and one narrowing then serves both.
+  const auto in_words = [&](int half) { return cast(UInt(32, all.type().lanes() / 2), half_of(all, half)); };
+  return view_as(UInt(8), cast(UInt(16, all.type().lanes() / 2), in_words(0) | (in_words(1) << 8)));
 }
 
 }  // namespace normkiln::compiler

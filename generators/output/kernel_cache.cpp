@@ -9,6 +9,7 @@
 #include <set>
 
 #include "generators/ir/files.h"
+#include "generators/spec/kept_rows.h"
 #include "generators/spec/knobs.h"
 
 namespace normkiln::compiler {
@@ -82,7 +83,12 @@ Recipe recipe_of(const KernelSpec &kernel, const std::string &symbol) {
   append_bytes(details, c, signature.in_forward, signature.neighbours, is_long(c.form.op));
   append_operands(details, signature.tensors);
   append_operands(details, signature.scalars);
-  if (const Op *op = find_op(c.form.op)) append_formula(details, op->formula(c.pass, c.dtype));
+  if (const Op *op = find_op(c.form.op)) {
+    append_formula(details, op->formula(c.pass, c.dtype));
+    const Keeping keeping = keeping_of(c);
+    append_bytes(details, keeping.in_output.node);
+    for (const int node : keeping.in_scratch) append_bytes(details, node);
+  }
   return {symbol, c.target == Target::kCuda, details};
 }
 

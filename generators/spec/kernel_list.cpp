@@ -13,7 +13,7 @@ using KernelsByFamily = std::map<int64_t, std::vector<KernelSpec>>;
 // Whether `a` takes every call that `b` does.
 bool covers(const Conditions &a, const Conditions &b) {
   return family_of(a) == family_of(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
-         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.step <= b.step &&
+         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.row_multiple <= b.row_multiple &&
          (a.footprint == Footprint::kAny || a.footprint == b.footprint) &&
          (a.vendor == Vendor::kAny || a.vendor == b.vendor) && a.splits_columns == b.splits_columns &&
          a.streams <= b.streams && (a.streams != kStaged || b.streams == kStaged) &&
@@ -28,7 +28,9 @@ const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Condi
   return found == kernels.end() ? nullptr : &*found;
 }
 
-void require_reachable(const Entry &entry, const Conditions &kernel, const std::vector<KernelSpec> &earlier) {
+void require_reachable(const Entry &entry, const Conditions &kernel, std::vector<KernelSpec> earlier) {
+  // One with a shorter step may be meant for the rows that the other leaves over, and is dropped if there are none.
+  std::erase_if(earlier, [&](const KernelSpec &other) { return other.conditions.step > kernel.step; });
   const KernelSpec *cover = compiler::find_cover(entry, family_of(kernel), earlier);
   if (cover == nullptr) return;
   throw std::runtime_error(entry.kernels[0].file + ": " + entry.kernels[0].entry + ": would never be chosen for " +
@@ -70,7 +72,7 @@ void require_general_kernels(const std::vector<KernelSpec> &kernels, Conditions 
       throw std::runtime_error(std::string(file_name_of(c.target)) + ".json: kernels: " + name_of(c.form.op) + " " +
                                name_of(c.pass) + " in " + name_of(c.dtype) +
                                (c.form.extras != 0 ? " with a residual" : "") +
-                               " needs a general entry, with no conditions and one row per step");
+                               " needs a general entry, with no conditions and no rows that share a loop");
     }
   }
 }

@@ -19,6 +19,7 @@ struct Schedule {
   int sum_sweeps = 1;
   int write_rows = 1;
   int unroll = 1;
+  bool sums_ahead = false;
   Prefetch prefetch = Prefetch::kNone;
   int prefetch_rows = 0;
   int prefetch_bytes = 0;

@@ -24,7 +24,8 @@ bool has_multiple(Range widths, int64_t multiple) { return widths.max / multiple
 std::string in_place_conflict(const Conditions &c) {
   if (c.width.max < kLargestGroup || c.dtype == NORMKILN_F64)
     return "needs f32, f16 or bf16, and a width of 32 or more";
-  return refuse_if(c.step > 1 || c.streams > kStaged, R"(needs a rows_per_step of 1, and "normal" or "staged" stores)");
+  return refuse_if(c.row_multiple > 1 || c.streams > kStaged,
+                   R"(needs sum_rows and write_rows of 1, and "normal" or "staged" stores)");
 }
 
 std::string streaming_conflict(const KernelSpec &spec) {
@@ -107,12 +108,14 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
                               R"(needs "rows_per_block": 1, and no columns_per_thread)"); }},
       {"rows_per_step", M(&c.step), cpu,
        across ? powers_of_two(kLeastPixelsPerStep, kMostPixelsPerStep) : powers_of_two(1, kMaxRowsPerStep),
-       [&] { return refuse_if(c.step > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},
+       [&] { return refuse_if(c.step / 2 >= c.rows.max || c.row_multiple > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},
       {"sum_rows", M(&s.sum_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.sum_rows); }},
       {"sum_sweeps", M(&s.sum_sweeps), dense, {1, 2}},
       {"write_rows", M(&s.write_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.write_rows); }},
       {"unroll", M(&s.unroll), dense, {1, 32, {2, 3, 4, 8}},
        [&] { return refuse_if(s.unroll * std::max(s.sum_rows, s.write_rows) > 64, "times sum_rows or write_rows is more than 64"); }},
+      {"sums_ahead", M(&s.sums_ahead), dense == nullptr && c.splits_columns != 0 ? "is not for split_columns" : dense,
+       {.min = 0, .max = 1, .is_flag = true}},
       {"prefetch", gpu ? M(&g.prefetch) : M(&s.prefetch), gpu ? cuda_backward : cpu,
        gpu ? words({"none", "l2"}) : words({"none", "l1", "l2"})},
       {"prefetch_rows", M(&s.prefetch_rows), cpu, {1, 256, across ? List{32, 64, 128, 256} : List{2, 4, 8, 16, 32, 64}},
@@ -155,6 +158,9 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
 
   Conditions &c = spec.conditions;
   spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
+  const bool takes_whole_steps = c.form.channels_first != 0 || c.splits_columns != 0;
+  c.row_multiple =
+      static_cast<int16_t>(takes_whole_steps ? c.step : std::max(spec.schedule.sum_rows, spec.schedule.write_rows));
   const int streaming = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
   c.streams = static_cast<int16_t>(std::array{0, streaming, kStaged}[c.streams]);
   if (c.streams != 0 || c.reads_in_place != 0) c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);

@@ -111,12 +111,13 @@ std::string fit_to_neighbours(KernelSpec &spec) {
              : "at least " + std::to_string(c.least_threads) + " threads_per_row";
 }
 
-int scratch_rows_of(const Conditions &c) {
+int16_t scratch_rows_of(const KernelSpec &spec) {
+  const Conditions &c = spec.conditions;
   if (is_norm(c.form.op) || c.target == Target::kCuda || c.form.channels_first != 0 || c.splits_columns != 0) return 0;
   const Formula &formula = find_op(c.form.op)->formula(c.pass, c.dtype);
   const bool has_routines = is_long(c.form.op);
-  return rows_for_neighbours(formula, has_routines) +
-         (has_routines ? 0 : static_cast<int>(worth_keeping(formula).size()));
+  const size_t rows = rows_for_neighbours(formula, has_routines) + keeping_of(c).in_scratch.size();
+  return static_cast<int16_t>(spec.schedule.sums_ahead ? 2 * rows : rows);
 }
 
 void add_kernels(const KernelSpec &spec, bool cuda, Entry &entry) {
@@ -222,7 +223,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       const std::string need = fit_to_neighbours(kernel);
       if (!need.empty() && std::ranges::count(named, op) == 0) continue;
       if (!need.empty()) place.refuse(std::string(name_of(op)) + " has rotations or groups, so it takes " + need);
-      kernel.conditions.scratch_rows = scratch_rows_of(kernel.conditions);
+      kernel.conditions.scratch_rows = scratch_rows_of(kernel);
       add_kernels(kernel, cuda, entry);
     }
   }
@@ -239,7 +240,7 @@ ScheduleFile read_schedule_text(std::string_view text, const std::string &path) 
   for (const Entry &entry : file.entries) {
     if (entry.kernels.empty()) continue;
     const KernelSpec &kernel = entry.kernels[0];
-    if (kernel.conditions.rows.max >= kernel.conditions.step) continue;
+    if (kernel.conditions.rows.max >= kernel.conditions.row_multiple) continue;
     std::cerr << path << ": " << kernel.entry << ".rows: warning: this entry never runs, since a channels-first call "
               << "of under " << kLeastPixelsPerStep << " rows is copied for a dense kernel\n";
   }

@@ -9,7 +9,7 @@ namespace normkiln::internal {
 
 struct Range {
   int64_t min, max;
-  constexpr bool contains(int64_t value) const { return min <= value && value <= max; }
+  constexpr bool contains(int64_t value) const { return value <= max && min <= value; }
   constexpr bool operator==(const Range &) const = default;
 };
 constexpr Range kAnyWidth = {1, NORMKILN_MAX_WIDTH};
@@ -56,14 +56,19 @@ constexpr TensorSet tensors_in_kernel(const Signature &signature, normkiln_dtype
 enum class Phase : int32_t { kMeasure, kWrite };
 constexpr int kSliceMultiple = 64, kNarrowestSlice = 256;
 
+// The stride of a column is one of these. Or, for a kernel that steps_through_columns(), it is the distance between the
+// columns of two rows. Only a kernel that reads in place takes an absent one, for which one group stands.
+constexpr int32_t kAbsentColumn = 0, kSharedColumn = 1;
+
 // In the signature's order. A column is in the compute dtype and in whole groups, and a summed one is added to. Of the
 // other outputs, a kernel skips those that are null, but never the main one.
 struct KernelArguments {
-  int32_t rows;  // a multiple of the kernel's step
+  int32_t rows;  // a multiple of the kernel's row_multiple
   int32_t width;
   std::array<double, kMostScalars> scalar;
   std::array<void *, kMostTensors> data;
-  // Of an element tensor, in elements: between rows, or between columns for a channels-first kernel.
+  // Of an element tensor, in elements: between rows, or between columns for a channels-first kernel. Of a column, see
+  // kAbsentColumn.
   std::array<int32_t, kMostTensors> stride;
   int32_t rounds_bf16;  // the CPU has AVX512-BF16
 
@@ -104,9 +109,9 @@ struct Conditions {
   Form form = {};
   int32_t step = 1;  // the rows that it takes at a time
   Footprint footprint = Footprint::kAny;
-  int16_t reads_in_place =
-      0;                // its columns have the op's dtype and order; with a stride of 0, one group stands for all
-  int16_t streams = 0;  // if it does, output rows have to start and end at multiples of this many bytes
+  int16_t row_multiple = 1;    // the rows that share its loops. The last step may have any multiple of these
+  int16_t reads_in_place = 0;  // its columns have the op's dtype and order
+  int16_t streams = 0;         // if it does, output rows have to start and end at multiples of this many bytes
   Access access = Access::kGeneral;
   Vendor vendor = Vendor::kAny;
   int16_t splits_columns = 0;      // it takes only the calls whose threads do that
@@ -116,8 +121,13 @@ struct Conditions {
   // These follow from the op.
   int16_t least_threads = 1;  // of a row on CUDA, so that a column's neighbours lie in its warp
   int16_t halves = 0;         // on CUDA, even threads have the first half of the row and odd ones the second
-  int32_t scratch_rows = 0;   // on a CPU, for each row of a step
+  int16_t scratch_rows = 0;   // on a CPU, for each row of a step
 };
+
+// Whether each row may have columns of its own, if its op's columns broadcast.
+constexpr bool steps_through_columns(const Conditions &kernel) {
+  return kernel.row_multiple == 1 && kernel.splits_columns == 0;
+}
 
 // Room for a value for each column of each group, the tail included, and then up to a multiple of the largest group.
 constexpr int64_t slots_for(int64_t width) { return (width + kLargestGroup - 1) & -kLargestGroup; }

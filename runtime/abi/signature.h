@@ -23,9 +23,8 @@ constexpr const char *name_of(Pass pass) { return pass == Pass::kForward ? "forw
 constexpr const char *name_of(normkiln_dtype dtype) {
   return std::array{"f32", "f16", "bf16", "f64", "i8", "f8e4m3", "bool", "e8m0"}[dtype - 1];
 }
-constexpr int size_of(normkiln_dtype dtype) {
-  return static_cast<int>(0x111182240 >> (4 * dtype) & 0xf);  // a digit for each
-}
+inline constexpr std::array<uint8_t, kLastDtype + 1> kSizes = {0, 4, 2, 2, 8, 1, 1, 1, 1};
+constexpr int size_of(normkiln_dtype dtype) { return kSizes[dtype]; }
 
 // The dtype of the arithmetic, of a row's values, and of columns as a CPU kernel reads them.
 constexpr normkiln_dtype compute_dtype(normkiln_dtype dtype) { return dtype == NORMKILN_F64 ? dtype : NORMKILN_F32; }

@@ -1,5 +1,5 @@
-// Checks a call's pointers. Views that interleave without touching are fine.
-#include "runtime/call/call.h"
+#include "runtime/call/check_memory.h"
+
 #include "runtime/call/error.h"
 #include "runtime/call/overlap.h"
 
@@ -68,26 +68,19 @@ bool same_elements(const Matrix &a, const Matrix &b) {
 }  // namespace
 
 normkiln_status check_memory(const Call &call, size_t workspace_bytes) {
-  const Signature &signature = *call.signature;
-  std::array<Span, kMostTensors> spans;
-  TensorSet earlier;
+  TensorSet filled;
   for (const int i : call.present) {
     const Matrix &m = call.tensors[i];
     if (m.last == 0) continue;
-    if (m.data == nullptr || (reinterpret_cast<uintptr_t>(m.data) & (m.element_size - 1)) != 0) [[unlikely]]
-      return refuse_pointer(m);
-    const Span span = spans[i] = m.span();
-    if (!signature.inputs.has(i)) {
-      if (!m.contiguous()) NORMKILN_TRY(check_output_strides(m));
-      for (const int other : earlier) {
-        if (!span.meets(spans[other])) [[likely]]
-          continue;
-        const bool may_be_in_place = signature.elements.has(i) && signature.tensors[other].overwritable;
-        NORMKILN_TRY(check_overlap(m, call.tensors[other], may_be_in_place));
-      }
-    }
-    earlier.add(i);
+    if (!is_usable(m.data, m.dtype)) return refuse_pointer(m);
+    if (!call.signature->inputs.has(i) && !m.contiguous()) NORMKILN_TRY(check_output_strides(m));
+    filled.add(i);
   }
+  const auto span_of = [&](int i) { return call.tensors[i].span(); };
+  const auto may_meet = [&](int i, int other, bool may_be_in_place) {
+    return check_overlap(call.tensors[i], call.tensors[other], may_be_in_place) == NORMKILN_OK;
+  };
+  if (!outputs_lie_apart<Unknown>(*call.signature, filled, span_of, may_meet)) return NORMKILN_INVALID_ARGUMENT;
   const bool has_workspace = call.context.workspace != nullptr || call.context.workspace_size != 0;
   return has_workspace ? check_workspace(call, workspace_bytes) : NORMKILN_OK;
 }

@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <span>
 
 namespace normkiln::internal {
 
-constexpr size_t kScratchAlignment = 64;
+constexpr size_t kScratchAlignment = 64, kScratchOnStack = 17 << 10;  // a row of 4096 floats
 
 // A workspace has any alignment.
 inline size_t workspace_for(size_t scratch_bytes) {
@@ -16,6 +18,25 @@ inline size_t workspace_for(size_t scratch_bytes) {
 inline std::byte *aligned(void *memory) {
   return static_cast<std::byte *>(memory) + (-reinterpret_cast<uintptr_t>(memory) & (kScratchAlignment - 1));
 }
+
+// Aligned memory, from the stack if that is enough.
+class Scratch {
+ public:
+  Scratch(std::span<std::byte> on_stack, size_t bytes)
+      : allocated_(bytes > on_stack.size() ? std::malloc(workspace_for(bytes)) : nullptr),
+        start_(bytes > on_stack.size() ? aligned(allocated_) : on_stack.data()) {}
+  Scratch(const Scratch &) = delete;
+  Scratch &operator=(const Scratch &) = delete;
+  ~Scratch() {
+    if (allocated_ != nullptr) std::free(allocated_);
+  }
+
+  std::byte *start() const { return start_; }  // null if there is no memory
+
+ private:
+  void *allocated_;
+  std::byte *start_;
+};
 
 class ScratchLayout {
  public:

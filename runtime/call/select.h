@@ -1,4 +1,4 @@
-// Chooses kernels: the first of the family whose conditions hold takes as many whole steps of rows as it can.
+// Chooses kernels: the first of the family whose conditions hold takes as many rows as it can.
 #pragma once
 
 #include <span>
@@ -64,6 +64,7 @@ struct Request {
   bool is_contiguous = false;      // each output's rows follow each other
   bool has_plain_columns = false;  // each lies in the op's dtype, or is absent and all zeros or ones
   bool splits_columns = false;
+  bool has_columns_for_each_row = false;
 };
 
 // The request of a dense, aligned call. `pixels` is that of an image, if it is channels-first.
@@ -93,8 +94,8 @@ enum class Obstacle {
 };
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
-  if (kernel.step > rows_at_hand) return Obstacle::kStep;
   if (!kernel.width.contains(request.width)) return Obstacle::kWidth;
+  if (kernel.row_multiple > rows_at_hand) return Obstacle::kStep;
   if (!kernel.rows.contains(request.rows)) return Obstacle::kRows;
   if (kernel.footprint == (request.exceeds_cache ? Footprint::kFitsCache : Footprint::kExceedsCache)) {
     return Obstacle::kFootprint;
@@ -102,6 +103,7 @@ inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64
   if (kernel.vendor != Vendor::kAny && kernel.vendor != request.vendor) return Obstacle::kVendor;
   if (kernel.splits_columns != int16_t{request.splits_columns}) return Obstacle::kThreads;
   if (kernel.reads_in_place != 0 && !request.has_plain_columns) return Obstacle::kColumns;
+  if (request.has_columns_for_each_row && !steps_through_columns(kernel)) return Obstacle::kStep;
   if (kernel.streams == kStaged && !request.is_contiguous) return Obstacle::kGaps;
   return kernel.streams != 0 && (request.address_bits & (kernel.streams - 1)) != 0 ? Obstacle::kAlignment
                                                                                    : Obstacle::kNone;
@@ -116,8 +118,8 @@ inline const Kernel *select(std::span<const Kernel> family, const Request &reque
   return nullptr;
 }
 
-// Columns are prepared once for a call, so its first kernel decides how. One that reads them in place takes one row at
-// a time and any alignment, and so all of the call. Otherwise the request gives them up.
+// Columns are prepared once for a call, so its first kernel decides how. One that reads them in place takes any number
+// of rows and any alignment, and so all of the call. Otherwise the request gives them up.
 inline const Kernel *select_first(std::span<const Kernel> family, Request &request, int64_t rows) {
   const Kernel *first = select(family, request, rows);
   request.has_plain_columns = first != nullptr && first->conditions.reads_in_place != 0;
@@ -140,6 +142,8 @@ inline const Kernel &select_cuda(std::span<const Kernel> family, int64_t width) 
   return *kernel;
 }
 
-inline int64_t whole_steps(const Kernel &kernel, int64_t rows) { return rows & -int64_t{kernel.conditions.step}; }
+inline int64_t rows_taken(const Kernel &kernel, int64_t rows) {
+  return rows & -int64_t{kernel.conditions.row_multiple};
+}
 
 }  // namespace normkiln::internal

@@ -93,7 +93,7 @@ void CpuCall::run(std::byte *scratch) const {
 void CpuCall::pass_column(int tensor, int64_t group, KernelArguments &arguments, std::byte *scratch) const {
   const Matrix &m = call_.tensors[tensor];
   const Operand &operand = signature_.tensors[tensor];
-  arguments.stride[tensor] = m.present() ? 1 : 0;
+  arguments.stride[tensor] = m.present() ? kSharedColumn : kAbsentColumn;
   arguments.data[tensor] = !rows_.reads_in_place()
                                ? columns_.prepare(m, group, operand.if_absent, scratch + offsets_[tensor])
                            : m.present() ? m.row_address(group)

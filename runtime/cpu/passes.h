@@ -16,7 +16,7 @@ class CpuCall {
   explicit CpuCall(const Call &call) : call_(call), signature_(*call.signature) {}
 
   normkiln_status plan(const Dispatch &dispatch);
-  size_t workspace_bytes() const { return workspace_for(scratch_bytes_); }
+  size_t scratch_bytes() const { return scratch_bytes_; }
   void run(std::byte *scratch) const;
 
  private:

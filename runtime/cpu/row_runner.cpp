@@ -221,7 +221,7 @@ int64_t run_kernels(std::span<const Kernel> family, const Signature &signature, 
   for (int64_t done = 0;;) {
     const Kernel *kernel = select(family, request, rows - done);
     if (kernel == nullptr) return done;
-    const int64_t taken = whole_steps(*kernel, rows - done);
+    const int64_t taken = rows_taken(*kernel, rows - done);
     arguments.rows = static_cast<int32_t>(taken);
     kernel->run(&arguments);
     done += taken;

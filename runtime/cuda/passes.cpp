@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/call/check_memory.h"
 #include "runtime/call/error.h"
 #include "runtime/call/scratch.h"
 #include "runtime/cuda/arguments.h"

@@ -220,7 +220,7 @@ class Library {
     for (int64_t left = shape.rows; left > 0;) {
       const Kernel &kernel = *select(kernels_, request, left);
       schedules.push_back(schedules_[&kernel - kernels_.data()]);
-      left -= whole_steps(kernel, left);
+      left -= rows_taken(kernel, left);
     }
     return schedules;
   }

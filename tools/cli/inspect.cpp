@@ -37,7 +37,7 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
     case Obstacle::kColumns:
       return "reads parameters in place, which needs them in x's dtype or absent";
     case Obstacle::kStep:
-      return "needs " + std::to_string(kernel.step) + " rows for a step";
+      return "takes " + std::to_string(kernel.row_multiple) + " rows at once";
     case Obstacle::kVectors:
       return "needs a width that is a multiple of " + std::to_string(columns_per_access(kernel));
     case Obstacle::kIdleLanes:

@@ -66,8 +66,10 @@ OnGpu::OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch)
   context.device = NORMKILN_CUDA;
   context.device_index = gpu.index;
   Call call;
-  expect_ok(describe(args.signature(), args.data(), &context, call));
   expect_ok(execute(args.signature(), args.data(), &context, dispatch, &context.workspace_size));
+  call.signature = &args.signature(), call.args = static_cast<const char *>(args.data()), call.given_context = &context;
+  describe<Unknown>(call);
+  expect_ok(call.lay_out());
   context.workspace = memory_.emplace_back(gpu, context.workspace_size).pointer();
 
   std::vector<Region> spans;

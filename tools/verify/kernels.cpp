@@ -77,7 +77,7 @@ struct Trial {
   bool omits_columns = false;
 };
 
-// Enough rows for two steps, or for a block and a ragged one, and for each kind of awkward row.
+// Enough rows for a step or a block and a ragged one, and for each kind of awkward row.
 int64_t rows_to_check(const Kernel &kernel, int64_t width) {
   const int64_t step = kernel.conditions.step;
   const bool few = !is_norm(kernel.conditions.form.op) && width > 1000;
@@ -85,9 +85,10 @@ int64_t rows_to_check(const Kernel &kernel, int64_t width) {
     const int in_block = launch_for(kernel.conditions, kernel.cuda->launch, width).rows;
     return (kernel.conditions.form.channels_first != 0 ? kWarp : in_block) + (few || width > 16500 ? 1 : 10);
   }
-  if (few && step <= kMaxRowsPerStep) return std::max<int64_t>(step, 4);
+  const int64_t ragged = kernel.conditions.row_multiple % step;
+  if (few && step <= kMaxRowsPerStep) return std::max<int64_t>(step, 4) + ragged;
   if (kernel.conditions.pass == Pass::kBackward && rows_per_chunk(2 * step, width) < step) return 4 * step;
-  return width > 65536 ? step : std::max<int64_t>(2 * step, 16);
+  return width > 65536 ? step : std::max<int64_t>(2 * step, 16) - ragged;
 }
 
 // A CUDA kernel decides as it runs on the parameters' dtype and on a residual, so the widths take turns at those.

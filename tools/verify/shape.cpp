@@ -199,7 +199,7 @@ std::vector<Share> shares_of(const Case &call) {
   for (int64_t left = call.shape.rows_at_once(); left > 0; left -= shares.back().rows) {
     const Kernel *kernel = select(selection.family, selection.request, left);
     if (kernel == nullptr) kernel = select(selection.dense, for_copy, left);
-    shares.push_back({kernel, whole_steps(*kernel, left)});
+    shares.push_back({kernel, rows_taken(*kernel, left)});
   }
   return shares;
 }
