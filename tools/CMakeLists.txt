@@ -39,7 +39,7 @@ set_target_properties(normkiln_subcommands PROPERTIES UNITY_BUILD ON UNITY_BUILD
 set_source_files_properties(${cli} PROPERTIES UNITY_GROUP cli)
 target_compile_options(normkiln_subcommands PRIVATE -O0)
 set_source_files_properties(${bench} PROPERTIES COMPILE_OPTIONS -O1)
-set_source_files_properties(bench/plain_loop.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffast-math")
+set_source_files_properties(bench/loop_source.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(normkiln_no_peer OBJECT bench/onednn_absent.cpp)
 normkiln_internal_target(normkiln_no_peer)

@@ -3,8 +3,9 @@
 namespace normkiln::compiler {
 namespace {
 
-// The instructions that keeping a value in scratch memory has to save for each vector. It also takes room in the cache.
-const int kLeastSaving = getenv("SAVING") ? atoi(getenv("SAVING")) : 8;
+// The instructions that keeping a value in scratch memory has to save for each vector. It also takes room in the cache,
+// of which a backward has less to spare.
+constexpr int least_saving(Pass pass) { return pass == Pass::kForward ? 5 : 12; }
 
 // For each node, the sweeps that would compute it. A sweep is known by the node that it gives, or by -1 if it writes.
 std::vector<std::set<int>> sweeps_of(const Formula &formula) {
@@ -91,7 +92,8 @@ Keeping keeping_of(const Conditions &kernel) {
     const bool is_passed_on =
         users[i] == 1 && is_pointwise(nodes[last_user[i]].fn) && sweeps[last_user[i]] == sweeps[i];
     const int saving = (static_cast<int>(sweeps[i].size()) - 1) * (cost[i] - 1);
-    if (i != keeping.in_output.node && is_pointwise(nodes[i].fn) && !is_passed_on && saving >= kLeastSaving)
+    if (i != keeping.in_output.node && is_pointwise(nodes[i].fn) && !is_passed_on &&
+        saving >= least_saving(kernel.pass))
       keeping.in_scratch.insert(i);
     if (i == keeping.in_output.node || keeping.in_scratch.contains(i)) cost[i] = 1;
   }

@@ -19,7 +19,7 @@ using Json = nlohmann::ordered_json;
 
 // A peer need not keep our promises, and separate steps round in between. One that is this far off is not computing the
 // op.
-constexpr double kMostPeerError = 1000;
+constexpr double kMostPeerError = 1000, kMostLoopDistance = 0.01;
 
 std::vector<Shape> suite_of(normkiln_device device) {
   std::vector<Shape> shapes;
@@ -45,9 +45,29 @@ double verified_error(const Problem &problem, Pass pass, const Contender &conten
 // A peer keeps its own statistics, so ours stand in for them.
 double peer_error(Problem &problem, Pass pass, const Peer &peer) {
   problem.erase_outputs(pass);
-  if (has_pass(problem.variant.op, Pass::kBackward)) set_statistics(problem);
+  set_statistics(problem);
   peer.run();
   return compare(problem, pass).error;
+}
+
+// An op file's bounds are for its own order of roundings, so a loop is only compared with our outputs, as a whole.
+bool resembles_ours(const Problem &problem, const Peer &peer) {
+  const std::vector<const Array *> outputs = problem.outputs(Pass::kForward);
+  std::vector<double> ours;
+  run(problem, Pass::kForward, library_dispatch(problem.variant.op));
+  for (const Array *output : outputs) {
+    for (int64_t i = 0; i < output->size(); i++) ours.push_back((*output)[i]);
+  }
+  problem.erase_outputs(Pass::kForward);
+  peer.run();
+  size_t next = 0;
+  return std::ranges::all_of(outputs, [&](const Array *output) {
+    double size = 0, distance = 0;
+    for (int64_t i = 0; i < output->size(); i++, next++) {
+      if (std::isfinite(ours[next])) size += std::abs(ours[next]), distance += std::abs((*output)[i] - ours[next]);
+    }
+    return distance <= kMostLoopDistance * size;
+  });
 }
 
 // Judged on a few centred rows, since hard ones are timed to show how far off it is there. The gradients that arrive
@@ -62,15 +82,19 @@ bool computes_the_op(const std::function<std::optional<Peer>(const Problem &)> &
     for (int64_t at = 0; at < array.size() && signature.in_forward[i] < 0; at++) array.set(at, array[at] + 1);
   }
   const std::optional<Peer> peer = peer_for(easy);
-  return peer && peer_error(easy, pass, *peer) <= kMostPeerError;
+  if (!peer) return false;
+  return is_norm(easy.variant.op) ? peer_error(easy, pass, *peer) <= kMostPeerError : resembles_ours(easy, *peer);
 }
 
 // oneDNN has no residual, and no fast kernel for channels-first, so those run against separate steps.
 std::vector<std::string> peers_of(const BenchOptions &options) {
   if (options.read_after) return {"unstreamed"};
-  if (options.device != NORMKILN_CPU || std::ranges::none_of(options.ops, is_norm)) return {};
-  if (options.residual || (!options.shapes.empty() && options.shapes[0].pixels != 0)) return {"separate"};
-  return {"onednn", "loop"};
+  if (options.device != NORMKILN_CPU) return {};
+  const bool has_norm = std::ranges::any_of(options.ops, is_norm);
+  if (!options.shapes.empty() && options.shapes[0].pixels != 0)
+    return std::vector<std::string>(has_norm ? 1 : 0, "separate");
+  if (!has_norm) return {"loop"};
+  return {options.residual ? "separate" : "onednn", "loop"};
 }
 
 std::optional<Peer> make_peer(const std::string &name, const Problem &problem, Pass pass,
@@ -81,8 +105,8 @@ std::optional<Peer> make_peer(const std::string &name, const Problem &problem, P
     const Contender call = calling(never_streams, problem.arguments(pass), context);
     return Peer{then_reading(call, problem.outputs(pass).back()->bytes()), "normkiln"};
   }
-  if (!is_norm(problem.variant.op)) return std::nullopt;
   if (name == "loop") return context.threads > 1 ? std::nullopt : plain_loop(problem, pass);
+  if (!is_norm(problem.variant.op)) return std::nullopt;
   return name == "onednn" ? onednn_peer(problem, pass) : separate_steps(problem, pass, context);
 }
 
@@ -144,7 +168,7 @@ class Line {
       const auto peer_for = [&](const Problem &p) { return make_peer(name, p, pass, context); };
       const std::optional<Peer> peer = peer_for(problem);
       if (!peer) continue;
-      result_[name + "_error"] = peer_error(problem, pass, *peer);
+      if (is_norm(problem.variant.op)) result_[name + "_error"] = peer_error(problem, pass, *peer);
       result_[name + "_implementation"] = peer->implementation;
       if (computes_the_op(peer_for, problem, pass)) {
         peers_.emplace_back(name, enter(peer->run));

@@ -5,8 +5,8 @@
 
 namespace normkiln::tools {
 
-// It is compiled for the instruction set that normkiln uses. Nothing, unless the call is a norm's forward over dense
-// rows of f32 or bf16, with no residual.
+// This machine's C compiler compiles it, for the instruction set that normkiln uses. Nothing, unless the call is a
+// forward over dense rows of f32 or bf16. If it cannot be compiled, standard error says why, once.
 std::optional<Peer> plain_loop(const verify::Problem &problem, internal::Pass pass);
 
 }  // namespace normkiln::tools
