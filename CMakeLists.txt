@@ -22,6 +22,7 @@ set(NORMKILN_TARGETS "" CACHE STRING "Only these of ${all_targets}")
 set(NORMKILN_DTYPES "" CACHE STRING "Only these of f32, f16, bf16 and f64")
 set(NORMKILN_OPS "" CACHE STRING "Only these of layer_norm, rms_norm and the op files in ops/")
 set(NORMKILN_PASSES "" CACHE STRING "Only these of forward and backward")
+set(NORMKILN_CUDA_ARCH "" CACHE STRING "Add machine code for these GPUs, such as sm_90; this needs ptxas")
 set(NORMKILN_SCHEDULES "" CACHE STRING "Your own schedule files, whose kernels come before the shipped ones")
 set(NORMKILN_GEN "" CACHE FILEPATH "An existing normkiln-gen of this version, so that none is built")
 
@@ -73,7 +74,8 @@ if(NOT NORMKILN_GEN)
   set_property(GLOBAL PROPERTY NORMKILN_GEN_TARGET normkiln-gen)
 endif()
 normkiln_add_library(normkiln SCHEDULES ${NORMKILN_SCHEDULES} WITH_DEFAULTS OPS ${NORMKILN_OPS}
-                     TARGETS ${NORMKILN_TARGETS} DTYPES ${NORMKILN_DTYPES} PASSES ${NORMKILN_PASSES})
+                     TARGETS ${NORMKILN_TARGETS} DTYPES ${NORMKILN_DTYPES} PASSES ${NORMKILN_PASSES}
+                     CUDA_ARCH ${NORMKILN_CUDA_ARCH})
 add_library(normkiln::normkiln ALIAS normkiln)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -4,9 +4,14 @@ Each case gives a line of JSON as soon as it is done, so a run that is cut short
 """
 
 import argparse
-import importlib
+import copy
+import functools
+import importlib.metadata
 import json
+import statistics
 import sys
+import time
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +22,7 @@ from harness import Call
 
 EPS = 1e-5
 DTYPES = harness.DTYPES | {"f16": torch.float16, "f64": torch.float64}
+MOST_COPIES, LEAST_TURN = 1 << 15, 1e-3  # as in tools/bench/gpu_race.cpp
 
 
 class Problem:
@@ -33,6 +39,14 @@ class Problem:
         self.mean = wide.mean(1, keepdim=True) * self.centres
         self.rstd = ((wide - self.mean).square().mean(1, keepdim=True) + EPS).rsqrt()
 
+    def copies(self, cache_bytes: int) -> list["Problem"]:
+        """So many that what the calls move is twice the cache."""
+        moved = self.x.nbytes * (2 if self.forward else 3)
+        others = [copy.copy(self) for _ in range(min(2 * cache_bytes // moved, MOST_COPIES - 1))]
+        for other in others:
+            vars(other).update({name: own.clone() for name, own in vars(self).items() if torch.is_tensor(own)})
+        return [self, *others]
+
     def expected(self) -> list[torch.Tensor]:
         """y, mean and rstd, or dx, dweight and dbias. RMSNorm has no mean or dbias."""
         normal = (self.x - self.mean) * self.rstd
@@ -48,7 +62,12 @@ class Problem:
 
     def verify(self, outputs: Sequence[torch.Tensor]) -> None:
         """A peer need not keep our promises, so this asks only whether it computes the norm."""
-        harness.verify("the peer", outputs, self.expected(), self.x.dtype, room=2, least=5e-4)
+        expected = self.expected()[: 1 if self.forward and len(outputs) == 1 else None]  # Liger hides its statistics
+        harness.verify("the peer", outputs, expected, self.x.dtype, room=2, least=5e-4)
+
+
+# A peer prepares a shape once. What that gives makes the call for each copy of the tensors.
+Binder = Callable[[Problem], Call]
 
 
 class Eager:
@@ -56,52 +75,87 @@ class Eager:
 
     version = f"PyTorch {torch.__version__}"
 
-    def prepare(self, problem: Problem) -> Call:
-        p, aten = problem, torch.ops.aten
-        if not p.centres and p.forward:
-            return self.bind(aten._fused_rms_norm.default, p.x, [p.width], p.weight, EPS)
-        if not p.centres:
-            return self.bind(aten._fused_rms_norm_backward.default, p.dy, p.x, [p.width], p.rstd, p.weight, [True] * 2)
-        if p.forward:
-            return self.bind(aten.native_layer_norm.default, p.x, [p.width], p.weight, p.bias, EPS)
-        backward = aten.native_layer_norm_backward.default
-        return self.bind(backward, p.dy, p.x, [p.width], p.mean, p.rstd, p.weight, p.bias, [True] * 3)
+    def prepare(self, problem: Problem) -> Binder:
+        operator = self.wrap(self.operator_call(problem)[0])
+        return lambda own: functools.partial(operator, *self.operator_call(own)[1:])
 
-    def bind(self, operator: Any, *arguments: Any) -> Call:
-        return lambda: operator(*arguments)
+    def operator_call(self, p: Problem) -> tuple[Any, ...]:
+        aten = torch.ops.aten
+        if not p.centres and p.forward:
+            return aten._fused_rms_norm.default, p.x, [p.width], p.weight, EPS
+        if not p.centres:
+            return aten._fused_rms_norm_backward.default, p.dy, p.x, [p.width], p.rstd, p.weight, [True] * 2
+        if p.forward:
+            return aten.native_layer_norm.default, p.x, [p.width], p.weight, p.bias, EPS
+        return (
+            aten.native_layer_norm_backward.default,
+            p.dy,
+            p.x,
+            [p.width],
+            p.mean,
+            p.rstd,
+            p.weight,
+            p.bias,
+            [True] * 3,
+        )
+
+    def wrap(self, operator: Any) -> Any:
+        return operator
 
 
 class Compiled(Eager):
     version = f"torch.compile of PyTorch {torch.__version__}, in its default mode, for each exact shape"
 
-    def bind(self, operator: Any, *arguments: Any) -> Call:
+    def wrap(self, operator: Any) -> Any:
         def traced(*inputs: Any) -> Any:
             if not torch.compiler.is_compiling():
                 raise RuntimeError("torch.compile fell back to eager")
             return operator(*inputs)
 
-        return super().bind(harness.compiled(traced), *arguments)
+        return harness.compiled(traced)
+
+
+class Liger:
+    """Calls the two halves of its autograd functions, since autograd itself would leave the graph's stream."""
+
+    def __init__(self) -> None:
+        self.layer_norm = importlib.import_module("liger_kernel.ops.layer_norm").LigerLayerNormFunction
+        self.rms_norm = importlib.import_module("liger_kernel.ops.rms_norm").LigerRMSNormFunction
+        self.version = f"Liger {importlib.metadata.version('liger-kernel')}"
+
+    def prepare(self, _: Problem) -> Binder:
+        return self.bind
+
+    def bind(self, p: Problem) -> Call:
+        function = self.layer_norm if p.centres else self.rms_norm
+        # Its RMSNorm computes in f32 as Gemma's does, with no offset, and must not overwrite dy.
+        arguments = (p.x, p.weight, p.bias, EPS) if p.centres else (p.x, p.weight, EPS, 0.0, "gemma", False)
+        context = types.SimpleNamespace(needs_input_grad=[True] * 3)
+        context.save_for_backward = lambda *tensors: setattr(context, "saved_tensors", tensors)
+        if p.forward:
+            return lambda: [function.forward(context, *arguments)]
+        function.forward(context, *arguments)
+        return lambda: [gradient for gradient in function.backward(context, p.dy) if gradient is not None]
 
 
 class Cudnn:
     def __init__(self) -> None:
         self.cudnn = importlib.import_module("cudnn")
         self.handle = self.cudnn.create_handle()
-        self.cudnn.set_stream(handle=self.handle, stream=torch.cuda.current_stream().cuda_stream)
         backend, frontend = self.cudnn.backend_version_string(), self.cudnn.__version__
         self.version = f"cuDNN {backend} through frontend {frontend}, with the plan that its heuristic prefers"
 
-    def prepare(self, problem: Problem) -> Call:
+    def prepare(self, problem: Problem) -> Binder:
         p, cudnn, single = problem, self.cudnn, self.cudnn.data_type.FLOAT
         graph = cudnn.pygraph(handle=self.handle, intermediate_data_type=single, compute_data_type=single)
-        memory = {}
+        inputs = {}
 
         # cuDNN wants four dimensions, and normalises over those in which the weight is not 1.
         def declare(name: str, tensor: torch.Tensor, by_value: bool = False) -> Any:
             rows, width = torch.atleast_2d(tensor).shape
             layout = {"dim": [rows, width, 1, 1], "stride": [width, 1, width, width]}
             port = graph.tensor(name=name, data_type=tensor.dtype, is_pass_by_value=by_value, **layout)
-            memory[port] = tensor.as_strided(layout["dim"], layout["stride"])
+            inputs[name] = port, tensor, layout
             return port
 
         x, weight = declare("x", p.x), declare("weight", p.weight)
@@ -122,28 +176,64 @@ class Cudnn:
             else:
                 ports = graph.rmsnorm_backward(grad=dy, input=x, scale=weight, inv_variance=rstd, has_dbias=False)
             likes = [p.x, p.weight, *[p.bias] * p.centres]
-        outputs = [torch.full_like(like, torch.nan) for like in likes]
-        for index, output in enumerate(outputs):
-            ports[index].set_output(True).set_data_type(output.dtype)
-            memory[ports[index]] = torch.atleast_2d(output)[:, :, None, None]
+        for port, like in zip(ports, likes, strict=False):
+            port.set_output(True).set_data_type(like.dtype)
         graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
         workspace = torch.empty(max(graph.get_workspace_size(), 1), dtype=torch.uint8, device=p.x.device)
 
-        def call() -> Sequence[torch.Tensor]:
-            graph.execute(memory, workspace, handle=self.handle)
-            return outputs
+        def bind(own: Problem) -> Call:
+            outputs = [torch.full_like(like, torch.nan) for like in likes]
+            memory = {port: torch.atleast_2d(out)[:, :, None, None] for port, out in zip(ports, outputs, strict=False)}
+            for name, (port, tensor, layout) in inputs.items():
+                memory[port] = getattr(own, name, tensor).as_strided(layout["dim"], layout["stride"])
 
-        return call
+            def call() -> Sequence[torch.Tensor]:
+                cudnn.set_stream(handle=self.handle, stream=torch.cuda.current_stream().cuda_stream)
+                graph.execute(memory, workspace, handle=self.handle)
+                return outputs
+
+            return call
+
+        return bind
 
 
-def measure(peer: Eager | Cudnn, case: str, seconds: float) -> dict[str, float | str]:
+def microseconds_in_graph(calls: list[Call], seconds: float) -> float:
+    """As `normkiln bench` times ours: a turn is one CUDA graph, which goes through all copies of the tensors."""
+
+    def captured(rounds: int) -> torch.cuda.CUDAGraph:
+        graph, results = torch.cuda.CUDAGraph(), [None] * len(calls)
+        with torch.cuda.graph(graph):
+            for index in list(range(len(calls))) * rounds:
+                results[index] = calls[index]()  # kept, or the next call would be given memory that is in the cache
+        return graph
+
+    def seconds_of(graph: torch.cuda.CUDAGraph) -> float:
+        start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        graph.replay()
+        stop.record()
+        stop.synchronize()
+        return float(start.elapsed_time(stop)) * 1e-3
+
+    graph = captured(1)
+    rounds = 1 + int(LEAST_TURN / min(seconds_of(graph), seconds_of(graph)))
+    if rounds > 1:
+        graph = captured(rounds)
+    turns: list[float] = []
+    end = time.monotonic() + seconds
+    while len(turns) < harness.FEWEST_TURNS or time.monotonic() < end:
+        turns.append(seconds_of(graph))
+    return statistics.median(turns) / rounds / len(calls) * 1e6
+
+
+def measure(peer: Eager | Cudnn | Liger, case: str, seconds: float) -> dict[str, float | str]:
     try:
         problem = Problem(case, "cuda")
-        call = peer.prepare(problem)
-        call()  # the first call may compile and tune, so it is not the one that is timed or verified
-        problem.verify(call())
-        times, _ = harness.race({case: call}, seconds, harness.CudaClock(), turn=0)  # one call, so that L2 is cold
-        return {"microseconds": times.medians()[case]}
+        bind = peer.prepare(problem)
+        calls = [bind(own) for own in problem.copies(torch.cuda.get_device_properties(0).L2_cache_size)]
+        calls[-1]()  # the first call may compile and tune, so it is not the one that is timed or verified
+        problem.verify(calls[-1]())
+        return {"microseconds": microseconds_in_graph(calls, seconds)}
     except Exception as error:  # whatever a peer raises costs it this case alone
         print(f"{case}: {error}", file=sys.stderr)
         return {"reason": reason_of(error)}
@@ -154,7 +244,8 @@ def reason_of(error: Exception) -> str:
 
 
 def main() -> None:
-    peers: dict[str, Callable[[], Eager | Cudnn]] = {"eager": Eager, "compile": Compiled, "cudnn": Cudnn}
+    peers: dict[str, Callable[[], Eager | Cudnn | Liger]]
+    peers = {"eager": Eager, "compile": Compiled, "cudnn": Cudnn, "liger": Liger}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("seconds", type=float)

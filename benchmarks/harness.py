@@ -15,7 +15,7 @@ import torch
 
 DTYPES = {"f32": torch.float32, "bf16": torch.bfloat16}
 OURS, EAGER, COMPILED = "ours", "torch eager", "torch.compile"
-FEWEST_TURNS, FLUSH_TIMES_L2, MOST_FLUSHES = 9, 4, 256
+FEWEST_TURNS = 9
 
 Call = Callable[[], Any]
 
@@ -56,35 +56,6 @@ def verify(name: str, results: Any, expected: Any, dtype: torch.dtype, room: flo
 
 def cpu_clock(call: Call, repeats: int) -> float:
     return timeit.timeit(call, number=repeats) * 1e6
-
-
-class CudaClock:
-    """The time between two events after a flush of the L2 cache, as in tools/bench/gpu_race.cpp.
-
-    Python can take longer to launch a call than the GPU takes to flush. So a turn counts only if all of it was queued
-    before the GPU reached the first event, and the flush is repeated until that holds. A CUDA graph would hide the
-    host too, but is launched otherwise than our kernels are.
-    """
-
-    def __init__(self) -> None:
-        cache = torch.cuda.get_device_properties(0).L2_cache_size
-        self.flush, self.flushes = torch.empty(FLUSH_TIMES_L2 * cache, dtype=torch.uint8, device="cuda"), 1
-        self.start, self.stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-
-    def __call__(self, call: Call, repeats: int) -> float:
-        for _ in range(MOST_FLUSHES.bit_length() + 4):  # five tries with the most flushes
-            for _ in range(self.flushes):
-                self.flush.zero_()
-            self.start.record()
-            for _ in range(repeats):
-                call()
-            self.stop.record()
-            late = self.start.query()
-            self.stop.synchronize()
-            if not late:
-                return float(self.start.elapsed_time(self.stop)) * 1e3
-            self.flushes = min(2 * self.flushes, MOST_FLUSHES)
-        raise Unfit("the GPU waits for the host in every turn, so its own time is unknown")
 
 
 class Turns(dict[str, list[float]]):

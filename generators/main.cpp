@@ -48,6 +48,15 @@ CLI::Option *add_subset(CLI::App &app, const std::string &flag, std::vector<T> &
       ->check(CLI::IsMember(names));
 }
 
+// Puts kCuda in the place of the GPUs, and gives those.
+GpuSet take_gpus(std::vector<Target> &targets) {
+  GpuSet gpus = 0;
+  for (const Target target : targets) gpus |= gpus_of(target);
+  if (targets.empty()) return kAllGpus;
+  if (std::erase_if(targets, gpus_of) > 0) targets.push_back(Target::kCuda);
+  return gpus;
+}
+
 // Without a runtime, the targets tell the architecture. Every library has a target for its CPU, and that comes first.
 void choose_targets(std::vector<Target> &targets, const fs::path &runtime) {
   const auto cpus = std::ssize(targets) - std::ranges::count(targets, Target::kCuda);
@@ -101,7 +110,7 @@ int run(int argc, char **argv) {
                   argv[2] == std::string_view("arm") ? Target::kNeon : Target::kBaseline, options.jobs);
     return 0;
   }
-  std::vector<std::string> files, ops;
+  std::vector<std::string> files, ops, architectures;
   bool kernels_only = false, list = false;
 
   CLI::App app("Compiles op files and schedule files into a library of kernels, and writes its header.",
@@ -113,7 +122,7 @@ int run(int argc, char **argv) {
   app.add_flag("--with-defaults", contents.all_shipped,
                "Add all shipped kernels of the norms and, without op files and --ops, the shipped ops");
   CLI::Option *targets =
-      add_subset(app, "--targets", contents.targets, kTargets, file_name_of,
+      add_subset(app, "--targets", contents.targets, kTargetsAndGpus, file_name_of,
                  "Only these targets, where native is this CPU's; by default, all that suit the runtime");
   targets->transform([](const std::string &name) { return name == "native" ? file_name_of(native_target()) : name; });
   add_subset(
@@ -122,6 +131,11 @@ int run(int argc, char **argv) {
       ->delimiter(',')
       ->allow_extra_args(false);
   add_subset(app, "--passes", contents.passes, kPasses, [](Pass p) { return name_of(p); }, "Only these passes");
+  CLI::Option *for_gpus =
+      app.add_option("--cuda-arch", architectures, "Add machine code for these GPUs, such as sm_86,sm_90; needs ptxas")
+          ->delimiter(',')
+          ->allow_extra_args(false);
+  app.add_option("--ptxas", options.ptxas, "By default that on PATH, or in the CUDA toolkit")->needs(for_gpus);
   app.add_option("--listings", options.listings, "Write each kernel's Halide statement and assembly into this folder");
   app.add_option("--cache", options.cache, "Keep kernels in this folder, and compile only those that it lacks")
       ->envname("NORMKILN_CACHE_DIR");
@@ -147,6 +161,8 @@ int run(int argc, char **argv) {
     write_library(empty_tables(contents.ops), options);
     return 0;
   }
+  contents.gpus = take_gpus(contents.targets);
+  options.machine_code = machine_code_for(architectures, contents.gpus);
   choose_targets(contents.targets, options.runtime);
   for (const Target target : contents.targets) {
     contents.shipped.push_back(read_schedule_file(defaults / (std::string(file_name_of(target)) + ".json")));

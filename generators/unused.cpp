@@ -18,6 +18,8 @@ std::set<std::string> lacks_of(const Entry &entry, const LibraryContents &conten
   for (const KernelSpec &kernel : entry.kernels) {
     const Conditions &c = kernel.conditions;
     if (count(contents.targets, c.target) == 0) return {std::string("targets lack ") + file_name_of(c.target)};
+    if (c.target == Target::kCuda && (c.gpus & contents.gpus) == 0)
+      return {std::string("targets lack ") + file_name_of(best_gpu(c.gpus, INT32_MAX))};
     const bool has_op = count(contents.ops, c.form.op) > 0;
     finds_op = finds_op || has_op;
     if (!has_op && entry.is_for_every_op_file && !is_norm(c.form.op)) continue;

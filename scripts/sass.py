@@ -45,10 +45,8 @@ class Assembled:
     blocks: list[Block]
 
 
-def prepared(ptx: str, architecture: int) -> str:
-    """As the runtime loads it, with the marks as line numbers."""
-    if architecture >= 90:
-        ptx = ptx.replace("sm_80", "sm_90", 1).replace("// griddepcontrol", "griddepcontrol", 1)
+def prepared(ptx: str) -> str:
+    """With the marks as line numbers."""
     head, brace, body = ptx.partition("\n{\n")
     lines = []
     for part in re.findall(r"(?ms).+?(?:\bbra\b[^\n]*\n|^\$L__\w+:\n|\Z)", body):  # up to a branch or a label
@@ -60,7 +58,7 @@ def prepared(ptx: str, architecture: int) -> str:
 def assemble(ptx: str, architecture: int) -> Assembled:
     with tempfile.TemporaryDirectory() as folder:
         source, binary = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        source.write_text(prepared(ptx, architecture))
+        source.write_text(prepared(ptx))
         said = run(tool("ptxas"), "-v", "-lineinfo", f"-arch=sm_{architecture}", "-o", str(binary), str(source))
         sass = run(tool("nvdisasm"), "--print-code", "--print-line-info", "--no-dataflow", str(binary))
 
@@ -140,12 +138,18 @@ def row_instructions(kernel: Assembled, loops_over_rows: bool, tiles: int, skipp
     A predicated instruction counts, since it is issued. A loop inside the row counts once for each tile.
     """
     order, loops = loops_of(kernel.blocks[0])
-    if loops_over_rows:
-        writes = [
-            head for head, body in loops.items() if any(b.has("STG") for b in body) and any(b.has("LDG") for b in body)
-        ]
-        body = loops.pop(writes[0])
-        order = [block for block in order if block in body]
+    if not loops_over_rows:
+        return longest_way(order, loops, tiles, skipped)
+    counts: Counter[str] = Counter()
+    for head, body in loops.items():  # a tiled backward has such a loop for each of its launches
+        is_outermost = not any(head in other for other in loops.values() if other is not body)
+        if is_outermost and any(b.has("STG") for b in body) and any(b.has("LDG") for b in body):
+            inner = {other: blocks for other, blocks in loops.items() if other is not head}
+            counts += longest_way([block for block in order if block in body], inner, tiles, skipped)
+    return counts
+
+
+def longest_way(order: list[Block], loops: dict[Block, set[Block]], tiles: int, skipped: set[str]) -> Counter[str]:
     place = {block: i for i, block in enumerate(order)}
     best: dict[Block, tuple[int, list[Block]]] = {}
     for block in reversed(order):

@@ -111,7 +111,7 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
       return compile(kernel, buffers, finishing, stem, listings);
     }
     KernelSpec of_rows = spec, of_slices = spec;
-    of_rows.conditions.step = of_rows.schedule.sum_rows = 1;
+    of_rows.schedule.sum_rows = of_rows.conditions.step = 1;
     of_slices.conditions.width = kWidthClasses.back();
     CpuRows rows(of_rows, Phase::kMeasure), slice(of_slices, Phase::kWrite);
     const Stmt measure = lowered(formulas(rows), conditions.target),

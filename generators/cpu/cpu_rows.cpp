@@ -22,7 +22,7 @@ CpuRows::CpuRows(const KernelSpec &spec, std::optional<Phase> phase)
     : CpuBase(spec, /*pairs=*/true),
       phase_(phase),
       piece_(std::min(group_, lanes_ * (paired_ ? 2 : 1))),
-      vector_rows_(std::min(conditions_.step, lanes_)),
+      vector_rows_(std::min<int>(conditions_.step, lanes_)),
       out_(phase == Phase::kMeasure ? kKeptBuffer : kOutputBuffer),
       level_(out_, step_) {
   for (const Tensor &tensor : tensors()) strides_.emplace_back(stride_name(tensor.buffer));

@@ -140,9 +140,13 @@ Values ChunkedRows::packed(const Expr &value, normkiln_dtype dtype, const Column
   for (int lane = 0; lane < per_access_; lane++) values.push_back(program_.let("value", at(value, columns, lane)));
   const int in_word = std::min(4 / size_of(dtype), per_access_);
   for (int i = 0; i < per_access_; i += in_word) {
-    Expr word = in_word == 2 ? ptx::narrow(values[i], values[i + 1], dtype) : bits_of(ptx::narrow(values[i], dtype));
+    Expr word = in_word == 2 ? ptx::narrow(values[i], values[i + 1], dtype) : bits_of(narrowed(values[i], dtype));
     for (int byte = 1; byte < in_word && in_word == 4; byte++)
       word = word | cast<uint32_t>(ptx::narrow(values[i + byte], dtype)) << (8 * byte);
+    if (dtype == NORMKILN_F8E4M3 && in_word == 4 && converts_f8()) {
+      const auto two = [&](int first) { return cast<uint32_t>(ptx::narrow_to_f8(values[first], values[first + 1])); };
+      word = two(i) | two(i + 2) << 16;
+    }
     if (dtype == NORMKILN_I8) {
       Values four(values.begin() + i, values.begin() + i + in_word);
       four.resize(4, 0.0F);
@@ -204,8 +208,11 @@ std::function<Values(int)> ChunkedRows::reader_of(const Tensor &input, bool is_k
 
 Values ChunkedRows::read_column(const Tensor &input, normkiln_dtype dtype, int chunk) {
   const Values if_absent = filled_with(bits_if_absent(input, dtype));
-  Values values =
-      unpacked(load_chunk(is_given(input), rows_of_[&input], chunk, dtype, if_absent, ptx::Use::kPlain), dtype);
+  Values words = held_columns_.contains(&input)
+                     ? held_columns_[&input][chunk]
+                     : load_chunk(is_given(input), rows_of_[&input], chunk, dtype, if_absent, ptx::Use::kPlain);
+  words.resize(if_absent.size());
+  Values values = unpacked(words, dtype);
   for (Expr &value : values) value = or_default(input, dtype, value);
   return values;
 }
@@ -217,6 +224,30 @@ void ChunkedRows::hold(const Tensor &input) {
   const auto read = reader_of(input, false);
   Held &held = held_[input.buffer] = {input.stored_as, {}};
   for (int chunk = 0; chunk < chunks_; chunk++) held.chunks.push_back(read(chunk));
+}
+
+// The columns of a call have one dtype. It only chooses an address here, since a branch would wait for the load.
+void ChunkedRows::hold_columns() {
+  const TensorSet columns = signature().inputs & signature().columns & signature().used_in[dtype() - 1];
+  Expr is_wide = Internal::const_false();
+  for (const int i : size_of(dtype()) == 2 ? columns : TensorSet())
+    is_wide = is_wide || TensorArgument(tensors()[i]).has_dtype(NORMKILN_F32);
+  has_wide_columns_ = is_wide;
+  for (const int i : columns) {
+    const Tensor &input = tensors()[i];
+    const Values wide = filled_with(bits_if_absent(input, NORMKILN_F32));
+    const Values absent(kWordsPerVector, select(is_wide, wide[0], filled_with(bits_if_absent(input, dtype()))[0]));
+    for (int chunk = 0; chunk < chunks_; chunk++) {
+      const Expr when = is_given(input) && is_inside(chunk);
+      const Expr address = program_.let(
+          "address", rows_of_[&input] + cast<uint64_t>(column_of(chunk) * select(is_wide, Expr(4U), size_of(dtype()))));
+      Values &words = held_columns_[&input].emplace_back(
+          lanes_of(program_.let("chunk", ptx::load(when, address, joined(absent, 0)))));
+      if (size_of(dtype()) != 2) continue;
+      const Expr more = program_.let("chunk", ptx::load(when && is_wide, address + kVectorBytes, joined(wide, 0)));
+      std::ranges::copy(lanes_of(more), std::back_inserter(words));
+    }
+  }
 }
 
 Values ChunkedRows::rounded_sum(const Rounded &element, const std::array<Values, 2> &words) {
@@ -311,6 +342,7 @@ void ChunkedRows::sweep(const Values &users, const Visit &visit) {
   Expr is_wide = Internal::const_false(), has_extras = Internal::const_false();
   for (const Tensor *input : used(users, Kind::kColumn)) {
     if (dtype() != NORMKILN_F32) is_wide = is_wide || TensorArgument(*input).has_dtype(NORMKILN_F32);
+    if (has_wide_columns_.defined()) is_wide = has_wide_columns_;
   }
   for (const Tensor *input : used(users, Kind::kElement)) {
     if (input->is_extra && !held_.contains(input->buffer)) has_extras = has_extras || is_given(*input);
@@ -334,14 +366,31 @@ void ChunkedRows::sweep(const Values &users, const Visit &visit) {
   sweeps_++;
 }
 
-void ChunkedRows::add_terms(const std::vector<Term> &terms, const Values &sums) {
+void ChunkedRows::sum_each_vector(const std::vector<Term> &terms,
+                                  const std::function<void(int, const Values &)> &take) {
   sweep(parts_of(terms), [&](int chunk, const Columns &columns) {
-    for (size_t i = 0; i < terms.size(); i++) {
-      Expr sum = sums[i];
-      for (int lane = 0; lane < per_access_; lane++)
-        sum = program_.let("sum", at(terms[i].added_to(sum), columns, lane));
-      program_.set(sums[i], select(is_inside(chunk), sum, sums[i]));
+    Values sums;
+    for (const Term &term : terms) {
+      Expr &sum = sums.emplace_back(term.empty_sum());
+      for (int lane = 0; lane < per_access_; lane++) sum = program_.let("sum", at(term.added_to(sum), columns, lane));
     }
+    take(chunk, sums);
+  });
+}
+
+// Scalars go straight into the thread's sum.
+void ChunkedRows::add_terms(const std::vector<Term> &terms, const Values &sums) {
+  const auto add = [&](int chunk, size_t i, const Expr &sum) {
+    program_.set(sums[i], select(is_inside(chunk), sum, sums[i]));
+  };
+  if (per_access_ > 1) {
+    return sum_each_vector(terms, [&](int chunk, const Values &own) {
+      for (size_t i = 0; i < terms.size(); i++) add(chunk, i, terms[i].joined(sums[i], own[i]));
+    });
+  }
+  sweep(parts_of(terms), [&](int chunk, const Columns &columns) {
+    for (size_t i = 0; i < terms.size(); i++)
+      add(chunk, i, program_.let("sum", at(terms[i].added_to(sums[i]), columns, 0)));
   });
 }
 
@@ -352,7 +401,7 @@ void ChunkedRows::write_chunk(const Output<Expr> &output, const Expr &row, int c
     return store_chunk(when, row, chunk, tensor.stored_as, packed(output.value, tensor.stored_as, columns));
   program_.run(ptx::store(when && is_inside(chunk) && starts_group(column_of(chunk)),
                           address_of_group(tensor, row, chunk),
-                          ptx::narrow(program_.let("value", at(output.value, columns, 0)), tensor.stored_as)));
+                          narrowed(program_.let("value", at(output.value, columns, 0)), tensor.stored_as)));
 }
 
 // A row past the end stays out, since its zeros could add NaN to the sums over the rows. It does take part in shuffles.

@@ -40,7 +40,11 @@ class ChunkedRows : public CudaRows {
   void hold(const Tensor &input);
   void hold(const Rounded &element);
 
-  // Both visit the thread's chunks. `add_up` is given each chunk's columns after its outputs are written.
+  // Asks for the columns now, so that they arrive beside the row. Only a sweep waits for them.
+  void hold_columns();
+
+  // All three visit the thread's chunks. `add_up` is given each chunk's columns after its outputs are written.
+  void sum_each_vector(const std::vector<Term> &terms, const std::function<void(int chunk, const Values &)> &take);
   void add_terms(const std::vector<Term> &terms, const Values &sums);
   void write_chunks(const Visit &add_up);
 
@@ -74,7 +78,9 @@ class ChunkedRows : public CudaRows {
 
   bool threads_vary_;
   int sweeps_ = 0;
-  std::map<const Tensor *, Expr> rows_of_;  // the inputs' addresses
+  std::map<const Tensor *, std::vector<Values>> held_columns_;  // room for f32, of which 16 bits fill the first half
+  Expr has_wide_columns_;                                       // if those are held
+  std::map<const Tensor *, Expr> rows_of_;                      // the inputs' addresses
 };
 
 }  // namespace normkiln::compiler

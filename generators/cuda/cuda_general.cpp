@@ -125,22 +125,30 @@ class GeneralRows : public CudaRows {
       batch = {group_at(batch).columns, {batch.inside[0] && starts_group(batch.columns[0])}};
     const Values offsets = TensorArgument(output).column_offsets(program_, batch.columns);
     for (size_t i = 0; i < offsets.size(); i++)
-      program_.run(
-          ptx::store(batch.inside[i], rows_of_[&output] + offsets[i], ptx::narrow(values[i], output.stored_as)));
+      program_.run(ptx::store(batch.inside[i], rows_of_[&output] + offsets[i], narrowed(values[i], output.stored_as)));
   }
 
+  // A run is what the leader sums by itself: a vector, or else all of a segment.
   Values sum_own_columns(const std::vector<Term> &terms) override {
-    return sum_in_segments(
-        terms, program_.let("batches", batches()), batch_, [&](const Expr &index, const Values &sums) {
-          const Batch batch = batch_at(index);
-          const Columns columns = read_batch(batch, parts_of(terms));
-          for (int i = 0; i < batch_; i++) {
-            for (size_t term = 0; term < terms.size(); term++) {
-              program_.set(sums[term],
-                           select(batch.inside[i], at(terms[term].added_to(sums[term]), columns, i), sums[term]));
-            }
-          }
-        });
+    const Expr count = program_.let("batches", batches());
+    const Expr run =
+        program_.let("run", select(shift_ == 0, Expr(uint32_t{kMostColumnsPerThread}), Expr(1U) << shift_));
+    const Values of_run = zeroed("run", terms.size());
+    for (size_t i = 0; i < terms.size(); i++) program_.set(of_run[i], terms[i].empty_sum());
+    return sum_in_segments(terms, count, batch_, [&](const Expr &index, const Values &sums) {
+      const Batch batch = batch_at(index);
+      const Columns columns = read_batch(batch, parts_of(terms));
+      for (int i = 0; i < batch_; i++) {
+        const Expr is_last = i + 1 == batch_ ? index + 1 == count : Internal::const_false();
+        const Expr ends = program_.let("ends", ((index * batch_ + (i + 1)) & (run - 1)) == 0 || is_last);
+        for (size_t term = 0; term < terms.size(); term++) {
+          const Expr own = program_.let(
+              "sum", select(batch.inside[i], at(terms[term].added_to(of_run[term]), columns, i), of_run[term]));
+          program_.set(sums[term], select(ends, terms[term].joined(sums[term], own), sums[term]));
+          program_.set(of_run[term], select(ends, terms[term].empty_sum(), own));
+        }
+      }
+    });
   }
 
   // Each row of a block has its own part of the partial sums, and adds to it in place.

@@ -12,7 +12,7 @@ using namespace Halide;
 
 namespace {
 
-constexpr int kLoadsAtOnce = 8;
+constexpr int kLoadsAtOnce = 4;
 
 // `total` is in f64, and `type` is that of the partial sums.
 void store_total(ThreadProgram &program, const TensorArgument &target, const Expr &row, const Expr &column,
@@ -29,44 +29,84 @@ void store_total(ThreadProgram &program, const TensorArgument &target, const Exp
   }
 }
 
-// A block takes a warp's columns of one row of one target. Each slice of its threads adds every kTotalsSlices'th part,
-// and then the slices are added, all in f64 and in rising order.
+// A vector of a thread's columns in one part. Unless rows are whole vectors, it comes a column at a time.
+Values load_part(ThreadProgram &program, const Expr &when, const Expr &address, const Expr &columns_left, Type type) {
+  const int lanes = kVectorBytes / type.bytes();
+  const Expr are_whole = NORMKILN_CUDA_ARGUMENT(UInt(32), has_whole_vectors) != 0;
+  const Expr vector =
+      program.let("part", ptx::load(when && are_whole, address, Internal::make_zero(type.with_lanes(lanes))));
+  Values values;
+  for (int i = 0; i < lanes; i++) {
+    values.push_back(program.variable("part", Internal::make_zero(type)));
+    program.set(values[i], Internal::Shuffle::make_extract_element(vector, i));
+  }
+  program.when(!are_whole, [&] {
+    for (int i = 0; i < lanes; i++)
+      program.set(values[i], ptx::load(when && i < columns_left, address + i * type.bytes(), values[i]));
+  });
+  return values;
+}
+
+// A block takes a few vectors of columns of one row of one target. Each slice of its threads adds every
+// kTotalsSlices'th part, and then the slices are added, all in f64 and in rising order.
 Internal::Stmt totals_thread(Type type) {
   ThreadProgram program;
-  program.run(ptx::comment(kOverlapLine));
+  program.run(ptx::wait_for_earlier(/*releases_later=*/false));
+  const int lanes = kVectorBytes / type.bytes(), in_block = kTotalsLanes * lanes;
   const Expr lane = ptx::special("tid.x"), slice = ptx::special("tid.y"), target = ptx::special("ctaid.y");
   const Expr width = NORMKILN_CUDA_ARGUMENT(UInt(32), width), parts = NORMKILN_CUDA_ARGUMENT(UInt(64), parts);
-  const Expr column = program.let("column", ptx::special("ctaid.x") * kWarp + lane);
-  const Expr row = program.let("row", NORMKILN_CUDA_ARGUMENT(UInt(64), first_group) + ptx::special("ctaid.z"));
+  const Expr first = ptx::special("ctaid.x") * in_block, column = program.let("column", first + lane * lanes);
+  const Expr row = NORMKILN_CUDA_ARGUMENT(UInt(64), first_group) + ptx::special("ctaid.z");
   const TensorArgument sums(Expr(0U));
   const Expr start =
       program.let("start", sums.row_anywhere(program, row) + (cast<uint64_t>(target) * width + column) * type.bytes());
-  const Expr total = program.variable("total", Expr(0.0));
-  constexpr int kPartsPerTurn = kTotalsSlices * kLoadsAtOnce;
-  program.loop("turn", (parts + (kPartsPerTurn - 1)) / kPartsPerTurn, [&](const Expr &turn) {
-    Values own(kLoadsAtOnce), loaded;
-    for (int i = 0; i < kLoadsAtOnce; i++) own[i] = cast<uint64_t>(turn) * kPartsPerTurn + (i * kTotalsSlices + slice);
-    const Values offsets = sums.column_offsets(program, own);
-    for (int i = 0; i < kLoadsAtOnce; i++) {
-      loaded.push_back(program.let(
-          "part", ptx::load(own[i] < parts && column < width, start + offsets[i], Internal::make_zero(type))));
-    }
-    for (const Expr &part : loaded) program.set(total, total + cast<double>(part));
-  });
+  Values totals;
+  for (int i = 0; i < lanes; i++) totals.push_back(program.variable("total", Expr(0.0)));
+  // Parts that are not evenly spaced take a division each, and with it many registers.
+  const auto add_parts = [&](int at_once, const std::function<Expr(const Expr &)> &offset_of) {
+    const int per_turn = kTotalsSlices * at_once;
+    program.loop("turn", (parts + (per_turn - 1)) / per_turn, [&](const Expr &turn) {
+      Values loaded;
+      for (int i = 0; i < at_once; i++) {
+        const Expr own = cast<uint64_t>(turn) * per_turn + (i * kTotalsSlices + slice);
+        const Expr address = start + offset_of(own);
+        std::ranges::copy(load_part(program, own < parts && column < width, address, width - column, type),
+                          std::back_inserter(loaded));
+      }
+      for (size_t i = 0; i < loaded.size(); i++)
+        program.set(totals[i % lanes], totals[i % lanes] + cast<double>(loaded[i]));
+    });
+  };
+  program.when(
+      sums.has_even_columns(),
+      [&] { add_parts(kLoadsAtOnce, [&](const Expr &part) { return part * sums.column_stride(); }); },
+      [&] { add_parts(1, [&](const Expr &part) { return sums.column_offsets(program, {part})[0]; }); });
 
-  const ThreadProgram::Array slices = program.shared("slices", Float(64), kTotalsSlices * kWarp);
-  program.set(slices(slice * kWarp + lane), total);
+  const ThreadProgram::Array slices = program.shared("slices", Float(64), kTotalsSlices * in_block);
+  for (int i = 0; i < lanes; i++) program.set(slices(slice * in_block + lane * lanes + i), totals[i]);
   program.run(ptx::barrier());
-  program.when(slice == 0 && column < width, [&] {
-    for (int i = 1; i < kTotalsSlices; i++) program.set(total, total + slices(i * kWarp + lane));
-    store_total(program, TensorArgument(target + 1), row, column, total, type);
+  const Expr own = program.let("own", slice * kTotalsLanes + lane);
+  program.when(own < in_block && first + own < width, [&] {
+    program.set(totals[0], Expr(0.0));
+    program.loop("slice", kTotalsSlices,
+                 [&](const Expr &i) { program.set(totals[0], totals[0] + slices(i * in_block + own)); });
+    store_total(program, TensorArgument(target + 1), row, first + own, totals[0], type);
   });
   return program.finish();
 }
 
-void write_outputs(const Internal::Stmt &thread, const PtxEntry &entry, const std::string &stem, bool listings) {
-  if (listings) write_file(stem + ".stmt", (std::ostringstream() << thread).str());
-  write_ptx(thread, entry, stem + ".ptx");
+// `thread_for` gives nothing if that of the GPU before will do.
+void write_outputs(const std::function<Internal::Stmt(Target)> &thread_for, const PtxEntry &entry, GpuSet gpus,
+                   const std::string &stem, bool listings) {
+  std::string text;
+  for (const Target gpu : kGpus) {
+    if (!has_gpu(gpus, gpu)) continue;
+    if (const Internal::Stmt thread = thread_for(gpu); thread.defined()) {
+      if (listings) write_file(stem + ".stmt", (std::ostringstream() << thread).str());
+      text = write_ptx(thread, entry, ptx_path(stem, gpu));
+    }
+    write_file(ptx_path(stem, gpu), ptx_for(gpu, text));
+  }
 }
 
 }  // namespace
@@ -76,23 +116,36 @@ void compile_cuda_kernel(const KernelSpec &spec, const std::string &symbol, cons
   with_standard_errors([&] {
     const bool general = spec.conditions.access == Access::kGeneral;
     const bool resident = holds_a_row(spec.conditions, spec.cuda.threads_per_row);
-    const std::unique_ptr<CudaRows> rows = (general ? general_rows : resident ? resident_rows : tiled_rows)(spec);
-    const Internal::Stmt thread = rows->thread([&] { run_formulas(*rows, Halide::Target("x86-64-linux")); });
     const CudaLaunch launch = launch_of(spec);
-    const size_t up_to_dimensions = offsetof(CudaArguments, tensors) + (rows->tensors().size() * sizeof(CudaTensor));
+    const size_t up_to_dimensions =
+        offsetof(CudaArguments, tensors) + (signature_of(spec.conditions).tensors.size() * sizeof(CudaTensor));
     PtxEntry entry = general
                          ? PtxEntry{symbol, sizeof(CudaArguments), kMostThreadsPerRow, 1}
                          : PtxEntry{symbol, up_to_dimensions, launch.row_threads * launch.rows, launch.blocks_at_once};
-    entry.routines = rows->routines;
-    write_outputs(thread, entry, stem, listings);
+    bool is_open = true;  // the thread may differ on a later GPU
+    const auto thread_for = [&](Target gpu) {
+      if (!is_open) return Internal::Stmt();
+      KernelSpec own = spec;
+      own.conditions.gpus = gpus_of(gpu);
+      const std::unique_ptr<CudaRows> rows = (general ? general_rows : resident ? resident_rows : tiled_rows)(own);
+      Internal::Stmt thread = rows->thread([&] { run_formulas(*rows, Halide::Target("x86-64-linux")); });
+      entry.routines = rows->routines;
+      is_open = rows->depends_on_gpu();
+      return thread;
+    };
+    write_outputs(thread_for, entry, spec.conditions.gpus, stem, listings);
   });
 }
 
 void compile_cuda_totals(normkiln_dtype sums, const std::string &symbol, const std::filesystem::path &stem,
                          bool listings) {
   with_standard_errors([&] {
-    write_outputs(totals_thread(storage_type_of(sums)), {symbol, sizeof(CudaArguments), kWarp * kTotalsSlices, 1}, stem,
-                  listings);
+    bool is_first = true;
+    write_outputs(
+        [&](Target) {
+          return std::exchange(is_first, false) ? totals_thread(storage_type_of(sums)) : Internal::Stmt();
+        },
+        {symbol, sizeof(CudaArguments), kTotalsLanes * kTotalsSlices, kTotalsAtOnce}, kAllGpus, stem, listings);
   });
 }
 

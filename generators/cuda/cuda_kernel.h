@@ -7,7 +7,7 @@
 
 namespace normkiln::compiler {
 
-// Each writes STEM.ptx and, with `listings`, the Halide statement of a thread in STEM.stmt.
+// Each writes the ptx_path() of each of its GPUs and, with `listings`, the Halide statement of a thread in STEM.stmt.
 void compile_cuda_kernel(const KernelSpec &spec, const std::string &symbol, const std::filesystem::path &stem,
                          bool listings);
 

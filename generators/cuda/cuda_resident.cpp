@@ -21,11 +21,19 @@ class ResidentRows : public ChunkedRows {
         shared_totals_(shared_sums_per_thread(spec)) {
     const int registers = std::min(65536 / (launch_.row_threads * launch_.rows * launch_.blocks_at_once), 255);
     const int working = is_norm(conditions_.form.op) ? kWorkingRegisters : kWorkingRegistersOfOpFile;
-    loads_ahead_ = registers_of_rows(spec) - shared_totals_ + working <= registers;
+    loads_ahead_ = is_follower(conditions_) || registers_of_rows(spec) - shared_totals_ + working <= registers;
+    if (is_follower(conditions_))
+      vector_sums_ =
+          program_.shared("vector_sums", Float(32), kMostTerms * launch_.rows * launch_.row_threads * chunks_);
   }
 
  private:
   // ---- Inputs ----
+
+  void before_row() override {
+    ChunkedRows::before_row();
+    if (is_follower(conditions_)) hold_columns();
+  }
 
   void open(const Rounded &element) override {
     hold(element);
@@ -43,7 +51,7 @@ class ResidentRows : public ChunkedRows {
       }
     }
     if (fetches_next_rows_) prefetch_next_rows();
-    if (conditions_.pass == Pass::kForward) prefetch_columns();
+    if (conditions_.pass == Pass::kForward && !is_follower(conditions_)) prefetch_columns();
   }
 
   void when_given(const Tensor &tensor, const std::function<void()> &body) {
@@ -71,7 +79,7 @@ class ResidentRows : public ChunkedRows {
     });
   }
 
-  // A call of one row would otherwise wait for memory twice: for the row, and after the sums for the columns.
+  // A call of few rows would otherwise wait for memory twice: for the row, and after the sums for the columns.
   void prefetch_columns() {
     program_.when(block_ == 0 && group_ == 0, [&] {
       mark_as_rare();
@@ -94,8 +102,28 @@ class ResidentRows : public ChunkedRows {
     if (!std::exchange(has_started_, true)) start_row();
     write_held_outputs();
     Values sums = zeroed("sum", terms.size());
-    add_terms(terms, sums);
+    is_follower(conditions_) ? add_terms_as_leader(terms, sums) : add_terms(terms, sums);
     return sums;
+  }
+
+  // Gives a thread the sums that the leader's would have. If those are fewer than a warp, all threads repeat them.
+  void add_terms_as_leader(const std::vector<Term> &terms, const Values &sums) {
+    const Expr first = program_.let("first", row_in_block_ * row_threads_ * chunks_);
+    const auto place = [&](size_t term, const Expr &vector) {
+      return vector_sums_(first + vector + static_cast<int>(term) * launch_.rows * launch_.row_threads * chunks_);
+    };
+    if (std::exchange(has_summed_, true)) program_.run(ptx::barrier());
+    sum_each_vector(terms, [&](int chunk, const Values &own) {
+      for (size_t i = 0; i < terms.size(); i++) program_.set(place(i, thread_ + row_threads_ * chunk), own[i]);
+    });
+    program_.run(ptx::barrier());
+    const Expr own = program_.let("own", select(summing_threads_ > kWarp, thread_, thread_ & (summing_threads_ - 1)));
+    const Expr vectors = width_ / per_access_;
+    const Expr turns = select(own < min(summing_threads_, vectors), (vectors - 1 - own) / summing_threads_ + 1, 0);
+    program_.loop("turn", turns, [&](const Expr &turn) {
+      for (size_t i = 0; i < terms.size(); i++)
+        program_.set(sums[i], terms[i].joined(sums[i], place(i, own + turn * summing_threads_)));
+    });
   }
 
   // An output that is held needs no sweep, and can go first unless it might lie on an input that the sweep reads.
@@ -194,7 +222,8 @@ class ResidentRows : public ChunkedRows {
 
   bool fetches_next_rows_;
   int shared_totals_;
-  bool has_started_ = false;
+  bool has_started_ = false, has_summed_ = false;
+  ThreadProgram::Array vector_sums_;  // of a follower
   std::set<const Tensor *> fetched_;  // the operands of rounded sums
   Values totals_;                     // for each of column_sums_, the place of each of the thread's columns
 };

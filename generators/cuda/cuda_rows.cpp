@@ -20,6 +20,7 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
       adjacent_(adjacent_columns(neighbours_, dtype())),
       row_threads_(std::move(row_threads)),
       block_rows_(std::move(block_rows)),
+      summing_threads_(is_follower(conditions_) ? NORMKILN_CUDA_ARGUMENT(UInt(32), row_threads) : row_threads_),
       index_(UInt(conditions_.access == Access::kGeneral ? 64 : 32)),
       thread_(ptx::special(conditions_.form.channels_first != 0 ? "tid.y" : "tid.x")),
       row_in_block_(is_surely(block_rows_ == 1)
@@ -34,6 +35,7 @@ CudaRows::CudaRows(const KernelSpec &spec, Expr row_threads, Expr block_rows)
                                               : NORMKILN_CUDA_ARGUMENT(index_, first_group) + ptx::special("ctaid.z")),
       group_start_(group_ * rows_),
       shared_half_(program_.variable("half", cast<uint32_t>(0))),
+      releases_early_(spec.cuda.releases_early),
       warp_sums_(program_.shared("warp_sums", compute_type(), 2 * kMostTerms * kMostWarps)) {}
 
 // ---- Rows ----
@@ -46,13 +48,15 @@ void CudaRows::enter_step(const Expr &first_row) {
 
 Internal::Stmt CudaRows::thread(const std::function<void()> &formulas) {
   const Expr step_rows = cast(index_, block_rows_);
-  program_.run(ptx::comment(kOverlapLine));
+  program_.run(ptx::wait_for_earlier(releases_early_));
   before_rows();
   if (conditions_.pass == Pass::kForward) {
     enter_step(NORMKILN_CUDA_ARGUMENT(index_, first_row) + block_ * step_rows);
     formulas();
   } else {
-    program_.loop("turn", (rows_ - 1 - block_ * step_rows) / (blocks_ * step_rows) + 1, [&](const Expr &turn) {
+    const Expr turns = (rows_ - 1 - block_ * step_rows) / (blocks_ * step_rows) + 1;
+    const Expr only_writes = NORMKILN_CUDA_ARGUMENT(UInt(32), phase) == static_cast<int>(Phase::kWrite);
+    program_.loop("turn", writes_apart(conditions_) ? select(only_writes, 0, turns) : turns, [&](const Expr &turn) {
       turn_ = turn;
       enter_step((cast(index_, turn) * blocks_ + block_) * step_rows);
       formulas();
@@ -98,7 +102,33 @@ Expr CudaRows::rounded(const Expr &value) {
 }
 
 Expr CudaRows::rounded_to(normkiln_dtype other, const Expr &value) const {
-  return widened(ptx::narrow(value, other), other);
+  return widened(narrowed(value, other), other);
+}
+
+bool CudaRows::converts_f8() const {
+  depends_on_gpu_ = true;
+  return row_of(best_gpu(conditions_.gpus, INT32_MAX)).converts_f8;
+}
+
+Expr CudaRows::narrowed(const Expr &value, normkiln_dtype to) const {
+  if (to != NORMKILN_F8E4M3 || !converts_f8()) return ptx::narrow(value, to);
+  return cast<uint8_t>(ptx::narrow_to_f8(on_the_way_to(to, value), 0.0F));
+}
+
+// The program's names have a dot, and no others do.
+Values CudaRows::row_values_in(Values exprs) const {
+  gathered_for(exprs);
+  struct Finder : Internal::IRGraphVisitor {
+    using IRGraphVisitor::visit;
+    void visit(const Internal::Variable *op) override {
+      if (op->name.find('.') != std::string::npos) found.emplace(op->name, op);
+    }
+    std::map<std::string, Expr> found;
+  } finder;
+  for (const Expr &e : exprs) e.accept(&finder);
+  Values values;
+  for (const auto &[name, value] : finder.found) values.push_back(value);
+  return values;
 }
 
 Expr CudaRows::is_given(const Tensor &input) {
@@ -190,12 +220,13 @@ Values CudaRows::sum_in_segments(const std::vector<Term> &terms, const Expr &cou
 // Each lane takes the sums of one warp, or what changes no sum, and they are added as those of threads are.
 void CudaRows::add_across_warps(const std::vector<Term> &terms, const Values &sums) {
   program_.run(ptx::comment("// warps"));
-  const Expr warps = Internal::simplify(row_threads_ / kWarp);
+  const Expr warps = Internal::simplify(summing_threads_ / kWarp);
   const Expr first = program_.let("first", shared_half_ * (kMostTerms * kMostWarps) + row_in_block_ * warps);
   const auto place = [&](int term, const Expr &warp) { return warp_sums_(first + term * kMostWarps + warp); };
   const int count = static_cast<int>(sums.size());
   if (count > kMostTerms) throw std::logic_error("too many sums in one sweep");
-  program_.when((thread_ & (kWarp - 1)) == 0, [&] {
+  const Expr has_sums = is_follower(conditions_) ? thread_ < summing_threads_ : Internal::const_true();
+  program_.when((thread_ & (kWarp - 1)) == 0 && has_sums, [&] {
     for (int i = 0; i < count; i++) program_.set(place(i, thread_ / kWarp), sums[i]);
   });
   program_.run(ptx::barrier());
@@ -217,12 +248,12 @@ void CudaRows::add_across_warps(const std::vector<Term> &terms, const Values &su
 Values CudaRows::sum_row(const std::vector<Term> &terms) {
   Values sums = sum_own_columns(terms);
   for (int mask = kWarp / 2; mask > 0; mask /= 2) {
-    for (size_t i = 0; i < sums.size() && !is_surely(row_threads_ <= mask); i++) {
+    for (size_t i = 0; i < sums.size() && !is_surely(summing_threads_ <= mask); i++) {
       const Expr more = program_.let("more", ptx::exchange(sums[i], mask));
-      program_.set(sums[i], select(mask < row_threads_, terms[i].joined(sums[i], more), sums[i]));
+      program_.set(sums[i], select(mask < summing_threads_, terms[i].joined(sums[i], more), sums[i]));
     }
   }
-  program_.when(row_threads_ > kWarp, [&] { add_across_warps(terms, sums); });
+  program_.when(summing_threads_ > kWarp, [&] { add_across_warps(terms, sums); });
   return sums;
 }
 
@@ -236,6 +267,7 @@ Values CudaRows::per_row(const std::string &name, const Values &values) { return
 
 // Rows that share a warp, or a barrier, have to take a branch together.
 Expr CudaRows::any_that_runs_along(const Expr &condition) {
+  if (is_follower(conditions_)) return is_surely(block_rows_ == 1) ? condition : ptx::any_in_block(condition);
   if (is_surely(row_threads_ == kWarp || block_rows_ == 1)) return condition;
   // See launch_for(): there a row of several warps has its block to itself.
   if (conditions_.columns_per_thread != 0 && conditions_.pass == Pass::kForward) return ptx::any_in_warp(condition);

@@ -16,6 +16,8 @@ class CudaRows : public Rows {
   // `formulas` runs a generator over this object.
   Halide::Internal::Stmt thread(const std::function<void()> &formulas);
 
+  bool depends_on_gpu() const { return depends_on_gpu_; }  // in more than its first line
+
   Expr width() const override { return width_; }
   Values sums(const std::string &name, const std::vector<Term> &terms) override;
   Rotated rotate(Fn rotation, const Expr &value) override;
@@ -59,6 +61,15 @@ class CudaRows : public Rows {
   // Adds what `users` need from other columns to those of one access. All threads of a warp have to come here.
   void gather_neighbours(const Values &users, Columns &columns);
 
+  // The values of the row that the expressions use, apart from the kernel's arguments.
+  Values row_values_in(Values exprs) const;
+
+  void enter_step(const Expr &first_row);
+
+  // Whether the GPU has an instruction for f8. Asking makes the kernel depend on it.
+  bool converts_f8() const;
+  Expr narrowed(const Expr &value, normkiln_dtype to) const;
+
   bool uses(const Values &exprs, const std::string &tensor) const;
   std::vector<const Tensor *> used(const Values &exprs, Kind kind) const;
   static Expr is_given(const Tensor &input);
@@ -89,7 +100,8 @@ class CudaRows : public Rows {
   int adjacent_;  // the columns of an access, if there are neighbours
   ThreadProgram program_;
   Expr row_threads_, block_rows_;
-  Halide::Type index_;  // of rows and blocks; only the general kernels need 64 bits
+  Expr summing_threads_;  // those of the leader
+  Halide::Type index_;    // of rows and blocks; only the general kernels need 64 bits
   Expr thread_, row_in_block_, block_, blocks_;
   Expr width_, rows_;  // rows count within the group
   Expr group_, group_start_;
@@ -119,10 +131,11 @@ class CudaRows : public Rows {
   Expr rounded_to(normkiln_dtype other, const Expr &value) const override;
   void store_for_row(const Tensor &output, const Expr &value) override;
 
-  void enter_step(const Expr &first_row);
   void add_across_warps(const std::vector<Term> &terms, const Values &sums);
   Expr any_that_runs_along(const Expr &condition);
 
+  bool releases_early_;
+  mutable bool depends_on_gpu_ = false;
   ThreadProgram::Array warp_sums_;
   std::vector<Gathered> gathered_;
 };

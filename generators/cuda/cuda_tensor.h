@@ -28,6 +28,9 @@ class TensorArgument {
   }
   Expr jump(int run) const { return field(offsetof(CudaTensor, in_runs.jumps) + (run * sizeof(int64_t))); }
 
+  Expr has_even_columns() const { return field(offsetof(CudaTensor, general.columns.count), Halide::UInt(32)) == 0; }
+  Expr column_stride() const { return field(offsetof(CudaTensor, general.columns.stride)); }
+
   // For the general ones: the address of a row, and the bytes from there to some columns.
   Expr row_anywhere(ThreadProgram &program, const Expr &row) const;
   Values column_offsets(ThreadProgram &program, const Values &columns) const;

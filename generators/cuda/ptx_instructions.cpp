@@ -86,6 +86,14 @@ Expr narrow(const Expr &low, const Expr &high, normkiln_dtype dtype) {
   return pure(UInt(32), std::string("cvt.rn.") + name_of(dtype) + "x2.f32 $0, $1, $2;", {high, low});
 }
 
+Expr narrow_to_f8(const Expr &low, const Expr &high) {
+  return pure(UInt(16), "cvt.rn.satfinite.e4m3x2.f32 $0, $1, $2;", {high, low});
+}
+
+Expr wait_for_earlier(bool releases_later) {
+  return comment(std::string(kWaitLine) + (releases_later ? " griddepcontrol.launch_dependents;" : ""));
+}
+
 Expr disguised(const Expr &word) { return effect(word.type(), "mov.b32 $0, $1;", {word}); }
 
 // sm_80 has no addition of bf16, but a * 1 + b rounds once too.

@@ -54,4 +54,12 @@ Expr high_product(const Expr &index, const Expr &fraction);
 // A comment, which stays where it is. scripts/cuda-cost reads some.
 Expr comment(const std::string &line);
 
+// Two bytes, for a GPU that converts_f8.
+Expr narrow_to_f8(const Expr &low, const Expr &high);
+
+// A kernel's first line. It is a comment, until ptx_for() meets a GPU that overlaps kernels. Unless it releases the
+// next kernel there, that starts when this one ends.
+Expr wait_for_earlier(bool releases_later);
+constexpr const char *kWaitLine = "// griddepcontrol.wait;";
+
 }  // namespace normkiln::compiler::ptx

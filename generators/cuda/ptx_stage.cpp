@@ -97,7 +97,14 @@ std::string without_padding(llvm::StringRef ptx) {
 
 }  // namespace
 
-void write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &path) {
+std::string ptx_for(Target gpu, std::string text) {
+  const std::string target = std::string(".target ") + row_of(Target::kCuda).llvm_cpu;
+  text.replace(text.find(target), target.size(), std::string(".target ") + name_of(gpu));
+  const size_t wait = text.find(ptx::kWaitLine);
+  return text.erase(wait, (row_of(gpu).overlaps ? text.find('g', wait) : text.find('\n', wait) + 1) - wait);
+}
+
+std::string write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &scratch_path) {
   llvm::LLVMContext context;
   llvm::Module module(entry.symbol, context);
   auto *type = llvm::FunctionType::get(llvm::Type::getVoidTy(context), {llvm::PointerType::get(context, 0)}, false);
@@ -112,8 +119,8 @@ void write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &pat
   PtxTranslator(*function, entry.routines).translate(thread).CreateRetVoid();
   optimise(module, Target::kCuda, kTidying);
   if (!entry.routines.empty()) optimise(module, Target::kCuda, "always-inline,globaldce");  // equal calls are now one
-  write_machine_code(module, Target::kCuda, llvm::CodeGenFileType::AssemblyFile, path);
-  write_file(path, without_padding(read_file(path)->getBuffer()));
+  write_machine_code(module, Target::kCuda, llvm::CodeGenFileType::AssemblyFile, scratch_path);
+  return without_padding(read_file(scratch_path)->getBuffer());
 }
 
 }  // namespace normkiln::compiler

@@ -13,6 +13,8 @@ struct PtxEntry {
   std::vector<Routine> routines = {};
 };
 
-void write_ptx(const Halide::Internal::Stmt &thread, const PtxEntry &entry, const std::string &path);
+// LLVM writes the same for every GPU, so it runs once, and the second function finishes its text for one of them.
+std::string write_ptx(const Halide::Internal::Stmt &thread, const PtxEntry &entry, const std::string &scratch_path);
+std::string ptx_for(Target gpu, std::string text);
 
 }  // namespace normkiln::compiler

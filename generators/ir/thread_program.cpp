@@ -35,10 +35,15 @@ Stmt ThreadProgram::nested(const std::function<void()> &body) {
 
 Expr ThreadProgram::let(const std::string &name, const Expr &value) {
   if (is_const(value)) return value;
-  const std::string id = fresh(name);
-  steps_.emplace_back(
-      [=](const Stmt &rest) { return LetStmt::make(id, value, rest.defined() ? rest : Evaluate::make(0)); });
-  return Variable::make(value.type(), id);
+  Expr variable = Variable::make(value.type(), fresh(name));
+  let_again(variable, value);
+  return variable;
+}
+
+void ThreadProgram::let_again(const Expr &variable, const Expr &value) {
+  steps_.emplace_back([=](const Stmt &rest) {
+    return LetStmt::make(variable.as<Variable>()->name, value, rest.defined() ? rest : Evaluate::make(0));
+  });
 }
 
 Values ThreadProgram::let(const std::string &name, const Values &values) {

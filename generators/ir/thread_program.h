@@ -16,6 +16,9 @@ class ThreadProgram {
   Expr let(const std::string &name, const Expr &value);
   Values let(const std::string &name, const Values &values);
 
+  // Gives what let() has returned a new value, outside its own body.
+  void let_again(const Expr &variable, const Expr &value);
+
   // A register that holds `initial`, a constant, when the thread starts.
   Expr variable(const std::string &name, const Expr &initial);
 

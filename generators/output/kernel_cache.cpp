@@ -105,7 +105,8 @@ KernelCache::KernelCache(fs::path folder) : folder_(std::move(folder)) {
 
 fs::path KernelCache::path_of(const Recipe &recipe, const fs::path &file) const {
   const std::string key = libraries_ + (recipe.is_for_cuda ? kCudaBackEnd : kCpuBackEnd) + recipe.details;
-  const std::string kind = file.extension(), listing = kind == ".s" || kind == ".stmt" ? kind : "";
+  const std::string kind = file.extension(),
+                    listing = kind == ".s" || kind == ".stmt" ? kind : file.stem().extension().string();  // a GPU
   return folder_ / (recipe.symbol + "-" + hash_of(key) + listing + kExtension);
 }
 

@@ -24,17 +24,28 @@ namespace fs = std::filesystem;
 
 namespace {
 
-// Gives the files: an object for each CPU kernel, and PTX for each CUDA kernel.
+// Gives the files: an object for each CPU kernel, and PTX and machine code for each CUDA kernel.
 std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, const fs::path &folder,
                                      const LibraryOptions &options) {
   const SupportList support = support_for(kernels);
   const bool listings = !options.listings.empty();
   const KernelCache cache(options.cache);
-  std::vector<Job> jobs;
+  std::optional<Assembler> assembler;
+  if (!options.machine_code.empty()) assembler.emplace(options.ptxas);
+  std::vector<Job> jobs, assembly;
   std::vector<std::string> files;
-  const auto add = [&](const std::string &title, const std::string &name, const Recipe &recipe, auto compile) {
+  std::vector<std::tuple<std::string, std::string, MachineCode>> binaries;  // with the symbol and the stem
+  const auto add = [&](const std::string &title, const std::string &name, const Recipe &recipe, GpuSet gpus,
+                       auto compile) {
     const std::string stem = folder / name;
-    std::vector made = {files.emplace_back(stem + (recipe.is_for_cuda ? ".ptx" : ".o"))};
+    std::vector<std::string> made(gpus == 0 ? 1 : 0, stem + ".o");
+    for (const Target gpu : kGpus) {
+      if (has_gpu(gpus, gpu)) made.push_back(ptx_path(stem, gpu));
+    }
+    for (const MachineCode &kind : options.machine_code) {
+      if (has_gpu(gpus, kind.source)) binaries.emplace_back(recipe.symbol, stem, kind);
+    }
+    files.insert(files.end(), made.begin(), made.end());
     if (listings) made.push_back(stem + ".stmt");
     if (listings && !recipe.is_for_cuda) made.push_back(stem + ".s");
     if (std::ranges::all_of(made, [&](const std::string &file) { return cache.fetch(recipe, file); })) return;
@@ -46,18 +57,27 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
   for (const KernelSpec &kernel : kernels) {
     const auto compile = kernel.conditions.target == Target::kCuda ? compile_cuda_kernel : compile_kernel;
     add(kernel.file + ": " + kernel.entry + ": " + kernel.name, kernel.name, recipe_of(kernel, symbol_of(kernel)),
-        std::bind_front(compile, std::cref(kernel)));
+        kernel.conditions.gpus, std::bind_front(compile, std::cref(kernel)));
   }
   for (const SupportSpec &spec : support.cpu) {
     const std::string symbol = symbol_of(spec);
-    add(symbol, symbol, {symbol, false}, std::bind_front(compile_support, spec.kind, spec.target));
+    add(symbol, symbol, {symbol, false}, 0, std::bind_front(compile_support, spec.kind, spec.target));
   }
   for (const normkiln_dtype sums : support.cuda_totals) {
     const std::string symbol = cuda_totals_symbol(sums);
-    add(symbol, symbol, {symbol, true}, std::bind_front(compile_cuda_totals, sums));
+    add(symbol, symbol, {symbol, true}, kAllGpus, std::bind_front(compile_cuda_totals, sums));
   }
   run_in_processes(jobs, options.jobs);
-  if (!jobs.empty()) cache.prune(options.cache_mib << 20);
+  for (const auto &[symbol, stem, kind] : binaries) {
+    const std::string file = files.emplace_back(kind.path(stem));
+    if (cache.fetch(assembler->recipe_of(symbol, stem, kind), file)) continue;
+    assembly.push_back({symbol + " for " + kind.name(), [&, file, symbol = symbol, stem = stem, kind = kind] {
+                          assembler->assemble(stem, kind);
+                          cache.keep(assembler->recipe_of(symbol, stem, kind), file);
+                        }});
+  }
+  run_in_processes(assembly, options.jobs);
+  if (!jobs.empty() || !assembly.empty()) cache.prune(options.cache_mib << 20);
   return files;
 }
 
@@ -100,7 +120,7 @@ void compile_library(const std::vector<Table> &tables, const fs::path &folder, c
   std::vector<std::string> compiled = compile_all(kernels, folder, options);
   const Identity identity = {library_name(options.output),
                              static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(compiled)->getBuffer()))};
-  const ObjectPlace place = {folder, options.cpu};
+  const ObjectPlace place = {folder, options.cpu, options.machine_code};
   std::vector<std::string> objects =
       linker || options.exports ? write_shared_objects(tables, place) : write_static_objects(tables, identity, place);
   for (const std::string &file : compiled) {

@@ -18,6 +18,8 @@ struct LibraryOptions {
   std::filesystem::path listings;          // a folder for each kernel's Halide statement and assembly
   std::filesystem::path cache;             // a folder that keeps the kernels for the next build
   Target cpu = Target::kBaseline;          // any of the architecture
+  std::vector<MachineCode> machine_code;
+  std::filesystem::path ptxas;
   uint64_t cache_mib = 1024;
   size_t jobs = 1;
   bool exports = false;  // the public functions of an archive, for a shared library that is linked from it

@@ -4,7 +4,10 @@
 
 namespace normkiln::compiler {
 
-// ASCII text, in the format that unpack_ptx() reads.
+// ASCII text, in the format that unpack() reads.
 std::string pack_ptx(std::string_view text);
+
+// The bytes that both end with.
+size_t shared_end(std::string_view a, std::string_view b);
 
 }  // namespace normkiln::compiler

@@ -52,29 +52,69 @@ Constant *add_op(ObjectModule &out, const Op *op) {
   return out.record({forward, backward, out.text(op->description())});
 }
 
-Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const std::filesystem::path &stem,
-                          const CudaLaunch &launch, const std::string &name = "") {
+// What a CUDA kernel's files hold. A text is empty if the kernel is not for that GPU.
+struct CudaCode {
+  CudaCode(const std::string &stem, GpuSet gpus, const std::vector<MachineCode> &wanted) {
+    for (const Target gpu : kGpus) {
+      if (has_gpu(gpus, gpu)) ptx[index_of(gpu)] = read_file(ptx_path(stem, gpu))->getBuffer().str() + '\0';
+    }
+    for (const MachineCode &kind : wanted) {
+      if (has_gpu(gpus, kind.source)) binaries.emplace_back(kind, read_file(kind.path(stem))->getBuffer());
+    }
+  }
+
+  std::string all_bytes() const {
+    std::string bytes = llvm::join(ptx, "");
+    for (const auto &[kind, image] : binaries) bytes += image;
+    return bytes;
+  }
+
+  std::array<std::string, kGpus.size()> ptx;
+  std::vector<std::pair<MachineCode, std::string>> binaries;
+};
+
+// What all the texts end with is stored once.
+Constant *add_ptx(ObjectModule &out, std::span<const std::string> texts) {
+  llvm::StringRef end = *std::ranges::max_element(texts, {}, &std::string::size);
+  for (const std::string &text : texts) {
+    if (!text.empty()) end = end.take_back(shared_end(text, end));
+  }
+  const auto add = [&](llvm::StringRef text) { return out.record({out.text(pack_ptx(text)), out.bytes(text.size())}); };
+  Constant *shared = add(end);
+  std::vector<Constant *> pieces;
+  for (const llvm::StringRef text : texts)
+    pieces.insert(pieces.end(), {add(text.empty() ? text : text.drop_back(end.size())), shared});
+  return out.record(pieces);
+}
+
+Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const CudaCode &code, const CudaLaunch &launch,
+                          const std::string &name = "") {
   llvm::GlobalVariable *loaded = out.global(out.bytes(LoadedKernel{}));
   loaded->setConstant(false);
-  const std::string ptx = read_file(stem.string() + ".ptx")->getBuffer().str() + '\0';
-  return out.global(
-      out.record({out.text(symbol), out.text(pack_ptx(ptx)), out.bytes(ptx.size()), loaded, out.bytes(launch)}), name);
+  std::vector<Constant *> binaries;
+  for (const auto &[kind, image] : code.binaries)
+    binaries.push_back(out.record({out.text(image), out.bytes(kind.capability), out.bytes(kind.source)}));
+  binaries.push_back(out.bytes(CudaBinary{}));
+  return out.global(out.record({out.text(symbol), add_ptx(out, code.ptx), out.global(out.record(binaries)), loaded,
+                                out.bytes(launch)}),
+                    name);
 }
 
 // `here`: a CUDA kernel is put into this object. Any other kernel is found in another.
-Constant *add_kernel(ObjectModule &out, const KernelSpec &kernel, const std::filesystem::path &folder, bool here) {
-  const std::string entry = symbol_of(kernel), stem = folder / kernel.name;
+Constant *add_kernel(ObjectModule &out, const KernelSpec &kernel, const ObjectPlace &place, bool here) {
+  const std::string entry = symbol_of(kernel), stem = place.folder / kernel.name;
   if (kernel.conditions.target != Target::kCuda) return out.external(symbol_in_object(entry, stem + ".o"));
   const CudaLaunch launch = launch_of(kernel);
+  const CudaCode code(stem, kernel.conditions.gpus, place.machine_code);
   const std::string symbol =
-      symbol_with_digest(entry, NORMKILN_ABI_HASH + read_file(stem + ".ptx")->getBuffer().str() +
+      symbol_with_digest(entry, NORMKILN_ABI_HASH + code.all_bytes() +
                                     std::string(reinterpret_cast<const char *>(&launch), sizeof(launch)));
-  return here ? add_cuda_kernel(out, entry, stem, launch, symbol) : out.external(symbol);
+  return here ? add_cuda_kernel(out, entry, code, launch, symbol) : out.external(symbol);
 }
 
 // Gives the value of the KernelTable. It holds the PTX from pass `first` on, and finds the rest in another object.
 Constant *add_kernels(ObjectModule &out, const Table &table, Constant *wide, const SupportList &support,
-                      const std::filesystem::path &folder, Pass first = Pass::kForward) {
+                      const ObjectPlace &place, Pass first = Pass::kForward) {
   std::vector<Constant *> records;
   decltype(KernelTable::family_start) family_start = {};
   Constant *open_library = out.null();
@@ -82,7 +122,7 @@ Constant *add_kernels(ObjectModule &out, const Table &table, Constant *wide, con
     const Conditions &c = kernel.conditions;
     const std::string origin = std::filesystem::path(kernel.file).filename().string() + ": " + kernel.entry;
     const bool cuda = c.target == Target::kCuda;
-    Constant *code = add_kernel(out, kernel, folder, c.pass >= first);
+    Constant *code = add_kernel(out, kernel, place, c.pass >= first);
     records.push_back(out.record(
         {cuda ? out.null() : code, cuda ? code : out.null(), out.text(kernel.name), out.text(origin), out.bytes(c)}));
     for (int later = family_in_table(c) + 1; later <= kFamilies; later++) family_start[later]++;
@@ -97,11 +137,13 @@ Constant *add_kernels(ObjectModule &out, const Table &table, Constant *wide, con
   std::vector<Constant *> functions(kTargets.size() * kKinds, out.null()), totals(2, out.null());
   for (const SupportSpec &spec : support.cpu) {
     functions[(static_cast<size_t>(spec.target) * kKinds) + static_cast<size_t>(spec.kind)] =
-        out.external(symbol_in_object(symbol_of(spec), folder / (symbol_of(spec) + ".o")));
+        out.external(symbol_in_object(symbol_of(spec), place.folder / (symbol_of(spec) + ".o")));
   }
   for (const normkiln_dtype sums : support.cuda_totals) {
     const std::string symbol = cuda_totals_symbol(sums);
-    totals[sums == NORMKILN_F64 ? 1 : 0] = add_cuda_kernel(out, symbol, folder / symbol, {kWarp, kTotalsSlices, 0, 0});
+    totals[sums == NORMKILN_F64 ? 1 : 0] =
+        add_cuda_kernel(out, symbol, {place.folder / symbol, kAllGpus, place.machine_code},
+                        {kTotalsLanes, kTotalsSlices, kTotalsAtOnce, 0});
   }
   return out.record({out.global(out.record(records)), add_op(out, table.op), wide, out.record(functions),
                      out.record(totals), open_library, out.bytes(family_start)});
@@ -154,7 +196,7 @@ std::string write_tables(std::span<const Table> variants, std::span<const Pass> 
   return write_object(place, is_whole ? name : "forward_of_" + name, [&](ObjectModule &out) {
     Constant *last = out.null();
     for (const Table &table : llvm::reverse(variants)) {
-      Constant *value = add_kernels(out, table, last, support_for(table.kernels), place.folder, passes.front());
+      Constant *value = add_kernels(out, table, last, support_for(table.kernels), place, passes.front());
       last = out.global(value, is_whole ? table_symbol(table) : "");
     }
     add_functions(out, op, passes, last, shared);
@@ -257,7 +299,7 @@ std::vector<std::string> write_shared_objects(const std::vector<Table> &tables, 
 
 std::string write_module_object(const KernelSpec &kernel, const ObjectPlace &place) {
   return write_object(place, "table", [&](ObjectModule &out) {
-    Constant *value = add_kernels(out, {find_op(kernel.conditions.form.op), {kernel}}, out.null(), {}, place.folder);
+    Constant *value = add_kernels(out, {find_op(kernel.conditions.form.op), {kernel}}, out.null(), {}, place);
     export_if(true, out.global(value, NORMKILN_TABLE_SYMBOL));
   });
 }

@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "generators/spec/kernel_spec.h"
+#include "generators/output/assembler.h"
 
 namespace normkiln::compiler {
 
@@ -50,6 +50,7 @@ std::string library_symbol(const std::string &name);
 struct ObjectPlace {
   std::filesystem::path folder;
   Target cpu;
+  std::vector<MachineCode> machine_code = {};
 };
 std::vector<std::string> write_static_objects(const std::vector<Table> &tables, const Identity &identity,
                                               const ObjectPlace &place);

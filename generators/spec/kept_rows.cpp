@@ -119,4 +119,15 @@ int rows_for_neighbours(const Formula &formula, bool has_routines) {
   return rows + static_cast<int>(spread.size());
 }
 
+int most_values_of_a_row(const Conditions &kernel) {
+  constexpr int kOfANorm = 3;
+  if (is_norm(kernel.form.op)) return kOfANorm + signature_of(kernel).rows.size();
+  int values = 1;
+  for (const Node &node : find_op(kernel.form.op)->formula(kernel.pass, kernel.dtype).nodes)
+    values += row_of(node.fn).reads == Reads::kRowForEach         ? kOfANorm
+              : node.kind >= Kind::kRow && node.fn != Fn::kNumber ? 1
+                                                                  : 0;
+  return values;
+}
+
 }  // namespace normkiln::compiler

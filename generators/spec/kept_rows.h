@@ -1,4 +1,4 @@
-// The values that a CPU kernel keeps between its sweeps over a row.
+// The values that a kernel keeps between its sweeps over a row.
 #pragma once
 
 #include <set>
@@ -21,5 +21,8 @@ Keeping keeping_of(const Conditions &kernel);
 
 // The most rows of values for a row, apart from those: what is rotated or grouped, and the values of groups.
 int rows_for_neighbours(const Formula &formula, bool has_routines);
+
+// A bound on the values that the elements of a row share.
+int most_values_of_a_row(const Conditions &kernel);
 
 }  // namespace normkiln::compiler

@@ -12,9 +12,9 @@ using KernelsByFamily = std::map<int64_t, std::vector<KernelSpec>>;
 
 // Whether `a` takes every call that `b` does.
 bool covers(const Conditions &a, const Conditions &b) {
-  return family_of(a) == family_of(b) && a.width.contains(b.width.min) && a.width.contains(b.width.max) &&
-         a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) && a.row_multiple <= b.row_multiple &&
-         (a.footprint == Footprint::kAny || a.footprint == b.footprint) &&
+  return family_of(a) == family_of(b) && (a.gpus & b.gpus) == b.gpus && a.width.contains(b.width.min) &&
+         a.width.contains(b.width.max) && a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) &&
+         a.row_multiple <= b.row_multiple && (a.footprint == Footprint::kAny || a.footprint == b.footprint) &&
          (a.vendor == Vendor::kAny || a.vendor == b.vendor) && a.splits_columns == b.splits_columns &&
          a.streams <= b.streams && (a.streams != kStaged || b.streams == kStaged) &&
          a.reads_in_place <= b.reads_in_place && columns_per_access(a) <= columns_per_access(b) &&
@@ -98,10 +98,12 @@ std::vector<KernelSpec> order_kernels(const LibraryContents &contents) {
     return kernel.conditions.access != Access::kGeneral && is_long(kernel.conditions.form.op);
   });
   for (const auto &source : {in_order(contents.own, false), shipped}) {
-    for (const KernelSpec &kernel : source) {
+    for (KernelSpec kernel : source) {
       const Conditions &c = kernel.conditions;
-      const bool wanted = count(contents.targets, c.target) > 0 && count(contents.passes, c.pass) > 0 &&
-                          count(contents.dtypes, c.dtype) > 0 && count(contents.ops, c.form.op) > 0;
+      kernel.conditions.gpus &= contents.gpus;
+      const bool wanted = (c.target != Target::kCuda || c.gpus != 0) && count(contents.targets, c.target) > 0 &&
+                          count(contents.passes, c.pass) > 0 && count(contents.dtypes, c.dtype) > 0 &&
+                          count(contents.ops, c.form.op) > 0;
       if (!wanted || find_cover(earlier[family_of(c)], c) != nullptr) continue;
       earlier[family_of(c)].push_back(kernel);
       kernels.push_back(kernel);

@@ -13,6 +13,7 @@ struct LibraryContents {
   std::vector<Pass> passes;
   std::vector<normkiln_dtype> dtypes;
   std::vector<normkiln_op> ops;  // each with those of the passes that it has
+  GpuSet gpus = kAllGpus;        // if the targets have kCuda
 };
 
 // One of the earlier kernels, if together they take every call that the entry would in this family.

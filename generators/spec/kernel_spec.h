@@ -34,6 +34,7 @@ struct CudaSchedule {
   int blocks_per_sm = 0;
   int shared_sums = 0;
   bool prefetch = false;
+  bool releases_early = false;
 };
 
 constexpr int kMostResidentWidth = kMostThreadsPerRow * kMostColumnsPerThread;
@@ -46,6 +47,11 @@ struct KernelSpec {
   Schedule schedule;
   CudaSchedule cuda;
 };
+
+// The file of a kernel's PTX for one of kGpus.
+inline std::string ptx_path(const std::string &stem, Target gpu) {
+  return stem + (gpu == kGpus.front() ? "" : std::string(".") + name_of(gpu)) + ".ptx";
+}
 
 // Whether its op takes any of its widths.
 inline bool has_a_width(const Conditions &c) {

@@ -40,11 +40,13 @@ std::string streaming_conflict(const KernelSpec &spec) {
                        (!across && c.streams == kCacheLine ? ", or a write_rows of 1" : ""));
 }
 
+int most_threads(const Conditions &c) { return is_follower(c) ? kMostThreadsOfFollower : kMostThreadsPerRow; }
+
 int usual_threads(const Conditions &c) {
   const int64_t threads = c.columns_per_thread != 0
                               ? threads_for(c.width.max, c.columns_per_thread)
                               : static_cast<int64_t>(std::bit_ceil<uint64_t>((c.width.max + 15) / 16));
-  return static_cast<int>(std::min<int64_t>(threads, kMostThreadsPerRow));
+  return static_cast<int>(std::min<int64_t>(threads, most_threads(c)));
 }
 
 std::string columns_conflict(const KernelSpec &spec) {
@@ -83,14 +85,14 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
        [&c, vector] { return refuse_if(c.access == Access::kVector, std::string("vectors of ") + name_of(c.dtype) +
                                        " need a width that is a multiple of " + to_string(vector)); },
        [&c, vector] { return static_cast<int>(has_multiple(c.width, vector) ? Access::kVector : Access::kScalar); }},
-      {"columns_per_thread", M(&c.columns_per_thread), cuda, {0, kMostColumnsPerThread, {16, 24, 32, 40}},
+      {"columns_per_thread", M(&c.columns_per_thread), cuda, {0, kMostColumnsPerThread, is_follower(c) ? List{vector, 2 * vector} : List{16, 24, 32, 40}},
        [&] { return columns_conflict(spec); }},
       {"max_idle_percent", M(&c.max_idle_percent), cuda, {0, 100, {100}},
        [&] { return refuse_if(c.columns_per_thread == 0 || !holds_a_row(c, g.threads_per_row),
                               "needs a columns_per_thread with which threads_per_row hold the widest row"); },
        [] { return 100; }},
       {"threads_per_row", M(&g.threads_per_row), cuda,
-       {1, kMostThreadsPerRow, {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512},
+       {1, most_threads(c), is_follower(c) ? List{8, 16, 32, 64, 128, 256, 512, 1024} : List{1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512},
         "1, 2, 4, 8, 16 or a multiple of 32", [](int n) { return n % kWarp == 0 || kWarp % n == 0; }},
        [&] { return refuse_if(columns_per_thread(spec) > kMostColumnsPerThread, "leaves a thread " +
                  to_string(columns_per_thread(spec)) + " columns; the limit is " + to_string(kMostColumnsPerThread)); },
@@ -106,6 +108,8 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
       {"shared_sums", M(&g.shared_sums), cuda_backward, {0, 2},
        [&] { return refuse_if(g.rows_per_block > 1 || c.columns_per_thread != 0,
                               R"(needs "rows_per_block": 1, and no columns_per_thread)"); }},
+      {"release_early", M(&g.releases_early), cuda, {.min = 0, .max = 1, .tried = {0, 1}, .is_flag = true}, {},
+       [&c, gpu] { return gpu && (c.pass == Pass::kBackward || is_follower(c)) ? 1 : 0; }},
       {"rows_per_step", M(&c.step), cpu,
        across ? powers_of_two(kLeastPixelsPerStep, kMostPixelsPerStep) : powers_of_two(1, kMaxRowsPerStep),
        [&] { return refuse_if(c.step / 2 >= c.rows.max || c.row_multiple > c.rows.max, "the entry takes at most " + to_string(c.rows.max) + " rows"); }},
@@ -119,7 +123,7 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
       {"prefetch", gpu ? M(&g.prefetch) : M(&s.prefetch), gpu ? cuda_backward : cpu,
        gpu ? words({"none", "l2"}) : words({"none", "l1", "l2"})},
       {"prefetch_rows", M(&s.prefetch_rows), cpu, {1, 256, across ? List{32, 64, 128, 256} : List{2, 4, 8, 16, 32, 64}},
-       needs_prefetch, [&] { return c.step; }},
+       needs_prefetch, [&] { return int{c.step}; }},
       {"prefetch_bytes", M(&s.prefetch_bytes), dense, {0, 65536, {2048, 4096, 8192, 16384}}, needs_prefetch},
       {"prefetch_early", M(&s.prefetch_early), cpu, {0, kLargestGroup, across ? List{16, 32} : List{8, 12, 16, 32}}, needs_prefetch},
       {"prefetch_output", M(&s.prefetch_output), cpu, {.min = 0, .max = 1, .is_flag = true},
@@ -159,8 +163,8 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
   Conditions &c = spec.conditions;
   spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
   const bool takes_whole_steps = c.form.channels_first != 0 || c.splits_columns != 0;
-  c.row_multiple =
-      static_cast<int16_t>(takes_whole_steps ? c.step : std::max(spec.schedule.sum_rows, spec.schedule.write_rows));
+  c.row_multiple = static_cast<int16_t>(takes_whole_steps ? int{c.step}
+                                                          : std::max(spec.schedule.sum_rows, spec.schedule.write_rows));
   const int streaming = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;
   c.streams = static_cast<int16_t>(std::array{0, streaming, kStaged}[c.streams]);
   if (c.streams != 0 || c.reads_in_place != 0) c.width.min = std::max<int64_t>(c.width.min, kLargestGroup);

@@ -41,9 +41,9 @@ Range read_range(const JsonPlace &entry, const std::string &key, Range range, in
 }
 
 void check_for_cuda(const JsonPlace &entry, const Conditions &c) {
-  const char *varies = "is not for CUDA, where it would make a row's bits depend on the other rows";
-  if (c.rows != kAnyRows) entry["rows"].refuse(varies);
-  if (c.footprint != Footprint::kAny) entry["exceeds_cache"].refuse(varies);
+  if (c.rows != kAnyRows && (c.pass != Pass::kForward || c.width == kAnyWidth))
+    entry["rows"].refuse("on CUDA, is for a forward with a width");
+  if (c.footprint != Footprint::kAny) entry["exceeds_cache"].refuse("is not for CUDA");
   if (c.form.extras != 0) entry["residual"].refuse("is not for CUDA, where every kernel takes a residual");
   if (c.width == kAnyWidth) return;
   if (c.form.channels_first != 0) entry["width"].refuse("on CUDA, channels-first has only the general kernel");
@@ -55,6 +55,17 @@ void check_for_cuda(const JsonPlace &entry, const Conditions &c) {
     entry["width"].refuse("on CUDA, expected a width or a max of at most " + std::to_string(kMostResidentWidth) +
                           ", or a columns_per_thread in the schedule");
   }
+}
+
+void check_follower(const JsonPlace &rows, const KernelSpec &spec) {
+  const Conditions &c = spec.conditions;
+  if (c.access != Access::kVector || !holds_a_row(c, spec.cuda.threads_per_row))
+    rows.refuse("on CUDA, a max needs vector accesses, and threads that hold the widest row");
+  const int vectors =
+      spec.cuda.threads_per_row * spec.cuda.rows_per_block * columns_per_thread(spec) / columns_per_access(c);
+  if (vectors <= kMostVectorsOfFollower) return;
+  rows.refuse("on CUDA, a max allows a block " + std::to_string(kMostVectorsOfFollower) +
+              " vectors, but this one has " + std::to_string(vectors));
 }
 
 void check_split(const JsonPlace &place, Conditions &c) {
@@ -76,6 +87,9 @@ std::string range_name(const std::string &letter, Range range, Range any) {
 std::string kernel_name(const Conditions &c) {
   std::string name = std::string(signature_of(c.form.op, Pass::kForward).name) + "_" + name_of(c.pass) + "_" +
                      name_of(c.dtype) + "_" + name_of(c.target);
+  for (const Target gpu : kGpus) {
+    if (c.gpus == gpus_of(gpu)) name += std::string("_") + name_of(gpu);
+  }
   if (is_wide(c.form.op)) name += "_with_f32";
   if (c.form.extras != 0) name += "_residual";
   if (c.form.channels_first != 0) name += "_channels_first";
@@ -115,7 +129,11 @@ std::string fit_to_neighbours(KernelSpec &spec) {
 
 int16_t scratch_rows_of(const KernelSpec &spec) {
   const Conditions &c = spec.conditions;
-  if (is_norm(c.form.op) || c.target == Target::kCuda || c.form.channels_first != 0 || c.splits_columns != 0) return 0;
+  if (c.target == Target::kCuda) {
+    const bool is_tiled = !holds_a_row(c, spec.cuda.threads_per_row);
+    return static_cast<int16_t>(is_tiled && !signature_of(c).summed.empty() ? most_values_of_a_row(c) : 0);
+  }
+  if (is_norm(c.form.op) || c.form.channels_first != 0 || c.splits_columns != 0) return 0;
   const Formula &formula = find_op(c.form.op)->formula(c.pass, c.dtype);
   const bool has_routines = is_long(c.form.op);
   const size_t rows = rows_for_neighbours(formula, has_routines) + keeping_of(c).in_scratch.size();
@@ -185,6 +203,8 @@ Conditions read_conditions(const JsonPlace &place, const ScheduleFile &file) {
   conditions.form.channels_first = place.is_true("channels_first") ? 1 : 0;
   conditions.pass = one_of(place["pass"], kPasses);
   conditions.width = read_range(place, "width", kAnyWidth, kAnyWidth.max);
+  // The general kernels have no knobs, so they are the same for all GPUs.
+  conditions.gpus = conditions.width == kAnyWidth ? gpus_of(file.target) : file.gpus;
   conditions.rows = read_range(place, "rows", kAnyRows, kMaxNamedRows);
   if (place.has("exceeds_cache")) {
     conditions.footprint = place["exceeds_cache"].boolean() ? Footprint::kExceedsCache : Footprint::kFitsCache;
@@ -221,6 +241,7 @@ Entry read_entry(const JsonPlace &place, const ScheduleFile &file) {
       if (cuda) check_for_cuda(place, conditions);
       KernelSpec kernel = spec;
       read_knobs(place.has("schedule") ? place["schedule"] : JsonPlace(no_knobs, file.path), kernel);
+      if (cuda && is_follower(conditions)) check_follower(place["rows"], kernel);
       if (conditions.splits_columns != 0) check_split(place["split_columns"], kernel.conditions);
       const std::string need = fit_to_neighbours(kernel);
       if (!need.empty() && std::ranges::count(named, op) == 0) continue;
@@ -254,7 +275,8 @@ ScheduleFile read_schedule(const nlohmann::json &document, const std::string &pa
   top.expect_version(kFormatVersion);
   top.expect_keys({"$schema", "version", "target", "kernels"});
   if (top.has("$schema")) top["$schema"].text();
-  ScheduleFile file{path, one_of(top["target"], kTargets, file_name_of), {}};
+  const Target named = one_of(top["target"], kTargetsAndGpus, file_name_of);
+  ScheduleFile file{path, std::min(named, Target::kCuda), {}, gpus_of(named)};
   for (const JsonPlace &entry : top["kernels"].elements(0, kMaxEntries))
     file.entries.push_back(read_entry(entry, file));
   return file;

@@ -24,6 +24,7 @@ struct ScheduleFile {
   std::string path;
   Target target;
   std::vector<Entry> entries;
+  GpuSet gpus = 0;
 };
 
 // Throws a std::runtime_error that names the file and the place in it. The first two also print warnings.

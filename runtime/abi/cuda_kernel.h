@@ -1,8 +1,9 @@
 // What the compiler and the runtime agree on about CUDA kernels.
 //
 // A block has the threads of a row in x, and its rows in y. The threads of a row take turns at
-// its columns, one access each. A thread sums its columns in rising order, and then the threads' sums are added, so the
-// order of a sum follows from the threads per row and the columns per access.
+// its columns, one access each. Each vector is summed by itself, a thread adds its accesses in rising order, and then
+// the threads' sums are added. So the order of a sum follows from the threads per row and the columns per access of one
+// kernel, the leader, which the width alone chooses. Any other kernel that takes a call adds in the leader's order.
 #pragma once
 
 #include "runtime/abi/kernel.h"
@@ -14,6 +15,10 @@ namespace normkiln::internal {
 constexpr int kWarp = 32;
 constexpr int kVectorBytes = 16;
 constexpr int kMostThreadsPerRow = 512;  // which leaves the general kernels 128 registers
+
+// A follower is a forward with a limit on its rows. It passes the sum of each vector through shared memory.
+constexpr bool is_follower(const Conditions &kernel) { return kernel.rows.max != kAnyRows.max; }
+constexpr int kMostThreadsOfFollower = 1024, kMostVectorsOfFollower = 2048;  // both in a block
 
 // More would not fit its registers, and would lose accuracy in one running sum.
 constexpr int kMostColumnsPerThread = 64;
@@ -53,6 +58,12 @@ constexpr bool holds_a_row(const Conditions &kernel, int row_threads) {
   return kernel.columns_per_thread == 0 || kernel.width.max <= int64_t{row_threads} * kernel.columns_per_thread;
 }
 
+// A tiled backward with sums over the rows is launched twice. Phase::kMeasure keeps Conditions::scratch_rows values for
+// each row. In Phase::kWrite a block takes one tile of many rows, and so holds its sums in registers.
+constexpr bool writes_apart(const Conditions &kernel) {
+  return kernel.target == Target::kCuda && kernel.scratch_rows != 0;
+}
+
 // Of a tile, or of the widest row.
 constexpr int columns_per_thread(const Conditions &kernel, int row_threads) {
   if (kernel.columns_per_thread != 0) return kernel.columns_per_thread;
@@ -69,8 +80,9 @@ constexpr bool may_repeat_along_columns(const Signature &signature, int tensor) 
 // in y.
 constexpr int kMostPixelSlices = 16;
 
-// The kernel that adds up partial sums has a thread in x for each of a warp's columns, and this many in y.
-constexpr int kTotalsSlices = 16;
+// The kernel that adds up partial sums has so many threads in x, with a vector of columns each, and in y. So many of
+// its blocks fit a multiprocessor, which leaves a thread 40 registers.
+constexpr int kTotalsLanes = 8, kTotalsSlices = 32, kTotalsAtOnce = 6;
 
 // The rows or the columns of a tensor. Strides are in bytes.
 struct CudaAxis {
@@ -112,15 +124,18 @@ constexpr int kCudaDimensions = 240;
 struct CudaArguments {
   void *sums;  // for each group, `parts` times a row of each summed tensor; null if none is wanted
   int64_t parts;
+  void *kept;                                       // see writes_apart()
   int64_t first_group;                              // the grid has one in each z
   int64_t first_row, rows;                          // in a group
   std::array<uint64_t, kMostRuns> run_reciprocals;  // 2^64 / length, rounded up; zeros come last
   uint64_t inverse_width;                           // in the compute dtype, at its start, as is each scalar
   std::array<uint64_t, kMostScalars> scalar;
   int32_t width;
-  int32_t access_shift;  // a general kernel sums as if an access had 2 to this power columns
+  int32_t access_shift;  // the leader's access has 2 to this power columns
   int32_t accumulates;
-  int32_t row_threads;  // and a channels-first one also as if a row had this many threads
+  int32_t row_threads;  // the leader's
+  Phase phase;
+  int32_t has_whole_vectors;  // each row of partial sums, for the kernel that adds them up
   // A parameter has at most 4 KiB, so the dimensions take the room that the signature's tensors leave.
   union {
     std::array<CudaTensor, kMostTensors> tensors;
@@ -150,15 +165,12 @@ constexpr CudaLaunch launch_for(const Conditions &kernel, const CudaLaunch &most
   return {threads, rows, std::min(at_once / (threads * rows), 16), 0};
 }
 
-// From sm_90 on, a kernel may start before the one in front of it has ended, and then waits for it. The runtime turns
-// that on in the PTX, by raising its target and uncommenting this line.
-constexpr const char *kOverlapLine = "// griddepcontrol.wait; griddepcontrol.launch_dependents;";
-
-constexpr int kMostDevices = 256;
+constexpr int kMostDevices = 256, kMostKindsOfDevice = 8;
 
 // Where the runtime keeps what the driver has loaded. It starts as zeros.
 struct LoadedKernel {
-  std::array<CUkern_st *, 2> handles;  // without and with the overlap
+  std::array<CUkern_st *, kMostKindsOfDevice> handles;
+  std::array<int16_t, kMostKindsOfDevice> capabilities;  // of the devices that each is for
   std::array<uint64_t, kMostDevices / 64> is_ready_on;
 };
 
@@ -166,19 +178,39 @@ struct LoadedKernel {
 // Any other repeats earlier text: its low bits count the bytes beyond the least, and the next two give their distance.
 constexpr int kLeastRepeat = 4;
 
-// `size` counts the zero at the end.
-inline void unpack_ptx(const uint8_t *packed, char *text, size_t size) {
-  for (const char *end = text + size; text < end; packed += *packed < 128 ? 1 : 3) {
+struct PackedText {
+  const uint8_t *bytes;
+  size_t size;  // unpacked
+};
+
+inline void unpack(const PackedText &piece, char *text) {
+  const uint8_t *packed = piece.bytes;
+  for (const char *end = text + piece.size; text < end; packed += *packed < 128 ? 1 : 3) {
     if (*packed < 128) *text++ = static_cast<char>(*packed);
     for (int i = *packed < 128 ? 0 : *packed - 128 + kLeastRepeat; i > 0; i--, text++)
       *text = text[-(packed[1] | packed[2] << 8)];
   }
 }
 
+// The text is its start and then its end, with a zero. Most kernels differ between the GPUs only in their start.
+struct Ptx {
+  PackedText start, end;
+
+  size_t size() const { return start.size + end.size; }
+  void unpack_to(char *text) const { unpack(start, text), unpack(end, text + start.size); }
+};
+
+// Machine code from ptxas. It runs on devices of the same major version, from its own minor one on.
+struct CudaBinary {
+  const void *image;  // null ends a list
+  int32_t capability;
+  Target source;  // whose PTX it is
+};
+
 struct CudaKernel {
   const char *entry;
-  const uint8_t *packed_ptx;
-  size_t ptx_size;
+  std::array<Ptx, kGpus.size()> ptx;
+  const CudaBinary *binaries;
   LoadedKernel *loaded;
   CudaLaunch launch;
 };

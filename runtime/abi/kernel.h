@@ -107,7 +107,8 @@ struct Conditions {
   Pass pass = Pass::kForward;
   normkiln_dtype dtype = NORMKILN_F32;
   Form form = {};
-  int32_t step = 1;  // the rows that it takes at a time
+  int16_t step = 1;  // the rows that it takes at a time
+  GpuSet gpus = 0;   // that it is for, and has code for
   Footprint footprint = Footprint::kAny;
   int16_t row_multiple = 1;    // the rows that share its loops. The last step may have any multiple of these
   int16_t reads_in_place = 0;  // its columns have the op's dtype and order
@@ -121,7 +122,7 @@ struct Conditions {
   // These follow from the op.
   int16_t least_threads = 1;  // of a row on CUDA, so that a column's neighbours lie in its warp
   int16_t halves = 0;         // on CUDA, even threads have the first half of the row and odd ones the second
-  int16_t scratch_rows = 0;   // on a CPU, for each row of a step
+  int16_t scratch_rows = 0;   // on a CPU, for each row of a step. On CUDA, see writes_apart()
 };
 
 // Whether each row may have columns of its own, if its op's columns broadcast.

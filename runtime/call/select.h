@@ -90,7 +90,9 @@ enum class Obstacle {
   kColumns,
   kStep,
   kVectors,
-  kIdleLanes
+  kIdleLanes,
+  kGpu,
+  kOrder
 };
 
 inline Obstacle obstacle(const Conditions &kernel, const Request &request, int64_t rows_at_hand) {
@@ -126,8 +128,8 @@ inline const Kernel *select_first(std::span<const Kernel> family, Request &reque
   return first;
 }
 
-// On CUDA the width alone chooses, and with it the order of a row's sums.
-inline Obstacle cuda_obstacle(const Conditions &kernel, int64_t width) {
+inline Obstacle cuda_obstacle(const Conditions &kernel, int64_t width, Target gpu = Target::kCuda) {
+  if (!has_gpu(kernel.gpus, gpu)) return Obstacle::kGpu;
   if (!kernel.width.contains(width)) return Obstacle::kWidth;
   if (width % (columns_per_access(kernel) << kernel.halves) != 0) return Obstacle::kVectors;
   if (kernel.max_idle_percent == 100) return Obstacle::kNone;
@@ -135,11 +137,35 @@ inline Obstacle cuda_obstacle(const Conditions &kernel, int64_t width) {
   return 100 * (held - width) > kernel.max_idle_percent * held ? Obstacle::kIdleLanes : Obstacle::kNone;
 }
 
-// The general kernel is the last, and also takes a width of 0.
-inline const Kernel &select_cuda(std::span<const Kernel> family, int64_t width) {
+// The leader, which fixes the order of a row's sums. The general kernel is the last, and also takes a width of 0.
+inline const Kernel &select_cuda(std::span<const Kernel> family, int64_t width, Target gpu = kGpus.back()) {
   const Kernel *kernel = family.data();
-  while (kernel != &family.back() && cuda_obstacle(kernel->conditions, width) != Obstacle::kNone) kernel++;
+  while (kernel != &family.back() &&
+         (is_follower(kernel->conditions) || cuda_obstacle(kernel->conditions, width, gpu) != Obstacle::kNone))
+    kernel++;
   return *kernel;
+}
+
+// The first threads of a follower act those of the leader.
+inline bool can_follow(const Kernel &follower, const Kernel &leader, int64_t width) {
+  const auto threads = [&](const Kernel &k) { return launch_for(k.conditions, k.cuda->launch, width).row_threads; };
+  return is_follower(follower.conditions) && leader.conditions.access == Access::kVector &&
+         holds_a_row(leader.conditions, leader.cuda->launch.row_threads) && threads(follower) >= threads(leader);
+}
+
+inline Obstacle cuda_obstacle(const Kernel &kernel, const Kernel &leader, int64_t width, int64_t rows, Target gpu) {
+  if (const Obstacle own = cuda_obstacle(kernel.conditions, width, gpu); own != Obstacle::kNone) return own;
+  if (!kernel.conditions.rows.contains(rows)) return Obstacle::kRows;
+  return &kernel == &leader || can_follow(kernel, leader, width) ? Obstacle::kNone : Obstacle::kOrder;
+}
+
+// The leader also takes the rows that no follower does.
+inline const Kernel &select_for_rows(std::span<const Kernel> family, const Kernel &leader, int64_t width, int64_t rows,
+                                     Target gpu) {
+  for (const Kernel &kernel : family) {
+    if (cuda_obstacle(kernel, leader, width, rows, gpu) == Obstacle::kNone) return kernel;
+  }
+  return leader;
 }
 
 inline int64_t rows_taken(const Kernel &kernel, int64_t rows) {

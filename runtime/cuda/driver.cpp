@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <cstring>
 
 #include "runtime/call/error.h"
 
@@ -79,26 +78,50 @@ normkiln_status look_at_device(const KernelTable &table, int index) {
                          minor);
   }
   NORMKILN_TRY(driver.check(driver.cuDriverGetVersion(&version), "asking the CUDA driver"));
-  device.overlaps_launches = major >= 9 && version >= kFirstDriverToCaptureOverlap;
+  device.capability = (10 * major) + minor;
+  device.can_overlap = version >= kFirstDriverToCaptureOverlap;
   NORMKILN_TRY(
       driver.check(driver.cuDevicePrimaryCtxRetain(&device.context, device.handle), "opening the CUDA device"));
   device_is_open[index] = true;
   return NORMKILN_OK;
 }
 
-// Gives a CUresult.
-int compile(const CudaDriver &driver, const CudaKernel &kernel, bool overlaps, CUkern_st *&handle) {
-  auto *ptx = static_cast<char *>(std::malloc(kernel.ptx_size));
-  if (ptx == nullptr) return kCudaOutOfMemory;
-  unpack_ptx(kernel.packed_ptx, ptx, kernel.ptx_size);
-  if (overlaps) {
-    std::strstr(ptx, "sm_80")[3] = '9';
-    std::memset(std::strstr(ptx, kOverlapLine), ' ', 2);
-  }
+// These two give a CUresult. Asking for a kernel's function makes the driver compile it now.
+int load_image(const CudaDriver &driver, const void *image, const char *entry, CUkern_st *&handle) {
   CUlib_st *library = nullptr;
-  const int result = driver.cuLibraryLoadData(&library, ptx, nullptr, nullptr, 0, nullptr, nullptr, 0);
-  std::free(ptx);
-  return result != 0 ? result : driver.cuLibraryGetKernel(&handle, library, kernel.entry);
+  CUkern_st *kernel = nullptr;
+  CUfunc_st *function = nullptr;
+  int result = driver.cuLibraryLoadData(&library, image, nullptr, nullptr, 0, nullptr, nullptr, 0);
+  if (result == 0) result = driver.cuLibraryGetKernel(&kernel, library, entry);
+  if (result == 0) result = driver.cuKernelGetFunction(&function, kernel);
+  if (result == 0) handle = kernel;
+  return result;
+}
+
+// Machine code comes first. A driver that is older than its assembler may refuse it, and then compiles the PTX.
+int load_code(const CudaDevice &device, const CudaKernel &kernel, Target gpu, CUkern_st *&handle) {
+  const void *best = nullptr;  // they come in rising order
+  for (const CudaBinary *binary = kernel.binaries; binary->image != nullptr; binary++) {
+    if (binary->source == gpu && binary->capability / 10 == device.capability / 10 &&
+        binary->capability <= device.capability)
+      best = binary->image;
+  }
+  if (best != nullptr && load_image(*device.driver, best, kernel.entry, handle) == 0) return 0;
+  const Ptx &ptx = kernel.ptx[index_of(gpu)];
+  auto *text = static_cast<char *>(std::malloc(ptx.size()));
+  if (text == nullptr) return kCudaOutOfMemory;
+  ptx.unpack_to(text);
+  const int result = load_image(*device.driver, text, kernel.entry, handle);
+  std::free(text);
+  return result;
+}
+
+// That of this kind of device, or the first free one.
+size_t place_in(const LoadedKernel &loaded, int capability) {
+  size_t place = 0;
+  while (place < kMostKindsOfDevice && loaded.capabilities[place] != capability && loaded.capabilities[place] != 0)
+    place++;
+  return place;
 }
 
 }  // namespace
@@ -143,17 +166,21 @@ normkiln_status CudaDevice::check_stream(CUstream_st *stream) const {
 }
 
 // A kernel's handle belongs to no context, so it serves green ones too and outlives cudaDeviceReset(). Whatever changes
-// it happens once for each device, under the lock. Asking for its function makes the driver compile it now.
-normkiln_status CudaDevice::load(const CudaKernel &kernel) const {
+// it happens once for each device, under the lock.
+normkiln_status CudaDevice::load(const CudaKernel &kernel, Target gpu) const {
   const std::atomic_ref is_ready(kernel.loaded->is_ready_on[index / 64]);
   const uint64_t bit = uint64_t{1} << (index % 64);
   if ((is_ready & bit) != 0) return NORMKILN_OK;
   return locked([&] {
     if ((is_ready & bit) != 0) return NORMKILN_OK;
-    CUkern_st *&loaded = kernel.loaded->handles[overlaps_launches ? 1 : 0];
+    const size_t place = place_in(*kernel.loaded, capability);
+    if (place == kMostKindsOfDevice)
+      return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "a process can use GPUs of %d architectures", kMostKindsOfDevice);
+    kernel.loaded->capabilities[place] = static_cast<int16_t>(capability);
+    CUkern_st *&loaded = kernel.loaded->handles[place];
     CUfunc_st *function = nullptr;
-    int result = loaded == nullptr ? compile(*driver, kernel, overlaps_launches, loaded) : 0;
-    if (result == 0) result = driver->cuKernelGetFunction(&function, loaded);
+    int result =
+        loaded == nullptr ? load_code(*this, kernel, gpu, loaded) : driver->cuKernelGetFunction(&function, loaded);
     if (result == 0 && kernel.launch.shared_bytes != 0)
       result = driver->cuKernelSetAttribute(kMaxDynamicShared, kernel.launch.shared_bytes, loaded, handle);
     if (result == 0) is_ready |= bit;
@@ -161,15 +188,15 @@ normkiln_status CudaDevice::load(const CudaKernel &kernel) const {
   });
 }
 
-normkiln_status CudaDevice::launch(const CudaKernel &kernel, std::array<unsigned, 3> grid,
+normkiln_status CudaDevice::launch(const CudaKernel &kernel, Target gpu, std::array<unsigned, 3> grid,
                                    std::array<unsigned, 3> block, CUstream_st *stream, CudaArguments &arguments) const {
-  const unsigned overlaps = overlaps_launches ? 1 : 0, shared_bytes = kernel.launch.shared_bytes;
+  const unsigned overlaps = can_overlap && row_of(gpu).overlaps ? 1 : 0, shared_bytes = kernel.launch.shared_bytes;
   LaunchAttribute overlap = {kMayOverlap, {1}};
   const LaunchConfig config = {grid, block, shared_bytes, stream, &overlap, overlaps};
   void *parameter = &arguments;
-  const int result =
-      driver->cuLaunchKernelEx(reinterpret_cast<const CUlaunchConfig_st *>(&config),
-                               reinterpret_cast<CUfunc_st *>(kernel.loaded->handles[overlaps]), &parameter, nullptr);
+  const int result = driver->cuLaunchKernelEx(
+      reinterpret_cast<const CUlaunchConfig_st *>(&config),
+      reinterpret_cast<CUfunc_st *>(kernel.loaded->handles[place_in(*kernel.loaded, capability)]), &parameter, nullptr);
   return driver->check(result, "launching ", kernel.entry);
 }
 

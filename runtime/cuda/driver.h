@@ -79,17 +79,17 @@ struct CudaDevice {
   const CudaDriver *driver;
   int handle;
   CUctx_st *context;  // the primary one, which is retained for good
-  int index, multiprocessors, most_blocks;
-  bool overlaps_launches;
+  int index, capability, multiprocessors, most_blocks;
+  bool can_overlap;  // its driver, in a graph too
 
   // Whether the stream is a default one of the thread's current context, and that context is on this device.
   bool is_current_default(CUstream_st *stream) const;
 
   // For these, a context of this device has to be current. A kernel is loaded before it is launched.
   normkiln_status check_stream(CUstream_st *stream) const;
-  normkiln_status load(const CudaKernel &kernel) const;
-  normkiln_status launch(const CudaKernel &kernel, std::array<unsigned, 3> grid, std::array<unsigned, 3> block,
-                         CUstream_st *stream, CudaArguments &arguments) const;
+  normkiln_status load(const CudaKernel &kernel, Target gpu) const;
+  normkiln_status launch(const CudaKernel &kernel, Target gpu, std::array<unsigned, 3> grid,
+                         std::array<unsigned, 3> block, CUstream_st *stream, CudaArguments &arguments) const;
 };
 
 normkiln_status open_cuda_device(const KernelTable &table, int index, const CudaDevice *&device);

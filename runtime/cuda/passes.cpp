@@ -15,6 +15,9 @@ namespace {
 // A thread adds this many rows into its sums over the rows, at most. More would break the promised bound.
 constexpr int64_t kMostRowsPerThread = 256;
 
+// With fewer in a part of a tiled backward, the partial sums would add over a sixth to the bytes that it moves.
+constexpr int64_t kLeastRowsPerPart = 16;
+
 constexpr int kGeneralColumnsPerThread = 8;
 constexpr int kGeneralBlock = 256;
 constexpr int64_t kMostGroupsAtOnce = 65535;
@@ -27,23 +30,26 @@ struct Grid {
   int64_t blocks;
   int64_t parts;  // the partial sums that a backward leaves
   bool rows_in_x = false;
+  int64_t blocks_that_write = 0;  // in the second launch, if it writes apart
 };
 
-// The kernel that the width chooses, and the one that stands in for it where the layout does not suit it. That one then
-// sums in the same order, so the layout changes no bit of a row.
+// The kernel that the shape chooses, and the one that stands in for it where the layout does not suit it. Both sum in
+// the leader's order, so neither the layout nor the other rows change a bit of a row.
 class Choice {
  public:
   Choice() = default;
-  Choice(std::span<const Kernel> family, const Kernel *across, const Call &call, CudaDevice device, int most_blocks)
-      : rows_(call.first().rows) {
+  Choice(std::span<const Kernel> family, const Kernel *across, const Call &call, CudaDevice device, Target gpu,
+         int most_blocks)
+      : family_(family), rows_(call.first().rows) {
     const Matrix &x = call.first();
     device.multiprocessors = static_cast<int>(ceil_div(device.multiprocessors, call.groups));
     device.most_blocks = std::min(device.most_blocks, most_blocks);
-    const Kernel &kernel = select_cuda(family, x.width);
+    leader_ = &select_cuda(family, x.width, gpu);
+    const Kernel &kernel = select_for_rows(family, *leader_, x.width, x.rows, gpu);
     kernel_ = &kernel.conditions;
     access_shift_ = std::countr_zero(static_cast<unsigned>(columns_per_access(kernel.conditions)));
     const CudaLaunch launch = launch_for(*kernel_, kernel.cuda->launch, x.width);
-    threads_ = launch.row_threads;
+    threads_ = launch_for(leader_->conditions, leader_->cuda->launch, x.width).row_threads;
     if (kernel_->access == Access::kGeneral) {
       const auto wanted = static_cast<unsigned>(ceil_div(x.width, kGeneralColumnsPerThread));
       threads_ = std::clamp<int>(static_cast<int>(std::bit_ceil(wanted)), kernel_->least_threads, kMostThreadsPerRow);
@@ -56,9 +62,21 @@ class Choice {
     // Only the general kernels take a backward at which no gradient arrives.
     if (call.has_no_gradient()) kernel_ = &family.back().conditions;
     chosen_ = kernel_->access == Access::kGeneral ? general_ : grid_of(kernel, launch, call.group_rows(), device);
+    if (kept_per_row() != 0 && !(call.signature->summed & call.present).empty()) cut_into_tiles(call, device);
   }
 
   int64_t most_parts() const { return std::max(chosen_.parts, general_.parts); }
+  int kept_per_row() const { return writes_apart(*kernel_) ? kernel_->scratch_rows : 0; }
+
+  // With those for other numbers of rows, so that one call prepares all of them for a graph.
+  normkiln_status load(const Grid &grid, const CudaDevice &device, int64_t width, Target gpu) const {
+    if (grid.kernel == general_.kernel) return device.load(*grid.kernel, gpu);
+    for (const Kernel &kernel : family_) {
+      if (cuda_obstacle(kernel, *leader_, width, kernel.conditions.rows.min, gpu) == Obstacle::kNone)
+        NORMKILN_TRY(device.load(*kernel.cuda, gpu));
+    }
+    return NORMKILN_OK;
+  }
 
   const Grid &grid_for(const Signature &signature, CudaArguments &arguments) const {
     arguments.access_shift = access_shift_;
@@ -78,6 +96,15 @@ class Choice {
     return {kernel.cuda, block, blocks, blocks, kernel.conditions.form.channels_first != 0};
   }
 
+  void cut_into_tiles(const Call &call, const CudaDevice &device) {
+    const int64_t rows = call.group_rows(), wave = int64_t{device.multiprocessors} * chosen_.block.blocks_at_once;
+    const int64_t tiles = ceil_div(call.width, int64_t{chosen_.block.row_threads} * kernel_->columns_per_thread);
+    chosen_.parts = std::max(std::min(wave / tiles, rows / kLeastRowsPerPart), ceil_div(rows, kMostRowsPerThread));
+    chosen_.blocks_that_write = std::min<int64_t>(chosen_.parts * tiles, device.most_blocks);
+  }
+
+  std::span<const Kernel> family_;
+  const Kernel *leader_;
   const Conditions *kernel_;
   int64_t rows_;
   int access_shift_, threads_;
@@ -99,8 +126,10 @@ class CudaCall {
     NORMKILN_TRY(fill_cuda_arguments(call_, arguments_));
     NORMKILN_TRY(choose(dispatch, signature_.pass, main_));
     const int64_t size = size_of(compute_dtype(x.dtype));
-    if (!(signature_.summed & call_.present).empty())
+    if (!(signature_.summed & call_.present).empty()) {
       sums_ = layout_.add(call_.groups * main_.most_parts() * signature_.summed.size() * x.width * size);
+      kept_ = layout_.add(x.rows * main_.kept_per_row() * size);
+    }
     if (x.last != 0) lacking_ = call_.lacking;
     for (const int i : lacking_ | call_.shared_row_outputs()) offsets_[i] = layout_.add(x.rows * size);
     totals_ = dispatch.table->cuda_totals[x.dtype == NORMKILN_F64 ? 1 : 0];
@@ -127,7 +156,7 @@ class CudaCall {
     return signature_.pass == Pass::kForward ? run_forward(main_, signature_, arguments_) : run_backward();
   }
 
-  normkiln_status choose(const Dispatch &dispatch, Pass pass, Choice &choice) const {
+  normkiln_status choose(const Dispatch &dispatch, Pass pass, Choice &choice) {
     const normkiln_dtype dtype = call_.first().dtype;
     const std::span family = dispatch.family(Target::kCuda, pass, dtype, {signature_.op});
     if (family.empty()) {
@@ -136,9 +165,15 @@ class CudaCall {
                            lacking_.empty() ? "" : " is needed, since ", name_of(pass), name_of(dtype),
                            signature_.name);
     }
+    gpu_ = best_gpu(family.back().conditions.gpus, device_->capability);
+    if (gpu_ == Target::kCuda) {
+      return NORMKILN_FAIL(NORMKILN_UNSUPPORTED, "CUDA device %d is sm_%d, but this library was built for %s and later",
+                           device_->index, device_->capability,
+                           name_of(best_gpu(family.back().conditions.gpus, INT32_MAX)));
+    }
     const std::span across = dispatch.family(Target::kCuda, pass, dtype, {signature_.op, 0, 1});
     choice = Choice(family, call_.is_channels_first() && !across.empty() ? across.data() : nullptr, call_, *device_,
-                    dispatch.most_backward_blocks);
+                    gpu_, dispatch.most_backward_blocks);
     return NORMKILN_OK;
   }
 
@@ -148,8 +183,8 @@ class CudaCall {
     if (grid.rows_in_x) std::swap(in_x, in_y);
     for (arguments.first_group = 0; arguments.first_group < groups; arguments.first_group += kMostGroupsAtOnce) {
       const auto grid_z = static_cast<unsigned>(std::min(groups - arguments.first_group, kMostGroupsAtOnce));
-      NORMKILN_TRY(device_->launch(*grid.kernel, {static_cast<unsigned>(grid.blocks), grid_y, grid_z}, {in_x, in_y, 1},
-                                   stream(), arguments));
+      NORMKILN_TRY(device_->launch(*grid.kernel, gpu_, {static_cast<unsigned>(grid.blocks), grid_y, grid_z},
+                                   {in_x, in_y, 1}, stream(), arguments));
     }
     return NORMKILN_OK;
   }
@@ -157,7 +192,7 @@ class CudaCall {
   normkiln_status run_forward(const Choice &choice, const Signature &signature, CudaArguments &arguments) const {
     if (call_.first().rows == 0) return NORMKILN_OK;
     const Grid &whole = choice.grid_for(signature, arguments);
-    NORMKILN_TRY(device_->load(*whole.kernel));
+    NORMKILN_TRY(choice.load(whole, *device_, call_.width, gpu_));
     Grid part = whole;
     for (int64_t first = 0; first < whole.blocks; first += part.blocks) {
       part.blocks = std::min<int64_t>(whole.blocks - first, device_->most_blocks);
@@ -184,7 +219,10 @@ class CudaCall {
     if (call_.tensors[*targets].last == 0) return NORMKILN_OK;
     const int64_t rows = fill_totals_arguments(call_, targets, sums, parts, part_stride, arguments_);
     arguments_.accumulates = call_.accumulates && signature_.summed.has(*targets) ? 1 : 0;
-    return launch({totals_, totals_->launch, ceil_div(width, kWarp), 0}, arguments_, rows, targets.size());
+    const int64_t size = size_of(compute_dtype(call_.dtype));
+    arguments_.has_whole_vectors = width * size % kVectorBytes == 0 ? 1 : 0;
+    return launch({totals_, totals_->launch, ceil_div(width * size, int64_t{kTotalsLanes} * kVectorBytes), 0},
+                  arguments_, rows, targets.size());
   }
 
   // Both kernels are loaded before either runs, so that a call that fails to load one writes no output.
@@ -197,11 +235,15 @@ class CudaCall {
         x.last != 0 ? call_.shared_row_outputs() : signature_.rows & signature_.written & call_.present;
     for (const int i : rows) arguments_.tensors[i] = dense_row_values(scratch + offsets_[i], x.dtype);
     const Grid &grid = main_.grid_for(signature_, arguments_);
-    NORMKILN_TRY(device_->load(*grid.kernel));
-    if (!(columns | rows).empty()) NORMKILN_TRY(device_->load(*totals_));
+    NORMKILN_TRY(device_->load(*grid.kernel, gpu_));
+    if (!(columns | rows).empty()) NORMKILN_TRY(device_->load(*totals_, gpu_));
     const int64_t parts = arguments_.parts = x.last != 0 ? grid.parts : 0;
     arguments_.sums = columns.empty() ? nullptr : scratch + sums_;
+    arguments_.kept = scratch + kept_;
     if (parts > 0) NORMKILN_TRY(launch(grid, arguments_, call_.groups));
+    arguments_.phase = Phase::kWrite;
+    if (parts > 0 && grid.blocks_that_write > 0)
+      NORMKILN_TRY(launch({grid.kernel, grid.block, grid.blocks_that_write, parts}, arguments_, call_.groups));
 
     // One launch serves neighbouring columns, unless they may repeat different rows.
     const int64_t row_bytes = x.width * size_of(compute_dtype(x.dtype));
@@ -227,7 +269,8 @@ class CudaCall {
   const CudaKernel **launched_ = nullptr;
   TensorSet lacking_;
   ScratchLayout layout_;
-  size_t sums_ = 0;
+  Target gpu_ = Target::kCuda;
+  size_t sums_ = 0, kept_ = 0;
   std::array<size_t, kMostTensors>
       offsets_{};  // in the workspace, of each row input that is lacking and each row output that is shared
 };

@@ -21,7 +21,9 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
     if (c.access == Access::kGeneral) return c.form.channels_first != 0 ? 200 : 4104;
     const std::span family = library_dispatch().family(Target::kCuda, c.pass, c.dtype, c.form);
     int64_t width = is_resident() ? c.width.max - 1 : c.width.min + 4200;
-    while (width > 1 && &select_cuda(family, width) != GetParam()) width--;
+    const int64_t rows = is_follower(c) ? 1 : 1000;
+    while (width > 1 && &select_for_rows(family, select_cuda(family, width), width, rows, kGpus.front()) != GetParam())
+      width--;
     return width;
   }
 
@@ -33,7 +35,9 @@ class EveryCudaKernel : public testing::TestWithParam<const Kernel *> {
   static int64_t rows() {
     if (conditions().form.channels_first != 0) return (5 * kWarp) + 5;
     const CudaLaunch launch = launch_for(conditions(), GetParam()->cuda->launch, width());
-    const int blocks = conditions().pass == Pass::kBackward ? 4 * launch.blocks_at_once : 1;
+    int blocks = conditions().pass == Pass::kBackward ? 4 * launch.blocks_at_once : 1;
+    const bool has_follower = conditions().access == Access::kVector && width() <= 8192 && !is_follower(conditions());
+    if (conditions().pass == Pass::kForward && has_follower) blocks = 64 / launch.rows;
     return (blocks * launch.rows) + launch.rows + (launch.rows > 1 ? 5 : 1);
   }
 

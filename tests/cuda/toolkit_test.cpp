@@ -28,15 +28,25 @@ TEST_F(Toolkit, EveryGeneralKernelOfTheNormsAssemblesWithNoSpillAndNoStackFrame)
     if (kernel.conditions.access == Access::kGeneral) kernels.push_back(kernel.cuda);
   }
   for (const CudaKernel *kernel : kernels) {
-    const Outcome outcome = assemble(ptx_of(*kernel), "-arch=sm_80");
+    const Outcome outcome = assemble(ptx_of(*kernel, Target::kSm80), "-arch=sm_80");
     EXPECT_EQ(outcome.status, 0) << outcome.output;
     EXPECT_THAT(outcome.output, HasSubstr(kInRegisters));
   }
 }
 
+TEST_F(Toolkit, TheKernelThatAddsUpPartialSumsTakesAtMost40Registers) {
+  for (const CudaKernel *kernel : normkiln_kernel_table.cuda_totals) {
+    for (const Target gpu : kGpus) {
+      const std::string said = assemble(ptx_of(*kernel, gpu), std::string("-arch=") + name_of(gpu)).output;
+      EXPECT_THAT(said, testing::AllOf(HasSubstr(kInRegisters), testing::ContainsRegex("Used ([123][0-9]|40) reg")));
+    }
+  }
+}
+
 TEST_F(Toolkit, ASpillWouldBeSeen) {
   const Kernel &kernel = select_cuda(library_dispatch().family(Target::kCuda, Pass::kBackward, NORMKILN_F32), 8192);
-  const Outcome outcome = assemble(ptx_of(*kernel.cuda), "-arch=sm_80 --override-directive-values --maxrregcount 32");
+  const Outcome outcome =
+      assemble(ptx_of(*kernel.cuda, Target::kSm80), "-arch=sm_80 --override-directive-values --maxrregcount 32");
   EXPECT_THAT(outcome.output, testing::AllOf(HasSubstr("bytes spill stores"), Not(HasSubstr(kInRegisters))));
 }
 

@@ -152,7 +152,7 @@ int check_formulas(int argc, char **argv) {
   std::vector<Target> usable;
   std::ranges::copy_if(kTargets, std::back_inserter(usable), [](Target target) { return machine_for().runs(target); });
   // A driver does not survive a fork, so only children start it.
-  if (run_in_child([] { return has_gpu() ? "yes" : "no"; }, kCheckLimit, INFINITY).text == "yes")
+  if (run_in_child([] { return gpu_capability() != 0 ? "yes" : "no"; }, kCheckLimit, INFINITY).text == "yes")
     usable.push_back(Target::kCuda);
 
   const TemporaryFolder temporary;

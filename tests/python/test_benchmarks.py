@@ -66,19 +66,6 @@ def test_contenders_take_turns_inside_their_context_and_figures_are_for_one_call
     assert set(zip(log[::2], log[1::2], strict=True)) == {("ours", "peer"), ("peer", "ours")}
 
 
-def test_the_cuda_clock_flushes_until_the_host_is_ahead_or_gives_up(harness, monkeypatch):
-    event = types.SimpleNamespace(record=list, synchronize=list, elapsed_time=lambda _: 0.5)
-    monkeypatch.setattr(torch.cuda, "Event", lambda **_: event)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: types.SimpleNamespace(L2_cache_size=1))
-    monkeypatch.setattr(torch, "empty", lambda size, **_: torch.zeros(size))
-    clock = harness.CudaClock()
-    event.query = lambda: clock.flushes < 8
-    assert clock(list, 1) == 500 and clock.flushes == 8
-    event.query = lambda: True
-    with pytest.raises(harness.Unfit, match="waits for the host"):
-        clock(list, 1)
-
-
 @pytest.mark.parametrize("wrong", [1.01, torch.nan])
 def test_a_wrong_result_or_a_stock_kernel_is_refused(harness, wrong):
     x = torch.ones(4)

@@ -53,7 +53,9 @@ def test_that_check_notices_a_stock_kernel_and_a_nan(script):
 def test_a_peer_is_timed_only_if_it_is_right(script, name):
     peers = script("gpu_peers")
     problem = peers.Problem(f"{name}:f32:6x40", "cpu")
-    outputs = peers.Eager().prepare(problem)()
+    copies = problem.copies(cache_bytes=10_000)
+    assert len({own.x.data_ptr() for own in copies}) * 6 * 40 * 4 * (2 if name == "forward" else 3) > 20_000
+    outputs = peers.Eager().prepare(problem)(copies[-1])()
     problem.verify(outputs)
     with pytest.raises(peers.harness.Unfit, match="is wrong"):
         problem.verify([-output for output in outputs])

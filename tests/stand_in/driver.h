@@ -12,10 +12,12 @@
   X(NOT_INITIALIZED, 3)              \
   X(NO_DEVICE, 100)                  \
   X(INVALID_DEVICE, 101)             \
+  X(INVALID_IMAGE, 200)              \
   X(INVALID_CONTEXT, 201)            \
   X(NO_BINARY_FOR_GPU, 209)          \
   X(INVALID_PTX, 218)                \
   X(UNSUPPORTED_PTX_VERSION, 222)    \
+  X(JIT_COMPILATION_DISABLED, 223)   \
   X(INVALID_HANDLE, 400)             \
   X(ILLEGAL_STATE, 401)              \
   X(NOT_FOUND, 500)                  \

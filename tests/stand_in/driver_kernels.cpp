@@ -1,5 +1,6 @@
 // The driver's functions that load and launch kernels.
 #include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "tests/stand_in/state.h"
@@ -16,6 +17,25 @@ void write_error_log(const char *text, const int *options, void **values, unsign
       size = static_cast<unsigned>(reinterpret_cast<uintptr_t>(values[i]));
   }
   if (buffer) std::snprintf(buffer, size, "%s", text);
+}
+
+// Machine code cannot be interpreted. So a test's assembler writes the start of an ELF file, the architecture, and then
+// the PTX itself. Any other is refused, as a driver refuses what a later toolkit has made.
+const char *ptx_in(const char *code) {
+  constexpr std::string_view kElf = "\177ELF";
+  if (!std::string_view(code).starts_with(kElf)) {
+    if (std::getenv("CUDA_DISABLE_PTX_JIT") == nullptr) return code;
+    fail(CUDA_ERROR_JIT_COMPILATION_DISABLED, "CUDA_DISABLE_PTX_JIT is set");
+  }
+  code += kElf.size();
+  if (!std::string_view(code).starts_with("sm_"))
+    fail(CUDA_ERROR_INVALID_IMAGE, "the stand-in cannot run machine code");
+  char *ptx = nullptr;
+  const long capability = std::strtol(code + 3, &ptx, 10);
+  const Device &device = current_context().device;
+  if (capability / 10 != device.major || capability % 10 > device.minor)
+    fail(CUDA_ERROR_NO_BINARY_FOR_GPU, "code for sm_", capability, " cannot run on sm_", device.major, device.minor);
+  return ptx;
 }
 
 Function &function_in(Context &context, LoadedKernel &loaded) {
@@ -77,7 +97,7 @@ CUresult cuLibraryLoadData(CUlibrary *library, const void *code, int *jit_option
   return call(__func__, [&] {
     Library loaded;
     try {
-      for (Kernel &kernel : parse_ptx(&required(static_cast<const char *>(code)))) {
+      for (Kernel &kernel : parse_ptx(ptx_in(&required(static_cast<const char *>(code))))) {
         LoadedKernel *&entry = loaded[kernel.name];
         if (entry) fail(CUDA_ERROR_INVALID_PTX, "a second kernel ", kernel.name);
         entry = state().kernels.add({std::move(kernel), {}});

@@ -70,6 +70,15 @@ uint32_t f32_to_bf16(float value) {
   return std::isnan(value) ? 0x7fff : shift_to_nearest_even(std::bit_cast<uint32_t>(value), 16);
 }
 
+// With .satfinite: what is too large, infinity included, gives the largest finite value.
+uint32_t f32_to_e4m3(float value) {
+  if (std::isnan(value)) return 0x7f;
+  const float size = std::min(std::abs(value), 448.0F);
+  const uint32_t code = size < 0x1p-6F ? static_cast<uint32_t>(std::nearbyint(size * 0x1p9F))
+                                       : shift_to_nearest_even(std::bit_cast<uint32_t>(size * 0x1p-120F), 20);
+  return code | (std::signbit(value) ? 0x80 : 0);
+}
+
 float bf16_to_f32(uint16_t half) { return std::bit_cast<float>(uint32_t{half} << 16); }
 
 // The product is exact in f64. The sum is rounded to odd, so that only its last rounding shows.
@@ -295,6 +304,8 @@ class Forms {
     add("cvt.rn.f16", ".f32", [](float a) { return f32_to_f16(a); });
     add("cvt.rn.bf16", ".f32", [](float a) { return f32_to_bf16(a); });
     add("cvt.rn.f16x2", ".f32", [](float high, float low) { return f32_to_f16(high) << 16 | f32_to_f16(low); });
+    add("cvt.rn.satfinite.e4m3x2", ".f32",
+        [](float high, float low) { return static_cast<uint16_t>(f32_to_e4m3(high) << 8 | f32_to_e4m3(low)); });
     add("cvt.rni.s32", ".f32", [](float a) { return truncate<int32_t>(std::nearbyint(a)); });
     add("cvt.pack.sat.s8", ".s32.b32", [](int32_t high, int32_t low, uint32_t rest) {
       const auto byte = [](int32_t value) { return static_cast<uint32_t>(std::clamp(value, -128, 127)) & 0xff; };

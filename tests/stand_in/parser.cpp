@@ -314,7 +314,8 @@ class KernelParser {
     std::string spelling = std::string(opcode) + " " + (label.empty() ? parse_operands(instruction) : "label");
     const Form *form = find_form(spelling);
     if (!form) tokens_.refuse("unknown instruction ", spelling);
-    if (opcode.starts_with("griddepcontrol") && kernel_.major < 9) tokens_.refuse(opcode, " needs sm_90");
+    if ((opcode.starts_with("griddepcontrol") || opcode.find("e4m3") != Token::npos) && kernel_.major < 9)
+      tokens_.refuse(opcode, " needs sm_90");
     if (instruction.guard && form->kind >= Kind::shuffle) tokens_.refuse("unknown instruction: a predicated ", opcode);
     if (form->kind == Kind::branch) branches_.emplace_back(kernel_.code.size(), label);
     static_cast<Form &>(instruction) = *form;

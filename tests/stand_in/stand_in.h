@@ -15,7 +15,7 @@ struct Device {
   int opt_in_shared_bytes = 227 << 10;
   int max_grid_x = INT32_MAX;
   int multiprocessors = 4;
-  int l2_bytes = 1 << 20;
+  int l2_bytes = 4 << 10;
 };
 
 struct Launch {

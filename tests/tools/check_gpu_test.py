@@ -14,6 +14,7 @@ import unittest
 from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+NARROWED = "--dtype", "f32", "--op", "layer_norm"
 SLEEP = shutil.which("sleep")
 CHECK = "echo '9 passed, 0 failed, 0 skipped'"
 CLEAN = "echo '========= ERROR SUMMARY: 0 errors'"
@@ -62,7 +63,7 @@ class CheckGpu(unittest.TestCase):
 
     def expect(self, status, patterns, *flags):
         run = subprocess.run(
-            [sys.executable, self.folder / "check-gpu", "--dtype", "f32", "--logs", self.folder / "logs", *flags],
+            [sys.executable, self.folder / "check-gpu", *NARROWED, "--logs", self.folder / "logs", *flags],
             env={**os.environ, "PATH": str(self.folder), "CUDA_HOME": str(self.folder)},
             capture_output=True,
             text=True,
@@ -73,9 +74,11 @@ class CheckGpu(unittest.TestCase):
         self.assertEqual(run.returncode, status, run.stdout + run.stderr)
         return run.stdout
 
-    def test_absent_peers_and_sanitizer_are_named_and_fail_nothing(self):
-        row = r"forward +f32 +8x64 +10\.0 +80% +- +\[1\] +- +\[2\] +- +\[3\]\n"
-        output = self.expect(0, [row, r"\[1\] eager: .*no torch here", "compute-sanitizer: not run", "\nPASSED"])
+    def test_the_report_can_be_pasted_and_absent_peers_fail_nothing(self):
+        row = r"forward +f32 +8x64 +10\.0 +80% +- +\[1\] +- +\[2\] +- +\[3\] +- +\[4\]\n"
+        output = self.expect(0, [row, r"\[1\] eager: .*no torch here", r"\[3\] liger: "])
+        self.assertRegex(output, r"(?s)\A```text\nnormkiln .*\nPASSED in \d+ s\n```\n\Z")
+        self.assertNotIn(str(self.folder), output)
         self.assertIn("enable(cuda=True): not run (no torch here)", output)
         self.assertNotIn("MADE UP", output)
 
@@ -118,7 +121,7 @@ class CheckGpu(unittest.TestCase):
             {("layer_norm", False), ("rms_norm", False), ("rms_norm", True), ("gated_rms_norm", False)}, timed
         )
         peers = stage(script, "peers")[1]["peers"]
-        self.assertEqual(set(peers), {"eager", "cudnn", "compile"})
+        self.assertEqual(set(peers), {"eager", "cudnn", "liger", "compile"})
         self.assertIn("no torch here", str(peers["eager"]))
         self.command("compute-sanitizer", f'while [ "$2" != check ]; do shift; done; "$1" list "$5" "$6" && {CLEAN}')
         self.assertIn("rms_norm racecheck: passed", stage(script, "sanitize", PATH=str(self.folder))[0])
@@ -148,6 +151,7 @@ class CheckGpu(unittest.TestCase):
         self.assertFalse(is_running(int((self.folder / "logs/check.out").read_text())))
 
     def test_a_sanitizer_passes_only_with_a_clean_summary_and_status(self):
+        self.expect(0, ["compute-sanitizer: not run"], "sanitize")
         for racecheck, status, verdict in [
             (CLEAN, 0, "passed"),
             ("echo 'some_kernel  ========= Error: Race reported'; exit 1", 1, r"FAILED \(Error: Race reported\)"),
@@ -157,7 +161,7 @@ class CheckGpu(unittest.TestCase):
         ]:
             with self.subTest(racecheck):
                 self.command("compute-sanitizer", f'if [ "$2" = racecheck ]; then {racecheck}; else {CLEAN}; fi')
-                self.expect(status, [f"racecheck: {verdict}", "memcheck: passed", "synccheck: passed"])
+                self.expect(status, [f"racecheck: {verdict}", "memcheck: passed", "synccheck: passed"], "sanitize")
 
     def test_a_peer_that_refuses_crashes_or_hangs_keeps_its_other_times(self):
         (self.benchmarks / "gpu_peers.py").write_text(
@@ -165,8 +169,8 @@ class CheckGpu(unittest.TestCase):
 import json, os, signal, sys, time
 peer, _, first, second = sys.argv[1:]
 print("a library's warning")
-print(json.dumps({"case": first, "microseconds": {"eager": 30, "cudnn": 5, "compile": 12}[peer]}), flush=True)
-if peer == "eager":
+print(json.dumps({"case": first, "microseconds": {"eager": 30, "cudnn": 5, "liger": 20, "compile": 12}[peer]}), flush=True)
+if peer in ("eager", "liger"):
     print(json.dumps({"case": second, "reason": "no such plan"}))
 elif peer == "cudnn":
     os.kill(os.getpid(), signal.SIGKILL)
@@ -174,7 +178,10 @@ else:
     time.sleep(100)
 """
         )
-        rows = [r"forward .* 30\.0 +3\.00x +5\.0 +0\.50x +12\.0 +1\.20x\n", r"backward .*80%( +- +\[\d\]){3}\n"]
+        rows = [
+            r"forward .* 30\.0 +3\.00x +5\.0 +0\.50x +20\.0 +2\.00x +12\.0 +1\.20x\n",
+            r"backward .*80%( +- +\[\d\]){4}\n",
+        ]
         reasons = ["eager: no such plan", "cudnn: ended by signal 9", "compile: did not finish in time"]
         self.expect(0, rows + reasons, "--limit", "5")
 

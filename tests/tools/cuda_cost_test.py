@@ -18,7 +18,7 @@ KNOWN = """.version 7.8
 .visible .entry k(.param .u64 data,.param .u32 turns)
 {
 .reg .pred %p; .reg .b32 %n,%x; .reg .b64 %a;
-// griddepcontrol.wait; griddepcontrol.launch_dependents;
+// griddepcontrol.wait;
 ld.param.u64 %a,[data]; ld.param.u32 %n,[turns];
 $L__turn:
 .pragma "nounroll";
@@ -39,6 +39,7 @@ st.global.b32 [%a],%x; add.u64 %a,%a,64; sub.u32 %n,%n,1; setp.ne.u32 %p,%n,0;
 ret;
 }
 """
+FOR_SM_90 = KNOWN.replace("sm_80", "sm_90").replace("// griddepcontrol", "griddepcontrol")
 
 
 def report(*flags):
@@ -49,7 +50,7 @@ def report(*flags):
 class CudaCost(unittest.TestCase):
     def test_only_the_loop_and_the_wanted_branches_are_counted(self):
         for architecture in (80, 90, 100):
-            kernel = sass.assemble(KNOWN, architecture)
+            kernel = sass.assemble(KNOWN if architecture < 90 else FOR_SM_90, architecture)
             for skipped, products in (({"rare", "extra"}, 1), ({"rare"}, 3), (set(), 6)):
                 counts = sass.row_instructions(kernel, True, 1, skipped)
                 self.assertEqual((counts["FMUL"], counts["ACQBULK"]), (products, 0))
@@ -65,6 +66,12 @@ class CudaCost(unittest.TestCase):
         ops = "rms_norm_rope,add_adaptive_layer_norm,add_adaptive_layer_norm+f32"
         calls = report("--op", ops, "--dtype", "bf16", "--width", "128,1152,3072,4096,7168", "--arch", "90")
         self.assertEqual([call["sm_90"]["spilled_bytes"] for call in calls], [0] * 3 * 2 * 5)
+
+    def test_the_kernels_for_few_rows_do_not_spill(self):
+        ops = "layer_norm,rms_norm_rope,add_adaptive_layer_norm+f32,gated_rms_norm_qwen"
+        calls = report("--op", ops, "--dtype", "bf16", "--width", "4096", "--rows", "1", "--arch", "90")
+        forward = [call for call in calls if call["direction"] == "forward"]
+        self.assertEqual([(call["threads"], call["sm_90"]["spilled_bytes"]) for call in forward], [(512, 0)] * 4)
 
     def test_a_residual_costs_instructions_and_an_exponential_is_in_the_way(self):
         flags = "--dtype", "bf16", "--width", "4096", "--arch", "90"

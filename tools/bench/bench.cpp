@@ -118,7 +118,8 @@ Json name_line(const Problem &problem, Pass pass, const BenchOptions &options) {
                      variant.op,
                      variant.residual,
                      options.device,
-                     options.threads};
+                     options.threads,
+                     options.device == NORMKILN_CUDA ? gpu_capability() : 0};
   return {{"op", name_of(variant.op)},         {"residual", variant.residual},
           {"pixels", variant.pixels},          {"pass", name_of(pass)},
           {"dtype", name_of(problem.dtype())}, {"rows", problem.rows()},
@@ -138,7 +139,9 @@ Json measure_on_gpu(const Problem &problem, Pass pass, const BenchOptions &optio
   Json result = name_line(problem, pass, options);
   result["error"] = verified_error(problem, pass, [&] { call.launch(), call.download(); }, result["kernel"]);
   const int64_t bytes = problem.bytes_moved(pass);
-  const std::vector<double> times = race(gpu, {[&] { call.launch(); }, copy_on(gpu, bytes)}, options.seconds);
+  const std::vector<double> times = race(
+      gpu, {calling(gpu, problem.arguments(pass), library_dispatch(problem.variant.op), bytes), copy_on(gpu, bytes)},
+      options.seconds);
   add_times(result, bytes, times[0], times[1]);
   return result;
 }
@@ -300,7 +303,7 @@ Json introduce_cpu(FILE *table, int threads) {
 
 Json introduce_gpu(FILE *table) {
   const Gpu gpu;
-  std::fprintf(table, "%s; cold L2 cache\n", gpu.name.c_str());
+  std::fprintf(table, "%s; in a CUDA graph, with a cold L2 cache\n", gpu.name.c_str());
   return {{"gpu", gpu.name}, {"target", name_of(Target::kCuda)}};
 }
 

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "generators/spec/kernel_spec.h"
 #include "tools/os/files.h"
 
 namespace normkiln::tools {
@@ -42,6 +43,10 @@ std::string reason(Obstacle obstacle, const Conditions &kernel) {
       return "needs a width that is a multiple of " + std::to_string(columns_per_access(kernel));
     case Obstacle::kIdleLanes:
       return "would leave over " + std::to_string(kernel.max_idle_percent) + "% of its lanes idle";
+    case Obstacle::kGpu:
+      return std::string("is for ") + name_of(best_gpu(kernel.gpus, INT32_MAX));
+    case Obstacle::kOrder:
+      return "cannot sum in the order of this width";
     case Obstacle::kNone:
       break;
   }
@@ -84,13 +89,15 @@ void explain_pass(const Case &call) {
 }
 
 void explain_cuda_pass(const Case &call) {
-  const std::span family = cuda_family(call);
-  const Kernel &chosen = select_cuda(family, call.shape.width);
+  const auto &[family, gpu, leader, chosen] = CudaSelection(call);
   print_headline(call, chosen);
+  std::printf("  target: %s, the best in this library for a GPU of sm_%d\n", name_of(gpu), call.capability);
   for (const Kernel *kernel = family.data(); kernel <= &chosen; kernel++) {
+    const Obstacle obstacle = cuda_obstacle(*kernel, leader, call.shape.width, call.shape.rows, gpu);
     std::printf("  %s %s %s\n", kernel == &chosen ? "chosen:" : "passed:", kernel->name,
-                reason(cuda_obstacle(kernel->conditions, call.shape.width), kernel->conditions).c_str());
+                reason(kernel == &chosen ? Obstacle::kNone : obstacle, kernel->conditions).c_str());
   }
+  if (&leader != &chosen) std::printf("  order:  that of %s\n", leader.name);
   std::printf("  from:   %s\n", chosen.origin);
   if (chosen.conditions.access == Access::kGeneral) return;
   const Conditions &c = chosen.conditions;
@@ -111,16 +118,26 @@ void explain_cuda_pass(const Case &call) {
               family.back().name);
 }
 
+// A device of 0 is none.
+bool runs_on(int capability, const Kernel &kernel) {
+  const Conditions &c = kernel.conditions;
+  const Target gpu = best_gpu(
+      library_dispatch(c.form.op).family(c.target, c.pass, c.dtype, c.form).back().conditions.gpus, capability);
+  return gpu != Target::kCuda && has_gpu(c.gpus, gpu);
+}
+
 }  // namespace
 
 int list(const std::vector<normkiln_op> &ops) {
   const Machine machine = machine_for();
-  const bool gpu = has_gpu();
+  const int capability = gpu_capability();
   std::printf("%-76s %-14s %-9s %s\n", "kernel, in the order of selection", "width", "runs here", "from");
   for (const Kernel *each : library_kernels(ops)) {
     const Kernel &kernel = *each;
-    std::printf("%-76s %-14s %-9s %s\n", kernel.name, range_text(kernel.conditions.width, kAnyWidth).c_str(),
-                (kernel.cuda != nullptr ? gpu : machine.runs(kernel.conditions.target)) ? "yes" : "no", kernel.origin);
+    std::printf(
+        "%-76s %-14s %-9s %s\n", kernel.name, range_text(kernel.conditions.width, kAnyWidth).c_str(),
+        (kernel.cuda != nullptr ? runs_on(capability, kernel) : machine.runs(kernel.conditions.target)) ? "yes" : "no",
+        kernel.origin);
   }
   return 0;
 }
@@ -128,7 +145,10 @@ int list(const std::vector<normkiln_op> &ops) {
 int write_ptx(const std::vector<normkiln_op> &ops, const std::filesystem::path &folder) {
   std::filesystem::create_directories(folder);
   for (const Kernel *kernel : library_kernels(ops)) {
-    if (kernel->cuda != nullptr) os::replace_file(folder / (kernel->name + std::string(".ptx")), ptx_of(*kernel->cuda));
+    for (const Target gpu : kGpus) {
+      if (has_gpu(kernel->conditions.gpus, gpu))
+        os::replace_file(compiler::ptx_path(folder / kernel->name, gpu), ptx_of(*kernel->cuda, gpu));
+    }
   }
   return 0;
 }
@@ -154,7 +174,7 @@ int check(const std::vector<normkiln_op> &ops, normkiln_device device) {
   for (const Kernel *each : library_kernels(ops)) {
     const Kernel &kernel = *each;
     if ((kernel.cuda != nullptr) != (device == NORMKILN_CUDA)) continue;
-    if (!machine.runs(kernel.conditions.target)) {
+    if (kernel.cuda != nullptr ? !runs_on(gpu_capability(), kernel) : !machine.runs(kernel.conditions.target)) {
       skipped++;
       continue;
     }
@@ -164,7 +184,9 @@ int check(const std::vector<normkiln_op> &ops, normkiln_device device) {
     std::printf("%.2f %s\n", worst.error, worst.within_promise() ? "ok" : ("FAILED at " + worst.where).c_str());
     (worst.within_promise() ? passed : failed)++;
   }
-  if (skipped > 0) std::printf("Skipped kernels need more than %s.\n", name_of(machine.best_target));
+  if (skipped > 0 && device == NORMKILN_CUDA) std::printf("Skipped kernels are for other GPUs.\n");
+  if (skipped > 0 && device != NORMKILN_CUDA)
+    std::printf("Skipped kernels need more than %s.\n", name_of(machine.best_target));
   std::printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
   return failed == 0 && passed > 0 ? 0 : 1;
 }

@@ -78,6 +78,11 @@ int run(int argc, char **argv) {
   explainer.add_option("--shape", shapes, "Rows and width, such as 8192x768")->required();
   add_names(explainer, "--dtype", options.dtypes, kDtypes, "By default f32")->expected(1);
   add_names(explainer, "--pass", options.passes, kPasses, "By default both");
+  int capability = row_of(kGpus.back()).capability;
+  explainer
+      .add_option("--cuda-arch", capability,
+                  "That of the GPU, such as sm_86; by default sm_" + std::to_string(capability))
+      ->transform([](const std::string &name) { return name.starts_with("sm_") ? name.substr(3) : name; });
   explainer.add_option("--op", ops, "By default layer_norm, or the first op of --library")->expected(1);
 
   CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy, oneDNN and a plain loop");
@@ -145,9 +150,15 @@ int run(int argc, char **argv) {
     if (shapes.size() > 1) throw std::runtime_error("explain takes one --shape");
     require_form(options.ops[0], options.residual, options.passes);
     options.shapes[0].habits = options.habits;
-    return explain(
-        {options.shapes[0], options.dtypes[0], {}, options.ops[0], options.residual, options.device, options.threads},
-        options.passes);
+    return explain({options.shapes[0],
+                    options.dtypes[0],
+                    {},
+                    options.ops[0],
+                    options.residual,
+                    options.device,
+                    options.threads,
+                    capability},
+                   options.passes);
   }
   if (bencher.parsed()) return bench(options);
   std::cerr << app.help();

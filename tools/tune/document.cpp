@@ -60,6 +60,9 @@ bool is_accepted(const json &entry, Target target) {
 
 Document::Document(json contents, const std::string &path)
     : contents_(std::move(contents)), file_(compiler::read_schedule(contents_, path)) {
+  for (Entry &entry : file_.entries) {  // new entries are for the file's GPUs, whichever those are
+    for (KernelSpec &kernel : entry.kernels) kernel.conditions.gpus = gpus_of(target());
+  }
   compiler::LibraryContents alone;
   alone.own = {file_};
   compiler::order_kernels(alone);
@@ -132,7 +135,8 @@ Plan Document::plan(const Job &job, const Document &shipped, bool with_general) 
   for (const Choice &choice : choices(job, shipped)) {
     if (choice.widths_reached.empty() && !(with_general && choice.is_general)) continue;
     json entry = entry_of(choice, job, shipped);
-    for (const char *key : {"rows", "exceeds_cache", "measured_on"}) entry.erase(key);
+    for (const char *key : {"exceeds_cache", "measured_on"}) entry.erase(key);
+    if (target() != Target::kCuda || !is_follower(choice.conditions)) entry.erase("rows");
     if (entry["schedule"].empty()) entry.erase("schedule");
     plan.push_back({choice.conditions, entry});
   }
@@ -250,7 +254,10 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
   entry["schedule"] = schedule;
   entry["measured_on"] = measured_on;
   // A winner on many rows was not timed on few, so it leaves those their kernel.
-  if (target() != Target::kCuda && !entry.contains("rows")) entry["rows"] = {{"min", kFewRows + 1}};
+  const int64_t few = target() == Target::kCuda ? kFewCudaRows : kFewRows;
+  const bool has_many = std::ranges::all_of(job.shapes, [&](Shape shape) { return shape.rows > few; });
+  if (!entry.contains("rows") && (target() != Target::kCuda || (has_many && job.conditions.pass == Pass::kForward)))
+    entry["rows"] = {{"min", few + 1}};
 
   size_t latest = file_.entries.size();
   std::vector<json> replaced;

@@ -74,8 +74,13 @@ json entry_for(json call, const std::vector<Range> &ranges, const Machine &machi
     if (range.contains(width)) call["width"] = width_key(range);
   }
   const Conditions conditions = reader.read(call);
-  // On CUDA nothing that depends on the number of rows may choose a kernel, since a schedule changes the bits there.
-  if (conditions.target == Target::kCuda) return call;
+  if (conditions.target == Target::kCuda) {
+    const bool can_follow = conditions.pass == Pass::kForward && conditions.access == Access::kVector &&
+                            width % columns_per_access(conditions) == 0 && conditions.width.min > kWarp &&
+                            conditions.width.max <= int64_t{kMostVectorsOfFollower} * columns_per_access(conditions);
+    if (rows <= kFewCudaRows && can_follow) call["rows"] = {{"max", kFewCudaRows}};
+    return call;
+  }
   if (rows <= kFewRows) call["rows"] = {{"max", kFewRows}};
   call["exceeds_cache"] =
       exceeds_cache(machine, signature_of(conditions), conditions.dtype, conditions.form, rows * width);
@@ -174,7 +179,10 @@ std::vector<Range> parse_width_ranges(const std::vector<std::string> &texts) {
 }
 
 bool Job::takes(const Conditions &kernel, Shape shape, int64_t rows_at_hand) const {
-  if (kernel.target == Target::kCuda) return cuda_obstacle(kernel, shape.width) == Obstacle::kNone;
+  if (kernel.target == Target::kCuda) {  // few rows that the job has no limit for go to a leader
+    return cuda_obstacle(kernel, shape.width) == Obstacle::kNone && kernel.rows.contains(shape.rows) &&
+           (!is_follower(kernel) || is_follower(conditions));
+  }
   Request request = request_for({}, conditions, shape);
   request.vendor = vendor;
   request.exceeds_cache = conditions.footprint == Footprint::kExceedsCache;

@@ -26,6 +26,9 @@ constexpr size_t kMostShapesOfJob = 16;
 // A call of so few rows waits for each row's sums, and does not repay converting its parameters.
 constexpr int64_t kFewRows = 7;
 
+// On CUDA, a forward of so few leaves most of the GPU idle.
+constexpr int64_t kFewCudaRows = 64;
+
 // A call is an object with "rows", "width" and every call key, and it may have "residual" and "pixels". A shape may
 // lack call keys, and then stands for a call with each of the values that `choices` lists for them. A backward that
 // does not exist is left out, unless nothing else is left. Throws if there are over kMostShapes calls.

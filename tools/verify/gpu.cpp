@@ -25,9 +25,9 @@ normkiln_status open_device(int index, const CudaDevice *&device) {
 
 }  // namespace
 
-bool has_gpu() {
+int gpu_capability() {
   const CudaDevice *device = nullptr;
-  return open_device(0, device) == NORMKILN_OK;
+  return open_device(0, device) == NORMKILN_OK ? device->capability : 0;
 }
 
 Gpu::Gpu(int index) : index(index) {
@@ -37,13 +37,9 @@ Gpu::Gpu(int index) : index(index) {
 #undef NORMKILN_FIND
   check(cuCtxSetCurrent(device->context), "entering the CUDA context");
   std::array<char, 256> model{};
-  int major = 0, minor = 0;
   check(cuDeviceGetName(model.data(), model.size() - 1, device->handle), "asking the CUDA device");
-  for (const auto &[value, attribute] :
-       {std::pair{&major, kMajorVersion}, {&minor, kMinorVersion}, {&l2_bytes, kL2Bytes}}) {
-    check(device->driver->cuDeviceGetAttribute(value, attribute, device->handle), "asking the CUDA device");
-  }
-  name = model.data() + (", sm_" + std::to_string((10 * major) + minor));
+  check(device->driver->cuDeviceGetAttribute(&l2_bytes, kL2Bytes, device->handle), "asking the CUDA device");
+  name = model.data() + (", sm_" + std::to_string(device->capability));
 }
 
 void Gpu::check(int result, const char *action) const { expect_ok(device->driver->check(result, action)); }
@@ -60,7 +56,7 @@ DeviceMemory::~DeviceMemory() {
 
 void *DeviceMemory::pointer(size_t offset) const { return std::bit_cast<void *>(address_ + offset); }
 
-OnGpu::OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch)
+OnGpu::OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch, size_t copies)
     : args(on_host), gpu_(gpu), dispatch_(dispatch) {
   context.struct_size = sizeof(context);
   context.device = NORMKILN_CUDA;
@@ -85,17 +81,32 @@ OnGpu::OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch)
   }
   for (Region &region : regions_) {
     const size_t lead = reinterpret_cast<uintptr_t>(region.begin) % kVectorBytes, bytes = region.end - region.begin;
-    region.on_device = memory_.emplace_back(gpu, lead + bytes).address() + lead;
+    region.on_device = memory_.emplace_back(gpu, lead + ((copies - 1) * region.stride()) + bytes).address() + lead;
     gpu.check(gpu.cuMemcpyHtoD_v2(region.on_device, region.begin, bytes), "copying to the device");
+    for (size_t done = 1; done < copies; done *= 2) {
+      const size_t more = ((std::min(done, copies - done) - 1) * region.stride()) + bytes;
+      gpu.check(gpu.cuMemcpyDtoDAsync_v2(region.on_device + (done * region.stride()), region.on_device, more, nullptr),
+                "copying on the device");
+    }
   }
   for (const int i : call.present) {
     const Matrix &m = call.tensors[i];
     const auto region = std::ranges::upper_bound(regions_, m.data, {}, &Region::end);
+    if (m.last != 0) strides_[i] = region->stride();
     args.move(i, m.last == 0 ? nullptr : std::bit_cast<void *>(region->on_device + (m.data - region->begin)));
   }
 }
 
-void OnGpu::launch() const { expect_ok(execute(args.signature(), args.data(), &context, dispatch_)); }
+void OnGpu::launch(size_t copy, CUstream_st *stream) const {
+  Arguments own = args;
+  for (const int i : args.signature().all()) {
+    if (strides_[i] != 0)
+      own.move(i, std::bit_cast<void *>(std::bit_cast<uintptr_t>(args[i].data) + (copy * strides_[i])));
+  }
+  normkiln_context on_stream = context;
+  on_stream.stream = stream;
+  expect_ok(execute(own.signature(), own.data(), &on_stream, dispatch_));
+}
 
 void OnGpu::download() const {
   for (const Region &region : regions_) {

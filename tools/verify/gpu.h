@@ -10,6 +10,8 @@
 #include "tools/verify/arguments.h"
 
 struct CUevent_st;
+struct CUgraph_st;
+struct CUgraphExec_st;
 
 namespace normkiln::verify {
 
@@ -25,22 +27,31 @@ using namespace normkiln::internal;
   X(cuMemcpyDtoH_v2, void *, unsigned long long, size_t)                                 \
   X(cuMemcpyDtoDAsync_v2, unsigned long long, unsigned long long, size_t, CUstream_st *) \
   X(cuMemsetD8Async, unsigned long long, unsigned char, size_t, CUstream_st *)           \
+  X(cuStreamCreate, CUstream_st **, unsigned)                                            \
+  X(cuStreamDestroy_v2, CUstream_st *)                                                   \
+  X(cuStreamBeginCapture_v2, CUstream_st *, int)                                         \
+  X(cuStreamEndCapture, CUstream_st *, CUgraph_st **)                                    \
+  X(cuGraphInstantiateWithFlags, CUgraphExec_st **, CUgraph_st *, unsigned long long)    \
+  X(cuGraphLaunch, CUgraphExec_st *, CUstream_st *)                                      \
+  X(cuGraphDestroy, CUgraph_st *)                                                        \
+  X(cuGraphExecDestroy, CUgraphExec_st *)                                                \
   X(cuEventCreate, CUevent_st **, unsigned)                                              \
   X(cuEventRecord, CUevent_st *, CUstream_st *)                                          \
   X(cuEventSynchronize, CUevent_st *)                                                    \
   X(cuEventElapsedTime, float *, CUevent_st *, CUevent_st *)                             \
   X(cuEventDestroy_v2, CUevent_st *)
 
-bool has_gpu();
+// Of the first GPU, such as 90; 0 without one.
+int gpu_capability();
 
-inline std::string ptx_of(const CudaKernel &kernel) {
-  std::string text(kernel.ptx_size, '\0');
-  unpack_ptx(kernel.packed_ptx, text.data(), text.size());
+inline std::string ptx_of(const CudaKernel &kernel, Target gpu) {
+  std::string text(kernel.ptx[index_of(gpu)].size(), '\0');
+  kernel.ptx[index_of(gpu)].unpack_to(text.data());
   text.pop_back();
   return text;
 }
 
-// Making one makes its primary context current on this thread. All work goes on the null stream.
+// Making one makes its primary context current on this thread. Work goes on the null stream, unless it is timed.
 struct Gpu {
   explicit Gpu(int index = 0);
   void check(int result, const char *action) const;
@@ -71,12 +82,12 @@ class DeviceMemory {
 };
 
 // A valid call on host memory, copied to a device with its workspace. Tensors keep their strides, their overlaps and
-// their alignment, and end where their allocation does.
+// their alignment, and end where their allocation does. Several copies of them share the workspace.
 class OnGpu {
  public:
-  OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch);
+  OnGpu(const Gpu &gpu, const Arguments &on_host, const Dispatch &dispatch, size_t copies = 1);
 
-  void launch() const;
+  void launch(size_t copy = 0, CUstream_st *stream = nullptr) const;
   // Waits, and copies the outputs back to the host.
   void download() const;
 
@@ -88,11 +99,14 @@ class OnGpu {
     std::byte *begin, *end;
     bool is_output;
     unsigned long long on_device;
+
+    size_t stride() const { return (end - begin + 255) / 256 * 256; }  // from a copy to the next
   };
 
   const Gpu &gpu_;
   Dispatch dispatch_;
   std::vector<Region> regions_;
+  std::array<size_t, kMostTensors> strides_{};
   std::deque<DeviceMemory> memory_;
 };
 

@@ -43,11 +43,13 @@ std::set<int64_t> cuda_widths_to_check(const Kernel &kernel) {
   const Conditions &c = kernel.conditions;
   const int64_t in_segment = int64_t{kernel.cuda->launch.row_threads} * kMostColumnsPerThread;
   const int64_t beyond = width_for(c.form.op, 203, c.target);
+  const std::span family = library_dispatch(c.form.op).family(c.target, c.pass, c.dtype, c.form);
+  const Target gpu = best_gpu(c.gpus, gpu_capability());
   std::vector<int64_t> taken;
   for (int64_t width = c.width.min; width <= std::min(c.width.max, std::max(c.width.min, in_segment) + beyond);
        width++) {
-    if (cuda_obstacle(c, width) == Obstacle::kNone && width_for(c.form.op, width, c.target) == width)
-      taken.push_back(width);
+    if (cuda_obstacle(c, width) != Obstacle::kNone || width_for(c.form.op, width, c.target) != width) continue;
+    if (!is_follower(c) || can_follow(kernel, select_cuda(family, width, gpu), width)) taken.push_back(width);
   }
   if (taken.empty()) return {};
   const bool is_tiled = !holds_a_row(c, kernel.cuda->launch.row_threads);
@@ -229,7 +231,7 @@ EditedLibrary::EditedLibrary(const std::function<void(std::vector<Kernel> &)> &e
 }
 
 EditedLibrary preferring(Kernel kernel) {
-  kernel.conditions.rows = kAnyRows;
+  kernel.conditions.rows = kernel.cuda != nullptr && is_follower(kernel.conditions) ? Range{1, INT32_MAX} : kAnyRows;
   kernel.conditions.footprint = Footprint::kAny;
   kernel.conditions.vendor = Vendor::kAny;
   Machine machine = machine_for();

@@ -180,6 +180,8 @@ Selection::Selection(const Case &call) : dispatch(library_dispatch(call.op)), fo
   if (!request.splits_columns) parts.slices = 1;
 }
 
+namespace {
+
 std::span<const Kernel> cuda_family(const Case &call) {
   const bool across = call.shape.pixels >= kLeastPixelsPerStep && call.shape.width > 1;
   const std::span family = library_dispatch(call.op).family(Target::kCuda, call.pass, call.dtype, {call.op, 0, across});
@@ -188,9 +190,23 @@ std::span<const Kernel> cuda_family(const Case &call) {
                            name_of(call.dtype) + " " + name_of(call.op));
 }
 
+Target gpu_for(std::span<const Kernel> family, int capability) {
+  const Target gpu = best_gpu(family.back().conditions.gpus, capability);
+  if (gpu != Target::kCuda) return gpu;
+  throw std::runtime_error("this library was built without kernels for sm_" + std::to_string(capability));
+}
+
+}  // namespace
+
+CudaSelection::CudaSelection(const Case &call)
+    : family(cuda_family(call)),
+      gpu(gpu_for(family, call.capability)),
+      leader(select_cuda(family, call.shape.width, gpu)),
+      chosen(select_for_rows(family, leader, call.shape.width, call.shape.rows, gpu)) {}
+
 std::vector<Share> shares_of(const Case &call) {
   require_width(call.op, call.shape);
-  if (call.device == NORMKILN_CUDA) return {{&select_cuda(cuda_family(call), call.shape.width), call.shape.rows}};
+  if (call.device == NORMKILN_CUDA) return {{&CudaSelection(call).chosen, call.shape.rows}};
   Selection selection(call);
   select_first(selection.family, selection.request, call.shape.rows);
   Request for_copy = selection.request;

@@ -60,6 +60,7 @@ struct Case {
   bool residual;
   normkiln_device device;
   int threads = 1;
+  int capability = row_of(kGpus.back()).capability;  // of the GPU
 
   Variant variant() const { return {op, residual, shape.pixels}; }
 };
@@ -88,7 +89,13 @@ struct Selection {
   Parts parts = {1, 1, 1, 1, 1};  // of a backward that sums columns
 };
 
-std::span<const Kernel> cuda_family(const Case &call);
+struct CudaSelection {
+  explicit CudaSelection(const Case &call);
+
+  std::span<const Kernel> family;
+  Target gpu;
+  const Kernel &leader, &chosen;
+};
 
 // The kernels that a call runs, with the rows that each takes: of each image, if it is channels-first.
 struct Share {

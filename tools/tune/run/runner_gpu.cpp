@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <stdexcept>
 
 #include "tools/bench/gpu_race.h"
@@ -44,12 +43,11 @@ void check_rows(const Problem &whole, Pass pass, const Dispatch &dispatch) {
 std::vector<double> Runner::time_on_gpu(const Measurement &measurement, const std::deque<EditedLibrary> &libraries,
                                         const Problem &problem) const {
   const Gpu gpu;
-  std::vector<tools::Contender> contenders;
+  std::vector<tools::GpuContender> contenders;
   for (size_t i = 0; i < libraries.size(); i++) {
     const Dispatch &dispatch = libraries[i].dispatch();
     if (measurement.checks_kernels && !measurement.sets[i].empty()) check_rows(problem, pass_, dispatch);
-    contenders.emplace_back(
-        [call = std::make_shared<OnGpu>(gpu, problem.arguments(pass_), dispatch)] { call->launch(); });
+    contenders.push_back(tools::calling(gpu, problem.arguments(pass_), dispatch, problem.bytes_moved(pass_)));
   }
   if (measurement.with_copy) contenders.push_back(tools::copy_on(gpu, problem.bytes_moved(pass_)));
   return tools::race(gpu, contenders, measurement.seconds / static_cast<double>(problems_.size()), measurement.turns);
