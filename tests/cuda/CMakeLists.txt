@@ -1,6 +1,7 @@
 # The shipped PTX, run by the stand-in driver.
 normkiln_add_tests(cuda_tests --gtest_filter=-Toolkit.*)
-target_compile_definitions(cuda_tests PRIVATE NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>")
+target_compile_definitions(cuda_tests PRIVATE NORMKILN_COMMAND="$<TARGET_FILE:normkiln_command>"
+                                              NORMKILN_GEN="$<TARGET_FILE:normkiln-gen>")
 target_link_libraries(cuda_tests PRIVATE normkiln_verify normkiln stand_in_driver)
 add_dependencies(cuda_tests normkiln_command)
 set_source_files_properties(toolkit_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # cuda.h clashes with the stand-in

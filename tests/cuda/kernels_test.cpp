@@ -1,4 +1,6 @@
 // Which CUDA kernel a call gets, and what that kernel does to memory. `normkiln check` tries each on awkward values.
+#include <set>
+
 #include "tests/cuda/fixtures.h"
 
 namespace normkiln::tests {
@@ -289,6 +291,54 @@ TEST(CudaShapes, ARowsBitsDoNotDependOnTheNumberOfRowsOrTheDevice) {
       ASSERT_EQ(bytes_of(alone.y, 0, width), bytes_of(whole.y, row * width, width));
       ASSERT_EQ(bytes_of(alone.dx, 0, width), bytes_of(whole.dx, row * width, width));
     }
+  }
+}
+
+TEST(CudaShapes, FewRowsGetOneAccessForEachThreadAndTheBitsOfMany) {
+  const Gpu gpu;
+  for (const normkiln_op op : library_ops()) {
+    for (const auto &[dtype, width] : {std::pair{NORMKILN_BF16, 128}, {NORMKILN_F16, 1280}, {NORMKILN_F32, 768}}) {
+      Problem many = problem_of({op}, dtype, 65, width);
+      many.make_rows_awkward();
+      EXPECT_THAT(run_on(gpu, many.arguments(Pass::kForward)), ElementsAre(Not(HasSubstr("_m1to64"))));
+      const Problem first = problem_of({op}, dtype, 5, width);
+      for (const int i : first.signature(Pass::kForward).inputs) {
+        const Array &own = first.tensor(Pass::kForward, i);
+        std::copy_n(many.tensor(Pass::kForward, i).data(), own.bytes().size(), own.data());
+      }
+      EXPECT_THAT(run_on(gpu, first.arguments(Pass::kForward)), ElementsAre(HasSubstr("_m1to64"))) << describe(first);
+      EXPECT_GE(stand_in::read_log().launches.at(0).block[0] * kVectorBytes,
+                width * size_of(dtype) >> first.signature(Pass::kForward).neighbours.halves);
+      for (const int i : first.signature(Pass::kForward).outputs()) {
+        const Array &own = first.tensor(Pass::kForward, i);
+        EXPECT_EQ(bytes_of(own, 0, own.size()), bytes_of(many.tensor(Pass::kForward, i), 0, own.size()))
+            << describe(first);
+      }
+    }
+  }
+}
+
+// All that the kernels read and write, with the workspace, over what any backward has to.
+TEST(CudaShapes, ATiledBackwardMovesUnderTwiceTheBytesThatItMust) {
+  const Gpu gpu;
+  for (const normkiln_op op : library_ops()) {
+    if (!has_pass(op, Pass::kBackward)) continue;
+    Problem problem = problem_of({op}, NORMKILN_BF16, 32, op == NORMKILN_LAYER_NORM ? 65536 : 20480, NORMKILN_BF16);
+    run(problem, Pass::kForward, library_dispatch(op));
+    const OnGpu on_gpu(gpu, problem.arguments(Pass::kBackward), library_dispatch(op));
+    std::set<uint64_t> watched = {address_of(on_gpu.context.workspace)};
+    for (const int i : on_gpu.args.signature().elements) watched.insert(address_of(on_gpu.args[i].data));
+    watched.erase(0);
+    for (const uint64_t address : watched) stand_in::watch_traffic(address);
+    on_gpu.launch();
+    double moved = 0;
+    for (const uint64_t address : watched) {
+      const stand_in::Traffic traffic = stand_in::traffic(address);
+      moved += static_cast<double>(traffic.bytes_read + traffic.bytes_written);
+    }
+    const double times = moved / static_cast<double>(problem.bytes_moved(Pass::kBackward));
+    std::printf("TRAFFIC %s %.3f\n", name_of(op), times);
+    EXPECT_THAT(times, AllOf(testing::Ge(0.9), testing::Lt(is_norm(op) ? 2 : 2.5))) << name_of(op);
   }
 }
 

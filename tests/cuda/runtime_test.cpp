@@ -90,6 +90,15 @@ TEST(CudaRuntime, AGraphReplayedWithNewDataEqualsTheDirectCall) {
   EXPECT_TRUE(replayed.same_outputs(direct));
 }
 
+TEST(CudaRuntime, OneCallLoadsTheKernelsOfItsWidthForAnyNumberOfRows) {
+  for (const auto &[first, second] : {std::pair{1, 99}, {99, 1}}) {
+    const Gpu gpu(add_device({}));
+    const std::vector kernels = run_on(gpu, Problem(NORMKILN_F16, first, 512).forward_args());
+    EXPECT_NE(run_on(gpu, Problem(NORMKILN_F16, second, 512).forward_args()), kernels);
+    EXPECT_THAT(read_log().calls, Each(testing::Not(AnyOf("cuLibraryLoadData", "cuKernelGetFunction"))));
+  }
+}
+
 TEST(CudaRuntime, ACallOnAnotherDeviceLeavesTheCurrentContext) {
   const Problem problem(NORMKILN_F32, 9, 100);
   const Gpu second(1);

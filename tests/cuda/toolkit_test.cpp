@@ -43,6 +43,22 @@ TEST_F(Toolkit, TheKernelThatAddsUpPartialSumsTakesAtMost40Registers) {
   }
 }
 
+TEST_F(Toolkit, ALibraryHoldsTheMachineCodeOfEachArchitectureThatIsAskedFor) {
+  const auto elf_files = [](const std::string &flags) {
+    const Outcome outcome =
+        shell("'" NORMKILN_GEN "' --ops rms_norm --dtypes bf16 --passes forward --targets cuda -o libmine.so " + flags);
+    EXPECT_EQ(outcome.status, 0) << outcome.output;
+    const std::string bytes = read_file("libmine.so");
+    int count = -1;
+    for (size_t at = 0; (at = bytes.find("\177ELF", at)) != std::string::npos; at++) count++;
+    return count;
+  };
+  EXPECT_EQ(elf_files(""), 0);
+  const int for_one = elf_files("--cuda-arch sm_90");
+  EXPECT_GT(for_one, 1);
+  EXPECT_EQ(elf_files("--cuda-arch sm_86,sm_90"), 2 * for_one);
+}
+
 TEST_F(Toolkit, ASpillWouldBeSeen) {
   const Kernel &kernel = select_cuda(library_dispatch().family(Target::kCuda, Pass::kBackward, NORMKILN_F32), 8192);
   const Outcome outcome =

@@ -241,7 +241,10 @@ TEST_F(Schedules, ImpossibleCudaOnesAreRefused) {
   const auto error_of_knobs = [](const std::string &knobs, int width = 1024) {
     return error_of(cuda_file(R"("width": )" + std::to_string(width) + R"(, "schedule": {)" + knobs + "}"));
   };
-  EXPECT_THAT(error_of(cuda_file(R"("rows": 4)")), HasSubstr("rows: is not for CUDA"));
+  for (const std::string &text : {cuda_file(R"("rows": 4, "width": 96)"), cuda_file(R"("rows": 4)", "forward")})
+    EXPECT_THAT(error_of(text), HasSubstr("rows: on CUDA, is for a forward with a width"));
+  EXPECT_THAT(error_of(cuda_file(R"("rows": 4, "width": 1001)", "forward")), HasSubstr("a max needs vector accesses"));
+  EXPECT_THAT(error_of(cuda_file(R"("rows": 4, "width": 32768)", "forward")), HasSubstr("but this one has 4096"));
   EXPECT_THAT(error_of(cuda_file(R"("exceeds_cache": true)")), HasSubstr("exceeds_cache: is not for CUDA"));
   EXPECT_THAT(error_of(cuda_file(R"("width": {"min": 8})")), HasSubstr("a max of at most 32768"));
   EXPECT_THAT(error_of(cuda_file(R"("residual": true)")), HasSubstr("every kernel takes a residual"));
@@ -438,7 +441,7 @@ TEST_F(Schedules, TheSchemaAndTheReaderAgreeOnTheOtherKeys) {
   };
   const auto name = [](auto value) { return name_of(value); };
   const json &keys = schema["definitions"]["entry"]["properties"];
-  EXPECT_EQ(schema["properties"]["target"]["enum"], names_of(kTargets, file_name_of));
+  EXPECT_EQ(schema["properties"]["target"]["enum"], names_of(kTargetsAndGpus, file_name_of));
   EXPECT_EQ(schema["definitions"]["norm"]["enum"], names_of(kNorms, name));
   EXPECT_EQ(keys["pass"]["enum"], names_of(kPasses, name));
   EXPECT_EQ(keys["dtypes"]["items"]["enum"], names_of(kDtypes, name));

@@ -114,6 +114,18 @@ TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
   EXPECT_FALSE(c.streams == kCacheLine && c.form.channels_first == 0 && is_chosen(rows, block_wider, large));
 }
 
+TEST(Steps, TheKernelOfTheWholeStepsAlsoTakesARaggedLastOne) {
+  for (const Target target : runnable_targets()) {
+    for (const normkiln_op op : library_ops()) {
+      for (const int rows : {5, 14, 23}) {
+        const Problem problem = problem_of({op}, dtype_for(op, rows % 3), rows, 64);
+        EXPECT_THAT(rows_of_each_kernel_call(problem.arguments(Pass::kForward), target), testing::ElementsAre(rows))
+            << describe(problem) << " on " << name_of(target);
+      }
+    }
+  }
+}
+
 TEST(Properties, RandomCallsKeepThePromisesWithTheSameBitsOnEveryTarget) {
   Random random(3);
   for (int trial = 0; trial < 300; trial++) {

@@ -204,6 +204,36 @@ TEST_P(OpLayout, TheNumberOfThreadsChangesNoBit) {
   EXPECT_GE(most_tasks, 4);
 }
 
+TEST_P(OpLayout, ColumnsThatChangeWithEachRowTakeFewKernelCallsAndGiveTheBitsOfAnyLayout) {
+  if (on_cuda()) return;  // it has a block for each row in any case
+  Random random(5);
+  int turn = 0, most_tasks = 0;
+  for (const normkiln_op op : op_files()) {
+    const Signature &forward = signature_of(op, Pass::kForward);
+    if (forward.columns.empty()) continue;
+    for (const Sizes &others : {Sizes{70}, Sizes{}}) {
+      Variant variant = {.op = op, .leading = {3, 70}};
+      for (const int i : forward.columns)
+        variant.leading_of[forward.tensors[i].name] = i == *forward.columns ? Sizes{70} : others;
+      const normkiln_dtype dtype = dtype_for(op, turn++ / 2), of_columns = turn % 3 == 0 ? compute_dtype(dtype) : dtype;
+      const auto make = [&] { return problem_of(variant, dtype, 210, 128, of_columns); };
+      const Problem dense = make(), strided = make(), shared = make();
+      both(dense);
+      EXPECT_TRUE(keeps_promises(dense));
+      Dispatch eager = dispatch(op);
+      eager.least_elements_per_task = 1;
+      const normkiln_context context = with_threads(3, most_tasks);
+      run_both(shared, eager, &context);
+      EXPECT_TRUE(shared.same_outputs(dense)) << describe(dense);
+      for (const Pass pass : passes_of(op)) {
+        ASSERT_TRUE(run_with_any_strides(strided, pass, dispatch(op), {2, dense.width() / 2}, random));
+        EXPECT_LE(rows_of_each_kernel_call(make().arguments(pass), GetParam()).size(), 9) << describe(dense);
+      }
+      EXPECT_TRUE(strided.same_outputs(dense)) << describe(dense);
+    }
+  }
+}
+
 TEST_P(OpLayout, GradientsOfGroupsOfManyRowsKeepThePromises) {
   for (const normkiln_op op : op_files()) {
     if (!has_pass(op, Pass::kBackward)) continue;

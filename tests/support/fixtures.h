@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "tests/support/problem.h"
@@ -85,6 +86,16 @@ inline std::vector<double> values_of(const Array &array, int64_t begin = 0, int6
 
 inline std::vector<std::byte> bytes_of(const Array &array, int64_t begin, int64_t count) {
   return {array.data(begin), array.data(begin + count)};
+}
+
+// No kernel really runs.
+inline std::vector<int> rows_of_each_kernel_call(const Arguments &args, Target target) {
+  static std::vector<int> rows;
+  const auto record = [](std::vector<Kernel> &kernels) {
+    for (Kernel &kernel : kernels) kernel.run = [](const KernelArguments *own) { return rows.push_back(own->rows), 0; };
+  };
+  run(args, EditedLibrary(record, dispatch_on(target).machine, args.signature().op).dispatch());
+  return std::exchange(rows, {});
 }
 
 // A thread for each task, the last first. `pool` records the most tasks that were asked for.

@@ -169,7 +169,8 @@ class CheckGpu(unittest.TestCase):
 import json, os, signal, sys, time
 peer, _, first, second = sys.argv[1:]
 print("a library's warning")
-print(json.dumps({"case": first, "microseconds": {"eager": 30, "cudnn": 5, "liger": 20, "compile": 12}[peer]}), flush=True)
+times = {"eager": 30, "cudnn": 5, "liger": 20, "compile": 12}
+print(json.dumps({"case": first, "microseconds": times[peer]}), flush=True)
 if peer in ("eager", "liger"):
     print(json.dumps({"case": second, "reason": "no such plan"}))
 elif peer == "cudnn":

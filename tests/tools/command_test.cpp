@@ -151,6 +151,20 @@ TEST(Command, BenchOfOpFilesCountsTheirBytesAndSkipsABackwardThatDoesNotExist) {
                                           "add_rms_norm_f32 backward 16"));
 }
 
+// A loop is timed only if it computes what our kernel does.
+TEST(Command, BenchRacesEveryOpAgainstItsPlainLoop) {
+  std::string ops;
+  for (const normkiln_op op : library_ops()) ops += std::string(ops.empty() ? "" : ",") + name_of(op);
+  const std::string flags = "bench --shape 5x256 --pass forward --dtype bf16 --seconds 0 --json ";
+  const auto results = nlohmann::json::parse(normkiln(flags + "--op " + ops + " 2>/dev/null").output)["results"];
+  EXPECT_EQ(results.size(), library_ops().size());
+  for (const auto &result : results) EXPECT_GT(result.value("speedup_over_loop", 0.0), 0) << result;
+
+  const Outcome without = normkiln(flags, "PATH=/nowhere");
+  EXPECT_EQ(without.status, 0);
+  EXPECT_THAT(without.output, AllOf(HasSubstr("cc cannot compile it"), testing::Not(HasSubstr("speedup_over_loop"))));
+}
+
 TEST(Command, BadInputGetsAMessageAndAFailingStatus) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"explain --shape 12x", "", "expected positive sizes"},
