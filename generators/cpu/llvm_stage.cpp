@@ -154,7 +154,9 @@ void stream_output(Function &function) {
 void set_target(Function &function, const TargetRow &target) {
   function.addFnAttr("target-cpu", target.llvm_cpu);
   function.addFnAttr("tune-cpu", target.llvm_tune);
-  function.addFnAttr("target-features", target.llvm_features);
+  // Gathers are slow on many x86 CPUs, and qemu 7 runs some of them wrongly.
+  const bool may_gather = target.architecture == Architecture::kX86 && target.vector_bytes > 16;
+  function.addFnAttr("target-features", target.llvm_features + std::string(may_gather ? ",+prefer-no-gather" : ""));
   function.addFnAttr("prefer-vector-width", std::to_string(8 * target.vector_bytes));
   function.setVisibility(llvm::GlobalValue::HiddenVisibility);
   function.setAlignment(llvm::Align(64));

@@ -118,8 +118,9 @@ void compile_library(const std::vector<Table> &tables, const fs::path &folder, c
   std::vector<KernelSpec> kernels;
   for (const Table &table : tables) kernels.insert(kernels.end(), table.kernels.begin(), table.kernels.end());
   std::vector<std::string> compiled = compile_all(kernels, folder, options);
-  const Identity identity = {library_name(options.output),
-                             static_cast<uint32_t>(llvm::xxh3_64bits(archive_of(compiled)->getBuffer()))};
+  std::string digests;
+  for (const std::string &file : compiled) digests += symbol_in_object(fs::path(file).filename(), file);
+  const Identity identity = {library_name(options.output), static_cast<uint32_t>(llvm::xxh3_64bits(digests))};
   const ObjectPlace place = {folder, options.cpu, options.machine_code};
   std::vector<std::string> objects =
       linker || options.exports ? write_shared_objects(tables, place) : write_static_objects(tables, identity, place);

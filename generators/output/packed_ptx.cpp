@@ -13,7 +13,10 @@ size_t shared_end(std::string_view a, std::string_view b) {
   return std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin();
 }
 
-std::string pack_ptx(std::string_view text) {
+std::string pack_ptx(std::string_view ptx) {
+  std::string recoded(ptx);
+  internal::recode_numbers(recoded.data(), recoded.size(), /*to_differences=*/true);
+  const std::string_view text = recoded;
   constexpr size_t kLongest = 127 + kLeastRepeat, kFarthest = 0xffff, kMostTries = 8;
   std::vector<size_t> latest(1 << 16), earlier(text.size());  // chains of the places that start alike; 0 ends one
   std::string packed;

@@ -5,7 +5,7 @@
 namespace normkiln::compiler {
 
 // ASCII text, in the format that unpack() reads.
-std::string pack_ptx(std::string_view text);
+std::string pack_ptx(std::string_view ptx);
 
 // The bytes that both end with.
 size_t shared_end(std::string_view a, std::string_view b);

@@ -297,7 +297,7 @@ TEST(CudaShapes, ARowsBitsDoNotDependOnTheNumberOfRowsOrTheDevice) {
 TEST(CudaShapes, FewRowsGetOneAccessForEachThreadAndTheBitsOfMany) {
   const Gpu gpu;
   for (const normkiln_op op : library_ops()) {
-    for (const auto &[dtype, width] : {std::pair{NORMKILN_BF16, 128}, {NORMKILN_F16, 1280}, {NORMKILN_F32, 768}}) {
+    for (const auto &[dtype, width] : {std::pair{NORMKILN_BF16, 256}, {NORMKILN_F16, 1280}, {NORMKILN_F32, 768}}) {
       Problem many = problem_of({op}, dtype, 65, width);
       many.make_rows_awkward();
       EXPECT_THAT(run_on(gpu, many.arguments(Pass::kForward)), ElementsAre(Not(HasSubstr("_m1to64"))));
@@ -327,7 +327,9 @@ TEST(CudaShapes, ATiledBackwardMovesUnderTwiceTheBytesThatItMust) {
     run(problem, Pass::kForward, library_dispatch(op));
     const OnGpu on_gpu(gpu, problem.arguments(Pass::kBackward), library_dispatch(op));
     std::set<uint64_t> watched = {address_of(on_gpu.context.workspace)};
-    for (const int i : on_gpu.args.signature().elements) watched.insert(address_of(on_gpu.args[i].data));
+    const Signature &signature = on_gpu.args.signature();
+    for (const int i : signature.elements & signature.used_in[NORMKILN_BF16 - 1])
+      watched.insert(address_of(on_gpu.args[i].data));
     watched.erase(0);
     for (const uint64_t address : watched) stand_in::watch_traffic(address);
     on_gpu.launch();

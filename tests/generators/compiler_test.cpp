@@ -39,7 +39,7 @@ TEST_F(Compiler, RowsThatShareALoopLoadBeforeAnyStores) {
       R"("dtypes": ["f32"], "width": 1024, "schedule": {"rows_per_step": 2, "write_rows": 2, "stores": "streaming"})",
       "--dtypes f32");
   ASSERT_EQ(outcome.status, 0) << outcome.output;
-  const std::string assembly = read_file("listings/layer_norm_forward_f32_avx512_n1024_streaming64_r2.s");
+  const std::string assembly = read_file("listings/layer_norm_forward_f32_avx512_n1024_streaming64_r2by2.s");
   const size_t first = assembly.find('\n', assembly.find("vmovntps")), second = assembly.find("vmovntps", first);
   ASSERT_NE(second, std::string::npos);
   EXPECT_THAT(assembly.substr(first, second - first), Not(HasSubstr("(%r")));
@@ -51,7 +51,7 @@ TEST_F(Compiler, RowsThatShareALoopStreamALineAtATime) {
       R"("dtypes": ["f16"], "width": 1024, "schedule": {"rows_per_step": 2, "write_rows": 2, "stores": "streaming"})",
       "--dtypes f16");
   ASSERT_EQ(outcome.status, 0) << outcome.output;
-  std::istringstream lines(read_file("listings/layer_norm_forward_f16_avx512_n1024_streaming64_r2.s"));
+  std::istringstream lines(read_file("listings/layer_norm_forward_f16_avx512_n1024_streaming64_r2by2.s"));
   std::vector<std::string> rows;  // the registers that address each store
   for (std::string line; std::getline(lines, line);) {
     if (line.find("vmovnt") != std::string::npos) rows.push_back(line.substr(line.find('(')));

@@ -73,12 +73,21 @@ class Schedules : public InTemporaryFolder {
 };
 
 TEST_F(Schedules, ExactWidthsComeFirstAndGeneralEntriesLast) {
-  const std::string text = with_entries(entry(R"("schedule": {"rows_per_step": 4})") + "," +
+  const std::string text = with_entries(entry(R"("schedule": {"rows_per_step": 4, "sum_rows": 2})") + "," +
                                         entry(R"("width": {"min": 20, "max": 99}, "rows": {"min": 9})") + "," +
                                         entry(R"("exceeds_cache": true, "schedule": {"stores": "streaming"})") + "," +
                                         entry(R"("width": 96)"));
-  EXPECT_THAT(names(text), ElementsAre("n96", "n20to31_m9up", "n32to99_m9up", "n32up_large_streaming16", "n1to7_r4",
-                                       "n8to31_r4", "n32up_r4", "n1to7", "n8to31", "n32up"));
+  EXPECT_THAT(names(text), ElementsAre("n96", "n20to31_m9up", "n32to99_m9up", "n32up_large_streaming16", "n1to7_r4by2",
+                                       "n8to31_r4by2", "n32up_r4by2", "n1to7", "n8to31", "n32up"));
+}
+
+TEST_F(Schedules, AnEntryForLeftoverRowsIsLeftOutWhereThereAreNone) {
+  const auto with_second = [](const std::string &first) {
+    return names(with_entries(entry(R"("width": 96, "schedule": )" + first) + "," + entry(R"("width": 96)")));
+  };
+  EXPECT_THAT(with_second(R"({"rows_per_step": 4})"), ElementsAre("n96_r4", "n1to7", "n8to31", "n32up"));
+  EXPECT_THAT(with_second(R"({"rows_per_step": 4, "sum_rows": 2})"),
+              ElementsAre("n96_r4by2", "n96", "n1to7", "n8to31", "n32up"));
 }
 
 TEST_F(Schedules, FilesAsEditorsSaveThemGiveTheSameKernels) {
@@ -211,7 +220,7 @@ TEST_F(Schedules, ImpossibleOnesAreRefused) {
   EXPECT_THAT(
       error_of(with_entries(entry(R"("width": {"min": 64})") + "," + entry(R"("width": {"min": 99})"))),
       HasSubstr("my.json: kernels[1]: would never be chosen for f32, because kernels[0] of my.json comes first"));
-  EXPECT_THAT(error_of(with_entries(""), with_entries(entry(R"("schedule": {"rows_per_step": 2})"))),
+  EXPECT_THAT(error_of(with_entries(""), with_entries(entry(R"("schedule": {"rows_per_step": 2, "write_rows": 2})"))),
               HasSubstr("forward in f32 needs a general entry"));
   EXPECT_THAT(error_of(with_entries(""), with_entries(entry(""))), HasSubstr("with a residual needs a general entry"));
   const std::string across = R"("channels_first": true, )";

@@ -83,9 +83,7 @@ TEST_P(EveryKernel, KeepsThePromisesAndThePlainestKernelsBitsAlsoInPlace) {
 
 TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
   const Conditions &c = conditions();
-  const int64_t fewest = std::max<int64_t>(c.rows.min, c.step);
-  // Up to 3 rows of f32 go to a kernel that reads in place, so short steps get what is left after one of 4.
-  const int64_t rows = c.reads_in_place != 0 || c.step >= 4 ? fewest : std::max<int64_t>(fewest, 4 + c.step);
+  const int64_t fewest = std::max<int64_t>(c.rows.min, c.row_multiple);
   std::set<int64_t> widths;  // the edges of this kernel's range, and of each range that cuts into it
   for (const Kernel &other : library_dispatch().family(c.target, c.pass, c.dtype, c.form)) {
     for (const int64_t edge : {other.conditions.width.min, other.conditions.width.max}) {
@@ -95,7 +93,12 @@ TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
     }
   }
   const bool large = c.footprint == Footprint::kExceedsCache;
-  const auto chosen = std::ranges::find_if(widths, [&](int64_t width) { return is_chosen(rows, width, large); });
+  // Few rows may go to a kernel that reads in place, and this one may get only what is left of many.
+  int64_t rows = fewest;
+  const auto takes = [&](int64_t width) { return is_chosen(rows, width, large); };
+  auto chosen = std::ranges::find_if(widths, takes);
+  for (; chosen == widths.end() && rows < fewest + 32; chosen = std::ranges::find_if(widths, takes))
+    rows += rows == fewest ? 4 : 28;
   ASSERT_NE(chosen, widths.end()) << "no call reaches this kernel";
   const int64_t width = *chosen;
 
@@ -117,7 +120,7 @@ TEST_P(EveryKernel, IsChosenInsideItsConditionsAndNeverOutside) {
 TEST(Steps, TheKernelOfTheWholeStepsAlsoTakesARaggedLastOne) {
   for (const Target target : runnable_targets()) {
     for (const normkiln_op op : library_ops()) {
-      for (const int rows : {5, 14, 23}) {
+      for (const int rows : {6, 14, 22}) {  // some kernels take rows in pairs
         const Problem problem = problem_of({op}, dtype_for(op, rows % 3), rows, 64);
         EXPECT_THAT(rows_of_each_kernel_call(problem.arguments(Pass::kForward), target), testing::ElementsAre(rows))
             << describe(problem) << " on " << name_of(target);

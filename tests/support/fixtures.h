@@ -94,7 +94,8 @@ inline std::vector<int> rows_of_each_kernel_call(const Arguments &args, Target t
   const auto record = [](std::vector<Kernel> &kernels) {
     for (Kernel &kernel : kernels) kernel.run = [](const KernelArguments *own) { return rows.push_back(own->rows), 0; };
   };
-  run(args, EditedLibrary(record, dispatch_on(target).machine, args.signature().op).dispatch());
+  const normkiln_op op = args.signature().op;
+  run(args, EditedLibrary(record, dispatch_on(target, op).machine, op).dispatch());
   return std::exchange(rows, {});
 }
 

@@ -133,7 +133,7 @@ TEST_F(Searching, ProposesNothingThatNoShapeWouldRun) {
   const std::vector<json> tried = run(search, 60, [](const json &) { return 0; });
   EXPECT_EQ(tried.size(), 60);
   for (const json &schedule : tried) {
-    EXPECT_LE(schedule.value("rows_per_step", 1), 2);
+    EXPECT_LE(std::max(schedule.value("sum_rows", 1), schedule.value("write_rows", 1)), 2);
     EXPECT_NE(schedule.value("stores", ""), "streaming");
   }
 }
@@ -246,7 +246,7 @@ TEST(Merging, CopiedEntriesRunAsShippedAndTakeNoOtherCall) {
 }
 
 TEST(Merging, AWinnerLeavesLeftoverRowsAndOtherCallsAsShipped) {
-  const json winner = {{"rows_per_step", 8}, {"stores", "streaming"}};
+  const json winner = {{"rows_per_step", 8}, {"sum_rows", 2}, {"stores", "streaming"}};
   const Document document = file_of().with(winner, jobs({{8195, 768}})[0], shipped(), "");
   const Library as_shipped(file_of(), true), with_defaults(document, true);
   EXPECT_THAT(Library(document, false).runs({8195, 768}), ElementsAre(winner, as_shipped.runs({8195, 768}).back()));
