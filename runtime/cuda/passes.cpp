@@ -15,8 +15,8 @@ namespace {
 // A thread adds this many rows into its sums over the rows, at most. More would break the promised bound.
 constexpr int64_t kMostRowsPerThread = 256;
 
-// With fewer in a part of a tiled backward, the partial sums would add over a sixth to the bytes that it moves.
-constexpr int64_t kLeastRowsPerPart = 16;
+// With fewer in a part of a tiled backward, the partial sums would add over a ninth to the bytes that it must move.
+constexpr int64_t kLeastRowsPerPart = 24;
 
 constexpr int kGeneralColumnsPerThread = 8;
 constexpr int kGeneralBlock = 256;

@@ -318,12 +318,12 @@ TEST(CudaShapes, FewRowsGetOneAccessForEachThreadAndTheBitsOfMany) {
   }
 }
 
-// All that the kernels read and write, with the workspace, over what any backward has to.
+// What the kernels read and write of the elements and the workspace, over what any backward has to.
 TEST(CudaShapes, ATiledBackwardMovesUnderTwiceTheBytesThatItMust) {
-  const Gpu gpu;
+  const Gpu gpu(stand_in::add_device({.multiprocessors = 132}));  // which has room for the shortest parts
   for (const normkiln_op op : library_ops()) {
     if (!has_pass(op, Pass::kBackward)) continue;
-    Problem problem = problem_of({op}, NORMKILN_BF16, 32, op == NORMKILN_LAYER_NORM ? 65536 : 20480, NORMKILN_BF16);
+    Problem problem = problem_of({op}, NORMKILN_BF16, 48, op == NORMKILN_LAYER_NORM ? 65536 : 20480, NORMKILN_BF16);
     run(problem, Pass::kForward, library_dispatch(op));
     const OnGpu on_gpu(gpu, problem.arguments(Pass::kBackward), library_dispatch(op));
     std::set<uint64_t> watched = {address_of(on_gpu.context.workspace)};
@@ -339,7 +339,6 @@ TEST(CudaShapes, ATiledBackwardMovesUnderTwiceTheBytesThatItMust) {
       moved += static_cast<double>(traffic.bytes_read + traffic.bytes_written);
     }
     const double times = moved / static_cast<double>(problem.bytes_moved(Pass::kBackward));
-    std::printf("TRAFFIC %s %.3f\n", name_of(op), times);
     EXPECT_THAT(times, AllOf(testing::Ge(0.9), testing::Lt(is_norm(op) ? 2 : 2.5))) << name_of(op);
   }
 }

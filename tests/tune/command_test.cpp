@@ -249,18 +249,22 @@ TEST_F(Tune, APackForCudaIsCheckedAndTimedOnTheDriver) {
   EXPECT_THAT(outcome.output, testing::ContainsRegex("backward +f32 +70x40 +[0-9]"));
   EXPECT_GE(journal_lines("log_ratio").size(), 8);
   EXPECT_THAT(journal_lines("failure"), testing::IsEmpty());
-  ASSERT_EQ(entries().size(), 2);
+  std::vector<std::string> written;
   for (const json &entry : entries()) {
-    EXPECT_THAT(entry["measured_on"].get<std::string>(), testing::ContainsRegex("sm_[0-9]+; 5x40 70x40"));
-    EXPECT_FALSE(entry.contains("rows") || entry.contains("exceeds_cache"));
+    const std::string note = entry["measured_on"];
+    written.push_back(entry.value("pass", "") + " " + entry.value("rows", json()).dump() +
+                      note.substr(note.find("sm_") + 5));
+    EXPECT_FALSE(entry.contains("exceeds_cache"));
   }
+  EXPECT_THAT(written, testing::UnorderedElementsAre(R"(forward {"max":64}; 5x40)", R"(forward {"min":65}; 70x40)",
+                                                     "backward null; 5x40 70x40"));
   EXPECT_THAT(shell(kGenerateLayerNorm + std::string("my.json --targets cuda --list -o libmy.a")).output,
               testing::ContainsRegex("layer_norm_backward_f32_cuda_[a-z0-9_]+ +my.json: kernels"));
 
   // A kernel for narrower rows, in the place of a candidate, leaves columns unwritten.
   json manifest = compiler::read_json_file("pack/candidates/pack.json");
   manifest["candidates"][0][1] = json::array({manifest["candidates"][0][1][0]});
-  manifest["candidates"][1][1] = json::array();
+  for (const int other : {1, 2}) manifest["candidates"][other][1] = json::array();
   write(manifest.dump(), "pack/candidates/pack.json");
   Part right = {{}, manifest["candidates"][0][0]}, wrong = right;
   right.recipe["schedule"] = manifest["candidates"][0][1][0];
@@ -380,7 +384,7 @@ class PackedTune : public Tune {
     return shell("NORMKILN_CACHE_BYTES=1 pack/normkiln tune --from pack --budget 1h --out my.json");
   }
 
-  json streaming_ = {{"rows_per_step", 4}, {"stores", "streaming"}}, manifest_;
+  json streaming_ = {{"sum_rows", 2}, {"rows_per_step", 4}, {"stores", "streaming"}}, manifest_;
   Job job_ = jobs_of({{{"op", "layer_norm"}, {"pass", "forward"}, {"dtype", "f32"}, {"rows", 67}, {"width", 1000}}}, {},
                      {target(), 1, machine_for().vendor})[0];
   Document empty_{document_of({}, target()), ""};
@@ -488,8 +492,7 @@ TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
       EXPECT_THAT("\n" + read_text(module_of({{}, recipe}) + ".rows"), HasSubstr("\n" + std::to_string(rows) + "\n"));
       shares.push_back(rows);
     }
-    ASSERT_GE(shares.size(), 2);
-    EXPECT_EQ(shares[0], 64);
+    EXPECT_THAT(shares, testing::ElementsAre(66, 1));
   }
 }
 
