@@ -46,13 +46,23 @@ std::string entry_names(const std::vector<size_t> &indices) {
   return text;
 }
 
-void mention_left_out(const ScheduleFile &file, const LibraryContents &contents, const DtypesByOp &dtypes) {
+void mention_left_out(const ScheduleFile &file, const LibraryContents &contents, const DtypesByOp &dtypes,
+                      const std::vector<KernelSpec> &kernels) {
+  std::set<std::string> compiled;
+  for (const KernelSpec &kernel : kernels) {
+    if (kernel.file == file.path) compiled.insert(kernel.entry);
+  }
   std::map<std::string, std::vector<size_t>> entries;
   for (size_t i = 0; i < file.entries.size(); i++) {
-    for (const std::string &lack : lacks_of(file.entries[i], contents, dtypes)) entries[lack].push_back(i);
+    const Entry &entry = file.entries[i];
+    const std::set<std::string> lacks = lacks_of(entry, contents, dtypes);
+    for (const std::string &lack : lacks) entries[" where this library's " + lack].push_back(i);
+    if (lacks.empty() && !entry.kernels.empty() && !compiled.contains(entry.kernels[0].entry))
+      entries[", since an earlier entry also takes its rows, in a shorter last step; move it up, or remove it"]
+          .push_back(i);
   }
-  for (const auto &[lack, indices] : entries) {
-    std::cerr << file.path << ": " << entry_names(indices) << ": left out where this library's " << lack << "\n";
+  for (const auto &[reason, indices] : entries) {
+    std::cerr << file.path << ": " << entry_names(indices) << ": left out" << reason << "\n";
   }
 }
 
@@ -76,7 +86,7 @@ void mention_unused(const LibraryContents &contents, const std::vector<KernelSpe
       std::cerr << file.path << ": not used on a CPU with " << name_of(best) << "; add a file for "
                 << file_name_of(best) << ", or leave that target out\n";
     }
-    mention_left_out(file, contents, dtypes);
+    mention_left_out(file, contents, dtypes, kernels);
   }
 }
 

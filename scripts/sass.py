@@ -93,6 +93,8 @@ def parse(sass: str) -> list[Block]:
             labels[found[1]], falls = blocks[-1], True
         elif found := re.match(r"\s+/\*[0-9a-f]+\*/\s+(@\S+ )?([\w.]+)(.*);", line):
             guard, opcode, operands = found.groups()
+            if opcode.startswith("CALL") and "`(.L_" in operands:  # how a long loop ends on sm_80
+                opcode = "BRA"
             blocks[-1].opcodes.append(opcode)
             blocks[-1].marks[mark] += 1
             if opcode.startswith(("BRA", "EXIT", "RET")):

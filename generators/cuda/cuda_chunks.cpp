@@ -139,21 +139,24 @@ Values ChunkedRows::packed(const Expr &value, normkiln_dtype dtype, const Column
   Values values, words;
   for (int lane = 0; lane < per_access_; lane++) values.push_back(program_.let("value", at(value, columns, lane)));
   const int in_word = std::min(4 / size_of(dtype), per_access_);
-  for (int i = 0; i < per_access_; i += in_word) {
-    Expr word = in_word == 2 ? ptx::narrow(values[i], values[i + 1], dtype) : bits_of(narrowed(values[i], dtype));
-    for (int byte = 1; byte < in_word && in_word == 4; byte++)
-      word = word | cast<uint32_t>(ptx::narrow(values[i + byte], dtype)) << (8 * byte);
-    if (dtype == NORMKILN_F8E4M3 && in_word == 4 && converts_f8()) {
-      const auto two = [&](int first) { return cast<uint32_t>(ptx::narrow_to_f8(values[first], values[first + 1])); };
-      word = two(i) | two(i + 2) << 16;
-    }
+  const auto word_at = [&](int i) -> Expr {
     if (dtype == NORMKILN_I8) {
       Values four(values.begin() + i, values.begin() + i + in_word);
       four.resize(4, 0.0F);
-      word = cast(word.type(), ptx::narrow_to_i8(four));
+      return cast(UInt(in_word == 4 ? 32 : 8), ptx::narrow_to_i8(four));
     }
-    words.push_back(program_.let("word", word));
-  }
+    if (in_word == 1) return bits_of(narrowed(values[i], dtype));
+    if (in_word == 2) return ptx::narrow(values[i], values[i + 1], dtype);
+    if (dtype == NORMKILN_F8E4M3 && converts_f8()) {
+      const auto two = [&](int first) { return cast<uint32_t>(ptx::narrow_to_f8(values[first], values[first + 1])); };
+      return two(i) | two(i + 2) << 16;
+    }
+    Expr word = bits_of(narrowed(values[i], dtype));
+    for (int byte = 1; byte < 4; byte++)
+      word = word | cast<uint32_t>(ptx::narrow(values[i + byte], dtype)) << (8 * byte);
+    return word;
+  };
+  for (int i = 0; i < per_access_; i += in_word) words.push_back(program_.let("word", word_at(i)));
   return words;
 }
 

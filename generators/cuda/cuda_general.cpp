@@ -14,10 +14,12 @@ class GeneralRows : public CudaRows {
   GeneralRows(const KernelSpec &spec, const Expr &row_threads, const Expr &block_rows)
       : CudaRows(spec, row_threads, block_rows),
         turn_of_{row_threads, thread_},
-        batch_(neighbours_.any()                                                          ? adjacent_
-               : has_long_formula()                                                       ? 1
-               : conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ? 4
-                                                                                          : 8),
+        batch_(neighbours_.any()    ? adjacent_
+               : has_long_formula() ? 1
+               : conditions_.dtype == NORMKILN_F64 || conditions_.pass == Pass::kBackward ||
+                       (!is_norm(signature().op) && signature().inputs.size() > 3)
+                   ? 4
+                   : 8),
         shift_(neighbours_.any() ? cast<uint32_t>(std::countr_zero<unsigned>(adjacent_))
                                  : NORMKILN_CUDA_ARGUMENT(UInt(32), access_shift)) {}
 

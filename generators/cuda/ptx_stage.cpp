@@ -101,7 +101,8 @@ std::string ptx_for(Target gpu, std::string text) {
   const std::string target = std::string(".target ") + row_of(Target::kCuda).llvm_cpu;
   text.replace(text.find(target), target.size(), std::string(".target ") + name_of(gpu));
   const size_t wait = text.find(ptx::kWaitLine);
-  return text.erase(wait, (row_of(gpu).overlaps ? text.find('g', wait) : text.find('\n', wait) + 1) - wait);
+  if (wait == std::string::npos) throw std::logic_error("a kernel does not wait for the one in front");
+  return text.erase(wait, (row_of(gpu).overlaps ? text.find("griddep", wait) : text.find('\n', wait) + 1) - wait);
 }
 
 std::string write_ptx(const Stmt &thread, const PtxEntry &entry, const std::string &scratch_path) {

@@ -18,7 +18,8 @@ std::vector<MachineCode> machine_code_for(const std::vector<std::string> &names,
     int16_t capability = 0;
     if (!digits.consume_front("sm_") || digits.getAsInteger(10, capability) ||
         best_gpu(kAllGpus, capability) == Target::kCuda)
-      throw std::runtime_error("--cuda-arch has \"" + name + "\"; expected sm_80 or later, such as sm_86 or sm_90");
+      throw std::runtime_error("--cuda-arch has \"" + name +
+                               "\"; expected sm_80 or later with no letter after it, such as sm_86 or sm_90");
     if (best_gpu(gpus, capability) == Target::kCuda)
       throw std::runtime_error("--cuda-arch has " + name + ", but --targets has nothing that runs there; add cuda");
     capabilities.insert(capability);

@@ -3,7 +3,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "runtime/abi/cuda_kernel.h"
+#include "runtime/abi/kernel.h"
+#include "runtime/abi/packed_text.h"
 
 namespace normkiln::compiler {
 

@@ -12,8 +12,10 @@ using KernelsByFamily = std::map<int64_t, std::vector<KernelSpec>>;
 
 // Whether `a` takes every call that `b` does.
 bool covers(const Conditions &a, const Conditions &b) {
+  const bool are_leaders = a.target == Target::kCuda && !is_follower(a) && !is_follower(b);  // a width has only one
   return family_of(a) == family_of(b) && (a.gpus & b.gpus) == b.gpus && a.width.contains(b.width.min) &&
-         a.width.contains(b.width.max) && a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max) &&
+         a.width.contains(b.width.max) &&
+         (are_leaders || (a.rows.contains(b.rows.min) && a.rows.contains(b.rows.max))) &&
          a.row_multiple <= b.row_multiple && (a.footprint == Footprint::kAny || a.footprint == b.footprint) &&
          (a.vendor == Vendor::kAny || a.vendor == b.vendor) && a.splits_columns == b.splits_columns &&
          a.streams <= b.streams && (a.streams != kStaged || b.streams == kStaged) &&
@@ -26,6 +28,18 @@ const KernelSpec *find_cover(const std::vector<KernelSpec> &kernels, const Condi
   const auto found =
       std::ranges::find_if(kernels, [&](const KernelSpec &k) { return covers(k.conditions, conditions); });
   return found == kernels.end() ? nullptr : &*found;
+}
+
+// Whether the kernels take all of its widths between them.
+bool are_covering(const std::vector<KernelSpec> &kernels, Conditions c) {
+  const int64_t multiple = columns_per_access(c), last = c.width.max;
+  for (int64_t width = c.width.min; (width = (width + multiple - 1) / multiple * multiple) <= last;) {
+    c.width = {width, width};
+    const KernelSpec *cover = find_cover(kernels, c);
+    if (cover == nullptr) return false;
+    width = cover->conditions.width.max + 1;
+  }
+  return true;
 }
 
 void require_reachable(const Entry &entry, const Conditions &kernel, std::vector<KernelSpec> earlier) {
@@ -97,14 +111,15 @@ std::vector<KernelSpec> order_kernels(const LibraryContents &contents) {
   std::erase_if(shipped, [](const KernelSpec &kernel) {
     return kernel.conditions.access != Access::kGeneral && is_long(kernel.conditions.form.op);
   });
-  for (const auto &source : {in_order(contents.own, false), shipped}) {
-    for (KernelSpec kernel : source) {
+  for (const bool is_own : {true, false}) {
+    for (KernelSpec kernel : is_own ? in_order(contents.own, false) : shipped) {
       const Conditions &c = kernel.conditions;
       kernel.conditions.gpus &= contents.gpus;
       const bool wanted = (c.target != Target::kCuda || c.gpus != 0) && count(contents.targets, c.target) > 0 &&
                           count(contents.passes, c.pass) > 0 && count(contents.dtypes, c.dtype) > 0 &&
                           count(contents.ops, c.form.op) > 0;
       if (!wanted || find_cover(earlier[family_of(c)], c) != nullptr) continue;
+      if (!is_own && c.access != Access::kGeneral && are_covering(earlier[family_of(c)], c)) continue;
       earlier[family_of(c)].push_back(kernel);
       kernels.push_back(kernel);
     }

@@ -1,4 +1,5 @@
-// What a caller's structs say, once they are known to be valid. Every call is checked here, and nowhere else.
+// What a caller's structs say, once they are known to be valid. Every route has its dtypes, shapes and context checked
+// here.
 #pragma once
 
 #include <utility>

@@ -146,7 +146,7 @@ inline const Kernel &select_cuda(std::span<const Kernel> family, int64_t width, 
   return *kernel;
 }
 
-// The first threads of a follower act those of the leader.
+// The first threads of a follower act as those of the leader.
 inline bool can_follow(const Kernel &follower, const Kernel &leader, int64_t width) {
   const auto threads = [&](const Kernel &k) { return launch_for(k.conditions, k.cuda->launch, width).row_threads; };
   return is_follower(follower.conditions) && leader.conditions.access == Access::kVector &&

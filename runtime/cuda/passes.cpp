@@ -99,7 +99,9 @@ class Choice {
   void cut_into_tiles(const Call &call, const CudaDevice &device) {
     const int64_t rows = call.group_rows(), wave = int64_t{device.multiprocessors} * chosen_.block.blocks_at_once;
     const int64_t tiles = ceil_div(call.width, int64_t{chosen_.block.row_threads} * kernel_->columns_per_thread);
-    chosen_.parts = std::max(std::min(wave / tiles, rows / kLeastRowsPerPart), ceil_div(rows, kMostRowsPerThread));
+    // A call too small for long parts still gets a block for each multiprocessor. Its partial sums then stay in L2.
+    chosen_.parts = std::max({std::min(wave / tiles, rows / kLeastRowsPerPart),
+                              std::min(device.multiprocessors / tiles, rows), ceil_div(rows, kMostRowsPerThread)});
     chosen_.blocks_that_write = std::min<int64_t>(chosen_.parts * tiles, device.most_blocks);
   }
 

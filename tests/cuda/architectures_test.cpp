@@ -41,6 +41,13 @@ TEST_F(Architectures, AScheduleForOneComesFirstThereAndNowhereElse) {
   EXPECT_THAT(command("bench --shape 99x256 --seconds 0").output, HasSubstr("_sm_90_n256"));
 }
 
+TEST_F(Architectures, AFollowerWithoutALeaderIsNotCountedAsChecked) {
+  write(R"({"version": 1, "target": "cuda", "kernels": [{"op": "rms_norm", "pass": "forward", "dtypes": ["bf16"],
+            "width": 256, "rows": {"max": 16}}]})");
+  ASSERT_EQ(generate("--targets cuda my.json").status, 0);
+  EXPECT_THAT(command("check").output, testing::AllOf(HasSubstr("0 failed, 1 skipped"), Not(HasSubstr("_m1to16"))));
+}
+
 TEST_F(Architectures, MachineCodeRunsWhereTheDriverMayNotCompile) {
   write_ptxas(kWrapsPtx);
   const std::string flags = "--targets cuda --ptxas './my ptxas' --cache kept --cuda-arch ";

@@ -320,10 +320,10 @@ TEST(CudaShapes, FewRowsGetOneAccessForEachThreadAndTheBitsOfMany) {
 
 // What the kernels read and write of the elements and the workspace, over what any backward has to.
 TEST(CudaShapes, ATiledBackwardMovesUnderTwiceTheBytesThatItMust) {
-  const Gpu gpu(stand_in::add_device({.multiprocessors = 132}));  // which has room for the shortest parts
+  const Gpu gpu;
   for (const normkiln_op op : library_ops()) {
     if (!has_pass(op, Pass::kBackward)) continue;
-    Problem problem = problem_of({op}, NORMKILN_BF16, 48, op == NORMKILN_LAYER_NORM ? 65536 : 20480, NORMKILN_BF16);
+    Problem problem = problem_of({op}, NORMKILN_BF16, 24, op == NORMKILN_LAYER_NORM ? 65536 : 20480, NORMKILN_BF16);
     run(problem, Pass::kForward, library_dispatch(op));
     const OnGpu on_gpu(gpu, problem.arguments(Pass::kBackward), library_dispatch(op));
     std::set<uint64_t> watched = {address_of(on_gpu.context.workspace)};
@@ -341,6 +341,14 @@ TEST(CudaShapes, ATiledBackwardMovesUnderTwiceTheBytesThatItMust) {
     const double times = moved / static_cast<double>(problem.bytes_moved(Pass::kBackward));
     EXPECT_THAT(times, AllOf(testing::Ge(0.9), testing::Lt(is_norm(op) ? 2 : 2.5))) << name_of(op);
   }
+}
+
+TEST(CudaShapes, ATiledBackwardOfFewRowsStillFillsALargeGpu) {
+  Problem problem(NORMKILN_BF16, 30, 20480);
+  set_statistics(problem);
+  run_on(Gpu(stand_in::add_device({.multiprocessors = 132})), problem.backward_args());
+  EXPECT_EQ(stand_in::read_log().launches.at(1).grid[0], 130);
+  EXPECT_TRUE(keeps_promises(problem, Pass::kBackward));
 }
 
 TEST(CudaShapes, SubnormalsAreNotFlushed) {

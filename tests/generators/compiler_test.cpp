@@ -125,7 +125,9 @@ TEST_F(Compiler, ItNamesTheEntriesThatALibraryLeavesOut) {
     {"op": "layer_norm", "pass": "forward", "dtypes": ["bf16"], "width": 3},
     {"op": ["layer_norm", "rms_norm"], "pass": "backward", "dtypes": ["f32"], "width": 4},
     {"op": "rms_norm_gemma", "pass": "forward", "dtypes": ["bf16"], "width": 5},
-    {"op": "*", "pass": "forward", "dtypes": ["f32"], "width": 6}]})");
+    {"op": "*", "pass": "forward", "dtypes": ["f32"], "width": 6},
+    {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": 7, "schedule": {"rows_per_step": 2}},
+    {"op": "layer_norm", "pass": "forward", "dtypes": ["f32"], "width": 7}]})");
   write(
       R"({"version": 1, "target": "arm-neon", "kernels": [{"op": "rms_norm", "pass": "forward", "dtypes": ["f32"]}]})",
       "arm.json");
@@ -139,6 +141,8 @@ TEST_F(Compiler, ItNamesTheEntriesThatALibraryLeavesOut) {
             "my.json: kernels[3]: left out where this library's ops lack rms_norm\n"
             "my.json: kernels[4]: left out where this library's ops lack rms_norm_gemma\n"
             "my.json: kernels[3]: left out where this library's passes lack backward\n"
+            "my.json: kernels[7]: left out, since an earlier entry also takes its rows, in a shorter last step; "
+            "move it up, or remove it\n"
             "arm.json: not used, since it has no kernel for this library's targets, ops, dtypes and passes\n"
             "arm.json: kernels[0]: left out where this library's targets lack arm-neon\n");
 }

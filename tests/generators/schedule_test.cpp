@@ -254,6 +254,11 @@ TEST_F(Schedules, ImpossibleCudaOnesAreRefused) {
     EXPECT_THAT(error_of(text), HasSubstr("rows: on CUDA, is for a forward with a width"));
   EXPECT_THAT(error_of(cuda_file(R"("rows": 4, "width": 1001)", "forward")), HasSubstr("a max needs vector accesses"));
   EXPECT_THAT(error_of(cuda_file(R"("rows": 4, "width": 32768)", "forward")), HasSubstr("but this one has 4096"));
+  EXPECT_THAT(
+      error_of(cuda_file(
+          R"("width": 96, "rows": {"min": 99}}, {"op": "layer_norm", "pass": "forward", "dtypes": ["bf16"], "width": 96)",
+          "forward")),
+      HasSubstr("would never be chosen"));
   EXPECT_THAT(error_of(cuda_file(R"("exceeds_cache": true)")), HasSubstr("exceeds_cache: is not for CUDA"));
   EXPECT_THAT(error_of(cuda_file(R"("width": {"min": 8})")), HasSubstr("a max of at most 32768"));
   EXPECT_THAT(error_of(cuda_file(R"("residual": true)")), HasSubstr("every kernel takes a residual"));

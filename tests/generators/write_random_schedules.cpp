@@ -62,8 +62,10 @@ json random_entry(Dice &dice, int index) {
   } else if (width >= 32 && dice.below(2) == 0) {
     entry["schedule"].update({{"stores", "staged"}, {"write_rows", 1}, {"prefetch_output", false}});
     if (entry["pass"] == "forward" && entry["dtypes"][0] != "f64" && dice.below(2) == 0)
-      entry["schedule"].update({{"parameters", "in_place"}, {"rows_per_step", 1}, {"sum_rows", 1}});
+      entry["schedule"].update({{"parameters", "in_place"}, {"sum_rows", 1}});
   }
+  if (!entry.contains("channels_first") && !entry.contains("split_columns"))
+    entry["schedule"]["sums_ahead"] = index % 2 == 0;
   return entry;
 }
 

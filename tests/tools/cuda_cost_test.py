@@ -64,8 +64,8 @@ class CudaCost(unittest.TestCase):
 
     def test_the_backwards_with_three_sums_do_not_spill(self):
         ops = "rms_norm_rope,add_adaptive_layer_norm,add_adaptive_layer_norm+f32"
-        calls = report("--op", ops, "--dtype", "bf16", "--width", "128,1152,3072,4096,7168", "--arch", "90")
-        self.assertEqual([call["sm_90"]["spilled_bytes"] for call in calls], [0] * 3 * 2 * 5)
+        calls = report("--op", ops, "--dtype", "bf16", "--width", "128,1152,3072,4096,7168,20480", "--arch", "90")
+        self.assertEqual([call["sm_90"]["spilled_bytes"] for call in calls], [0] * 3 * 2 * 6)
 
     def test_the_kernels_for_few_rows_do_not_spill(self):
         ops = "layer_norm,rms_norm_rope,add_adaptive_layer_norm+f32,gated_rms_norm_qwen"

@@ -66,6 +66,16 @@ TEST_F(UsersLibrary, AStaticOneOfTheNormsWorksToo) {
               HasSubstr("generate a .so in its place"));
 }
 
+TEST_F(UsersLibrary, ThePlainLoopWritesEveryOutputAndIsForTheLibrarysTarget) {
+  write(R"json({"version": 1, "name": "turned", "inputs": {"x": "element", "r": "element"},
+                "formula": ["s = stored(x + r)", "y = rotate_pairs(s) + s"], "outputs": {"s": "element", "y": "element"}})json");
+  ASSERT_EQ(
+      shell("'" NORMKILN_GEN "' my.json --targets x86-baseline --dtypes bf16 --passes forward -o libmine.so").status,
+      0);
+  EXPECT_THAT(command("bench --library libmine.so --shape 5x256 --seconds 0 --json").output,
+              AllOf(HasSubstr("speedup_over_loop"), ContainsRegex("loop_implementation.: ?.baseline")));
+}
+
 TEST_F(UsersLibrary, AnyOtherFileIsRefusedAndNotRun) {
   write("#include <stdlib.h>\n__attribute__((constructor)) void start(void) { abort(); }", "other.c");
   ASSERT_EQ(shell("cc -shared -fPIC other.c -o libother.so && cc -c other.c && ar rc libother.a other.o").status, 0);

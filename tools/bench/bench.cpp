@@ -97,15 +97,17 @@ std::vector<std::string> peers_of(const BenchOptions &options) {
   return {options.residual ? "separate" : "onednn", "loop"};
 }
 
-std::optional<Peer> make_peer(const std::string &name, const Problem &problem, Pass pass,
+std::optional<Peer> make_peer(const std::string &name, const Problem &problem, const Case &of,
                               const normkiln_context &context) {
+  const Pass pass = of.pass;
   if (name == "unstreamed") {
     Dispatch never_streams = library_dispatch(problem.variant.op);
     never_streams.machine.cache_bytes = INT64_MAX;
     const Contender call = calling(never_streams, problem.arguments(pass), context);
     return Peer{then_reading(call, problem.outputs(pass).back()->bytes()), "normkiln"};
   }
-  if (name == "loop") return context.threads > 1 ? std::nullopt : plain_loop(problem, pass);
+  if (name == "loop")
+    return context.threads > 1 ? std::nullopt : plain_loop(problem, pass, shares_of(of)[0].kernel->conditions.target);
   if (!is_norm(problem.variant.op)) return std::nullopt;
   return name == "onednn" ? onednn_peer(problem, pass) : separate_steps(problem, pass, context);
 }
@@ -168,7 +170,7 @@ class Line {
     result_["error"] = verified_error(problem, pass, contenders[ours_], result_["kernel"]);
     if (options.read_after) contenders[ours_] = then_reading(contenders[ours_], problem.outputs(pass).back()->bytes());
     for (const std::string &name : peers_of(options)) {
-      const auto peer_for = [&](const Problem &p) { return make_peer(name, p, pass, context); };
+      const auto peer_for = [&](const Problem &p) { return make_peer(name, p, call, context); };
       const std::optional<Peer> peer = peer_for(problem);
       if (!peer) continue;
       if (is_norm(problem.variant.op)) result_[name + "_error"] = peer_error(problem, pass, *peer);

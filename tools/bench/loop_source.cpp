@@ -110,7 +110,7 @@ class Writer {
     for (const Result &result : formula_.results) {
       const int tensor = signature_.index_of(result.name);
       const Kind kind = signature_.tensors[tensor].kind;
-      if (result.name == in_output_.name && known_.contains(result.node)) continue;
+      if (result.name == in_output_.name && is_in_output_) continue;
       if (kind == Kind::kElement) elements += store(tensor, use(result.node));
       if (kind == Kind::kGroup) body_ += kGroups + store(tensor, use(result.node));
       if (kind == Kind::kRow) body_ += store(tensor, use(result.node));
@@ -202,6 +202,7 @@ class Writer {
     if (node == in_output_.node) {
       const int tensor = signature_.index_of(in_output_.name);
       statements_ += store(tensor, own.fn == Fn::kStored ? use(own.args[0]) : value);
+      is_in_output_ = true;
       return known_[node] = load(tensor);
     }
     known_[node] = new_row() + "[i]";
@@ -269,6 +270,7 @@ class Writer {
   const Signature &signature_;
   Formula formula_;
   Result in_output_ = {"", -1};
+  bool is_in_output_ = false;
   std::map<int, string> known_;  // outside the present loop
   std::set<int> in_loop_;
   string body_, statements_;

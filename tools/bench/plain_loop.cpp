@@ -41,13 +41,12 @@ PlainLoop compiled(const std::string &text, const TargetRow &target) {
 
 }  // namespace
 
-std::optional<Peer> plain_loop(const Problem &problem, Pass pass) {
+std::optional<Peer> plain_loop(const Problem &problem, Pass pass, Target target) {
   if (pass != Pass::kForward || problem.variant.pixels != 0) return std::nullopt;
   if (problem.dtype() != NORMKILN_F32 && problem.dtype() != NORMKILN_BF16) return std::nullopt;
-  static std::map<std::string, PlainLoop> loops;
-  const Target target = machine_for().best_target;
+  static std::map<std::pair<std::string, Target>, PlainLoop> loops;
   const LoopSource source = loop_source(problem);
-  const auto [found, is_new] = loops.emplace(source.text, nullptr);
+  const auto [found, is_new] = loops.emplace(std::pair{source.text, target}, nullptr);
   try {
     if (is_new) found->second = compiled(source.text, row_of(target));
   } catch (const std::runtime_error &error) {

@@ -94,8 +94,10 @@ void explain_cuda_pass(const Case &call) {
   std::printf("  target: %s, the best in this library for a GPU of sm_%d\n", name_of(gpu), call.capability);
   for (const Kernel *kernel = family.data(); kernel <= &chosen; kernel++) {
     const Obstacle obstacle = cuda_obstacle(*kernel, leader, call.shape.width, call.shape.rows, gpu);
-    std::printf("  %s %s %s\n", kernel == &chosen ? "chosen:" : "passed:", kernel->name,
-                reason(kernel == &chosen ? Obstacle::kNone : obstacle, kernel->conditions).c_str());
+    const std::string why = kernel == &chosen && obstacle == Obstacle::kRows
+                                ? "leads this width, and no follower takes these rows"
+                                : reason(kernel == &chosen ? Obstacle::kNone : obstacle, kernel->conditions);
+    std::printf("  %s %s %s\n", kernel == &chosen ? "chosen:" : "passed:", kernel->name, why.c_str());
   }
   if (&leader != &chosen) std::printf("  order:  that of %s\n", leader.name);
   std::printf("  from:   %s\n", chosen.origin);
@@ -174,7 +176,8 @@ int check(const std::vector<normkiln_op> &ops, normkiln_device device) {
   for (const Kernel *each : library_kernels(ops)) {
     const Kernel &kernel = *each;
     if ((kernel.cuda != nullptr) != (device == NORMKILN_CUDA)) continue;
-    if (kernel.cuda != nullptr ? !runs_on(gpu_capability(), kernel) : !machine.runs(kernel.conditions.target)) {
+    if (kernel.cuda != nullptr ? !runs_on(gpu_capability(), kernel) || !takes_a_width(kernel)
+                               : !machine.runs(kernel.conditions.target)) {
       skipped++;
       continue;
     }
@@ -184,7 +187,8 @@ int check(const std::vector<normkiln_op> &ops, normkiln_device device) {
     std::printf("%.2f %s\n", worst.error, worst.within_promise() ? "ok" : ("FAILED at " + worst.where).c_str());
     (worst.within_promise() ? passed : failed)++;
   }
-  if (skipped > 0 && device == NORMKILN_CUDA) std::printf("Skipped kernels are for other GPUs.\n");
+  if (skipped > 0 && device == NORMKILN_CUDA)
+    std::printf("Skipped kernels are for other GPUs, or have no leader to follow.\n");
   if (skipped > 0 && device != NORMKILN_CUDA)
     std::printf("Skipped kernels need more than %s.\n", name_of(machine.best_target));
   std::printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);

@@ -81,8 +81,13 @@ int run(int argc, char **argv) {
   int capability = row_of(kGpus.back()).capability;
   explainer
       .add_option("--cuda-arch", capability,
-                  "That of the GPU, such as sm_86; by default sm_" + std::to_string(capability))
-      ->transform([](const std::string &name) { return name.starts_with("sm_") ? name.substr(3) : name; });
+                  "With --device cuda: that of the GPU, such as sm_86; by default sm_" + std::to_string(capability))
+      ->type_name("sm_NN")
+      ->transform([](const std::string &name) {
+        if (name.starts_with("sm_") && name.find_first_not_of("0123456789", 3) == std::string::npos)
+          return name.substr(3);
+        throw CLI::ValidationError("expected sm_ and a number, such as sm_86");
+      });
   explainer.add_option("--op", ops, "By default layer_norm, or the first op of --library")->expected(1);
 
   CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy, oneDNN and a plain loop");

@@ -253,7 +253,7 @@ Document Document::with(const json &schedule, const Job &job, const Document &sh
   json entry = job.entry;
   entry["schedule"] = schedule;
   entry["measured_on"] = measured_on;
-  // A winner on many rows was not timed on few, so it leaves those their kernel.
+  // A winner on many rows was not timed on few, so it leaves those their kernel: on CUDA, if that can follow it.
   const int64_t few = target() == Target::kCuda ? kFewCudaRows : kFewRows;
   const bool has_many = std::ranges::all_of(job.shapes, [&](Shape shape) { return shape.rows > few; });
   if (!entry.contains("rows") && (target() != Target::kCuda || (has_many && job.conditions.pass == Pass::kForward)))

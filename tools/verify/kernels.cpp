@@ -243,6 +243,8 @@ EditedLibrary preferring(Kernel kernel) {
   return EditedLibrary(put_first_in_its_family, machine, kernel.conditions.form.op);
 }
 
+bool takes_a_width(const Kernel &kernel) { return !trials_for(kernel, Placement::kEndsAtGuard).empty(); }
+
 Worst check_kernel(const Kernel &kernel, Placement placement) {
   const std::vector<Trial> trials = trials_for(kernel, placement);
   // In place, a ragged row is what can go wrong on a CPU, and on CUDA the extras, which the odd trials have.

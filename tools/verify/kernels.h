@@ -44,6 +44,9 @@ void fill_table(KernelTable &table, std::vector<Kernel> &kernels);
 // The library with one kernel in front of its family, whatever rows and footprint that kernel was meant for.
 EditedLibrary preferring(Kernel kernel);
 
+// False for a CUDA follower that can follow no leader of its library.
+bool takes_a_width(const Kernel &kernel);
+
 // Runs a kernel on awkward rows at several widths. It has to take those rows itself, and to keep the promises against
 // the reference. It has to give the same bits in place, and those of the plainest kernel that this machine runs: on
 // CUDA, those of a call in another layout.
