@@ -18,7 +18,7 @@ class CpuRows : public CpuBase {
   explicit CpuRows(const KernelSpec &spec, std::optional<Phase> phase = {});
 
   Expr spread(const Expr &value) override { return after(value, {column_}); }
-  Values sums(const std::string &name, const std::vector<Term> &terms) override;
+  Values sums(const std::string &name, const std::vector<Term> &given) override;
   Expr keep(const Expr &value) override;
   Expr store_and_keep(const std::string &name, const Expr &value) override;
   Rotated rotate(Fn rotation, const Expr &value) override;

@@ -117,7 +117,9 @@ Expr CpuRows::resolved(const Expr &value, Filled &filled) {
   Expr result = value;
   for (Deferred &deferred : deferred_ | std::views::reverse) {
     const std::string &name = deferred.variable.as<Internal::Variable>()->name;
-    if (!result.defined() || !Internal::expr_uses_var(result = compact(result), name)) continue;
+    if (!result.defined()) break;
+    result = compact(result);
+    if (!Internal::expr_uses_var(result, name)) continue;
     Expr own = deferred.source;
     if (deferred.kept.stage.defined()) {
       own = deferred.output != nullptr ? widened(read_back(deferred), deferred.output->stored_as)

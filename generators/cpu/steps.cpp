@@ -64,7 +64,7 @@ class RaggedStep : public IRMutator {
 
   Stmt visit(const For *op) override {
     if (op->name.find(std::string(".") + kInStep) != std::string::npos)
-      return with_body(op, rows_here_ / (step_ / static_cast<int>(as_const_int(op->extent).value())), mutate(op->body));
+      return with_body(op, rows_here_ / simplify(step_ / op->extent), mutate(op->body));
     if (!is_over_steps(op)) return IRMutator::visit(op);
     first_row_ = number_named(op->name) * step_;
     rows_here_ = min(number_named("rows") - first_row_, step_);

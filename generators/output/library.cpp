@@ -24,6 +24,25 @@ namespace fs = std::filesystem;
 
 namespace {
 
+struct Binary {
+  std::string symbol, stem;
+  MachineCode kind;
+};
+
+// For those that the cache lacks.
+std::vector<Job> assembly_of(const std::vector<Binary> &binaries, const Assembler &assembler,
+                             const KernelCache &cache) {
+  std::vector<Job> jobs;
+  for (const Binary &b : binaries) {
+    if (cache.fetch(assembler.recipe_of(b.symbol, b.stem, b.kind), b.kind.path(b.stem))) continue;
+    jobs.push_back({b.symbol + " for " + b.kind.name(), [&] {
+                      assembler.assemble(b.stem, b.kind);
+                      cache.keep(assembler.recipe_of(b.symbol, b.stem, b.kind), b.kind.path(b.stem));
+                    }});
+  }
+  return jobs;
+}
+
 // Gives the files: an object for each CPU kernel, and PTX and machine code for each CUDA kernel.
 std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, const fs::path &folder,
                                      const LibraryOptions &options) {
@@ -32,9 +51,9 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
   const KernelCache cache(options.cache);
   std::optional<Assembler> assembler;
   if (!options.machine_code.empty()) assembler.emplace(options.ptxas);
-  std::vector<Job> jobs, assembly;
+  std::vector<Job> jobs;
   std::vector<std::string> files;
-  std::vector<std::tuple<std::string, std::string, MachineCode>> binaries;  // with the symbol and the stem
+  std::vector<Binary> binaries;
   const auto add = [&](const std::string &title, const std::string &name, const Recipe &recipe, GpuSet gpus,
                        auto compile) {
     const std::string stem = folder / name;
@@ -43,7 +62,7 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
       if (has_gpu(gpus, gpu)) made.push_back(ptx_path(stem, gpu));
     }
     for (const MachineCode &kind : options.machine_code) {
-      if (has_gpu(gpus, kind.source)) binaries.emplace_back(recipe.symbol, stem, kind);
+      if (has_gpu(gpus, kind.source)) binaries.push_back({recipe.symbol, stem, kind});
     }
     files.insert(files.end(), made.begin(), made.end());
     if (listings) made.push_back(stem + ".stmt");
@@ -68,15 +87,9 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
     add(symbol, symbol, {symbol, true}, kAllGpus, std::bind_front(compile_cuda_totals, sums));
   }
   run_in_processes(jobs, options.jobs);
-  for (const auto &[symbol, stem, kind] : binaries) {
-    const std::string file = files.emplace_back(kind.path(stem));
-    if (cache.fetch(assembler->recipe_of(symbol, stem, kind), file)) continue;
-    assembly.push_back({symbol + " for " + kind.name(), [&, file, symbol = symbol, stem = stem, kind = kind] {
-                          assembler->assemble(stem, kind);
-                          cache.keep(assembler->recipe_of(symbol, stem, kind), file);
-                        }});
-  }
+  const std::vector<Job> assembly = assembler ? assembly_of(binaries, *assembler, cache) : std::vector<Job>();
   run_in_processes(assembly, options.jobs);
+  for (const Binary &binary : binaries) files.push_back(binary.kind.path(binary.stem));
   if (!jobs.empty() || !assembly.empty()) cache.prune(options.cache_mib << 20);
   return files;
 }

@@ -92,6 +92,7 @@ Constant *add_cuda_kernel(ObjectModule &out, const std::string &symbol, const Cu
   llvm::GlobalVariable *loaded = out.global(out.bytes(LoadedKernel{}));
   loaded->setConstant(false);
   std::vector<Constant *> binaries;
+  binaries.reserve(code.binaries.size() + 1);
   for (const auto &[kind, image] : code.binaries)
     binaries.push_back(out.record({out.text(image), out.bytes(kind.capability), out.bytes(kind.source)}));
   binaries.push_back(out.bytes(CudaBinary{}));

@@ -42,6 +42,16 @@ std::string streaming_conflict(const KernelSpec &spec) {
 
 int most_threads(const Conditions &c) { return is_follower(c) ? kMostThreadsOfFollower : kMostThreadsPerRow; }
 
+std::vector<int> threads_to_try(const Conditions &c) {
+  if (is_follower(c)) return {8, 16, 32, 64, 128, 256, 512, 1024};
+  return {1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512};
+}
+
+std::vector<int> columns_to_try(const Conditions &c) {
+  const int vector = kVectorBytes / size_of(c.dtype);
+  return is_follower(c) ? std::vector{vector, 2 * vector} : std::vector{16, 24, 32, 40};
+}
+
 int usual_threads(const Conditions &c) {
   const int64_t threads = c.columns_per_thread != 0
                               ? threads_for(c.width.max, c.columns_per_thread)
@@ -85,14 +95,14 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
        [&c, vector] { return refuse_if(c.access == Access::kVector, std::string("vectors of ") + name_of(c.dtype) +
                                        " need a width that is a multiple of " + to_string(vector)); },
        [&c, vector] { return static_cast<int>(has_multiple(c.width, vector) ? Access::kVector : Access::kScalar); }},
-      {"columns_per_thread", M(&c.columns_per_thread), cuda, {0, kMostColumnsPerThread, is_follower(c) ? List{vector, 2 * vector} : List{16, 24, 32, 40}},
+      {"columns_per_thread", M(&c.columns_per_thread), cuda, {0, kMostColumnsPerThread, columns_to_try(c)},
        [&] { return columns_conflict(spec); }},
       {"max_idle_percent", M(&c.max_idle_percent), cuda, {0, 100, {100}},
        [&] { return refuse_if(c.columns_per_thread == 0 || !holds_a_row(c, g.threads_per_row),
                               "needs a columns_per_thread with which threads_per_row hold the widest row"); },
        [] { return 100; }},
       {"threads_per_row", M(&g.threads_per_row), cuda,
-       {1, most_threads(c), is_follower(c) ? List{8, 16, 32, 64, 128, 256, 512, 1024} : List{1, 2, 4, 8, 16, 32, 64, 96, 128, 192, 256, 384, 512},
+       {1, most_threads(c), threads_to_try(c),
         "1, 2, 4, 8, 16 or a multiple of 32", [](int n) { return n % kWarp == 0 || kWarp % n == 0; }},
        [&] { return refuse_if(columns_per_thread(spec) > kMostColumnsPerThread, "leaves a thread " +
                  to_string(columns_per_thread(spec)) + " columns; the limit is " + to_string(kMostColumnsPerThread)); },

@@ -165,7 +165,7 @@ inline const Kernel &select_for_rows(std::span<const Kernel> family, const Kerne
   for (const Kernel &kernel : family) {
     if (cuda_obstacle(kernel, leader, width, rows, gpu) == Obstacle::kNone) return kernel;
   }
-  return leader;
+  return family[&leader - family.data()];
 }
 
 inline int64_t rows_taken(const Kernel &kernel, int64_t rows) {

@@ -97,35 +97,33 @@ std::vector<std::string> peers_of(const BenchOptions &options) {
   return {options.residual ? "separate" : "onednn", "loop"};
 }
 
-std::optional<Peer> make_peer(const std::string &name, const Problem &problem, const Case &of,
+const Kernel &kernel_of(const Problem &problem, Pass pass, const BenchOptions &options) {
+  const Variant &variant = problem.variant;
+  const Shape shape = {problem.rows(), problem.width(), variant.pixels, options.habits};
+  Case call = {shape, problem.dtype(), pass, variant.op, variant.residual, options.device, options.threads};
+  if (options.device == NORMKILN_CUDA) call.capability = gpu_capability();
+  return *shares_of(call)[0].kernel;
+}
+
+std::optional<Peer> make_peer(const std::string &name, const Problem &problem, Pass pass, Target target,
                               const normkiln_context &context) {
-  const Pass pass = of.pass;
   if (name == "unstreamed") {
     Dispatch never_streams = library_dispatch(problem.variant.op);
     never_streams.machine.cache_bytes = INT64_MAX;
     const Contender call = calling(never_streams, problem.arguments(pass), context);
     return Peer{then_reading(call, problem.outputs(pass).back()->bytes()), "normkiln"};
   }
-  if (name == "loop")
-    return context.threads > 1 ? std::nullopt : plain_loop(problem, pass, shares_of(of)[0].kernel->conditions.target);
+  if (name == "loop") return context.threads > 1 ? std::nullopt : plain_loop(problem, pass, target);
   if (!is_norm(problem.variant.op)) return std::nullopt;
   return name == "onednn" ? onednn_peer(problem, pass) : separate_steps(problem, pass, context);
 }
 
 Json name_line(const Problem &problem, Pass pass, const BenchOptions &options) {
   const Variant &variant = problem.variant;
-  const Case call = {{problem.rows(), problem.width(), variant.pixels, options.habits},
-                     problem.dtype(),
-                     pass,
-                     variant.op,
-                     variant.residual,
-                     options.device,
-                     options.threads,
-                     options.device == NORMKILN_CUDA ? gpu_capability() : 0};
   return {{"op", name_of(variant.op)},         {"residual", variant.residual},
           {"pixels", variant.pixels},          {"pass", name_of(pass)},
           {"dtype", name_of(problem.dtype())}, {"rows", problem.rows()},
-          {"width", problem.width()},          {"kernel", shares_of(call)[0].kernel->name}};
+          {"width", problem.width()},          {"kernel", kernel_of(problem, pass, options).name}};
 }
 
 void add_times(Json &result, int64_t bytes, double ours, double copy) {
@@ -169,8 +167,9 @@ class Line {
     ours_ = enter([=] { expect_ok(args.call(&context, *table)); });
     result_["error"] = verified_error(problem, pass, contenders[ours_], result_["kernel"]);
     if (options.read_after) contenders[ours_] = then_reading(contenders[ours_], problem.outputs(pass).back()->bytes());
+    const Target target = kernel_of(problem, pass, options).conditions.target;
     for (const std::string &name : peers_of(options)) {
-      const auto peer_for = [&](const Problem &p) { return make_peer(name, p, call, context); };
+      const auto peer_for = [&](const Problem &p) { return make_peer(name, p, pass, target, context); };
       const std::optional<Peer> peer = peer_for(problem);
       if (!peer) continue;
       if (is_norm(problem.variant.op)) result_[name + "_error"] = peer_error(problem, pass, *peer);

@@ -49,30 +49,33 @@ static inline t_f8e4m3 to_f8e4m3(float v) {
 )";
 
 // With its arguments as $0 and so on.
-const std::map<Fn, const char *> kSpellings = {
-    {Fn::kAdd, "$0 + $1"},
-    {Fn::kSub, "$0 - $1"},
-    {Fn::kMul, "$0 * $1"},
-    {Fn::kDiv, "$0 / $1"},
-    {Fn::kNeg, "-$0"},
-    {Fn::kFma, "$0 * $1 + $2"},
-    {Fn::kAbs, "fabsf($0)"},
-    {Fn::kMin, "fminf($0, $1)"},
-    {Fn::kMax, "fmaxf($0, $1)"},
-    {Fn::kSqrt, "sqrtf($0)"},
-    {Fn::kExp, "expf($0)"},
-    {Fn::kLog, "logf($0)"},
-    {Fn::kTanh, "tanhf($0)"},
-    {Fn::kSigmoid, "1 / (1 + expf(-$0))"},
-    {Fn::kRelu, "fmaxf($0, 0)"},
-    {Fn::kSilu, "$0 / (1 + expf(-$0))"},
-    {Fn::kGelu, "0.5f * $0 * (1 + erff($0 * 0.70710678f))"},
-    {Fn::kGeluTanh, "$0 / (1 + expf(-1.59576912f * ($0 + 0.044715f * $0 * $0 * $0)))"},
-    {Fn::kPow2Ceil, "from_e8m0(to_e8m0($0))"},
-    {Fn::kClamp, "fminf(fmaxf($0, $1), $2)"},
-    {Fn::kIfLess, "$0 < $1 ? $2 : $3"},
-    {Fn::kIfAtMost, "$0 <= $1 ? $2 : $3"},
-    {Fn::kIfEqual, "$0 == $1 ? $2 : $3"}};
+const char *spelling_of(Fn fn) {
+  static const std::map<Fn, const char *> kSpellings = {
+      {Fn::kAdd, "$0 + $1"},
+      {Fn::kSub, "$0 - $1"},
+      {Fn::kMul, "$0 * $1"},
+      {Fn::kDiv, "$0 / $1"},
+      {Fn::kNeg, "-$0"},
+      {Fn::kFma, "$0 * $1 + $2"},
+      {Fn::kAbs, "fabsf($0)"},
+      {Fn::kMin, "fminf($0, $1)"},
+      {Fn::kMax, "fmaxf($0, $1)"},
+      {Fn::kSqrt, "sqrtf($0)"},
+      {Fn::kExp, "expf($0)"},
+      {Fn::kLog, "logf($0)"},
+      {Fn::kTanh, "tanhf($0)"},
+      {Fn::kSigmoid, "1 / (1 + expf(-$0))"},
+      {Fn::kRelu, "fmaxf($0, 0)"},
+      {Fn::kSilu, "$0 / (1 + expf(-$0))"},
+      {Fn::kGelu, "0.5f * $0 * (1 + erff($0 * 0.70710678f))"},
+      {Fn::kGeluTanh, "$0 / (1 + expf(-1.59576912f * ($0 + 0.044715f * $0 * $0 * $0)))"},
+      {Fn::kPow2Ceil, "from_e8m0(to_e8m0($0))"},
+      {Fn::kClamp, "fminf(fmaxf($0, $1), $2)"},
+      {Fn::kIfLess, "$0 < $1 ? $2 : $3"},
+      {Fn::kIfAtMost, "$0 <= $1 ? $2 : $3"},
+      {Fn::kIfEqual, "$0 == $1 ? $2 : $3"}};
+  return kSpellings.at(fn);
+}
 
 string literal(double number) { return (std::ostringstream() << "((float)" << std::hexfloat << number << ")").str(); }
 
@@ -166,7 +169,7 @@ class Writer {
     const string dtype = name_of(node.fn == Fn::kStored ? rounds_to(node, problem_.dtype()) : NORMKILN_F32);
     string text = node.fn == Fn::kStored      ? "from_" + dtype + "(to_" + dtype + "($0))"
                   : is_norm_function(node.fn) ? "($0 - mean" + to_string(index) + ") * rstd" + to_string(index)
-                                              : kSpellings.at(node.fn);
+                                              : spelling_of(node.fn);
     for (size_t at = text.find('$'); at != string::npos; at = text.find('$'))
       text.replace(at, 2, use(node.args[text[at + 1] - '0']));
     return text;
@@ -196,7 +199,7 @@ class Writer {
   // Likewise, and later loops read the node back.
   string use_and_keep(int node) {
     const Node &own = formula_.nodes[node];
-    const string value = use(node);
+    string value = use(node);
     if (known_.contains(node) || own.fn == Fn::kInput) return value;
     if (own.fn == Fn::kAbs) return use_and_keep(own.args[0]), value;
     if (node == in_output_.node) {

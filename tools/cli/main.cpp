@@ -58,6 +58,11 @@ void choose(BenchOptions &options, const std::vector<std::string> &ops, bool eve
   }
 }
 
+std::string capability_in(const std::string &name) {
+  if (name.starts_with("sm_") && name.find_first_not_of("0123456789", 3) == std::string::npos) return name.substr(3);
+  throw CLI::ValidationError("expected sm_ and a number, such as sm_86");
+}
+
 int run(int argc, char **argv) {
   BenchOptions options;
   std::string library, ptx_folder;
@@ -83,11 +88,7 @@ int run(int argc, char **argv) {
       .add_option("--cuda-arch", capability,
                   "With --device cuda: that of the GPU, such as sm_86; by default sm_" + std::to_string(capability))
       ->type_name("sm_NN")
-      ->transform([](const std::string &name) {
-        if (name.starts_with("sm_") && name.find_first_not_of("0123456789", 3) == std::string::npos)
-          return name.substr(3);
-        throw CLI::ValidationError("expected sm_ and a number, such as sm_86");
-      });
+      ->transform(capability_in);
   explainer.add_option("--op", ops, "By default layer_norm, or the first op of --library")->expected(1);
 
   CLI::App &bencher = *app.add_subcommand("bench", "Verify, then time beside a copy, oneDNN and a plain loop");
@@ -155,15 +156,9 @@ int run(int argc, char **argv) {
     if (shapes.size() > 1) throw std::runtime_error("explain takes one --shape");
     require_form(options.ops[0], options.residual, options.passes);
     options.shapes[0].habits = options.habits;
-    return explain({options.shapes[0],
-                    options.dtypes[0],
-                    {},
-                    options.ops[0],
-                    options.residual,
-                    options.device,
-                    options.threads,
-                    capability},
-                   options.passes);
+    Case call = {options.shapes[0], options.dtypes[0], {}, options.ops[0], options.residual, options.device};
+    call.threads = options.threads, call.capability = capability;
+    return explain(call, options.passes);
   }
   if (bencher.parsed()) return bench(options);
   std::cerr << app.help();
