@@ -24,6 +24,15 @@ namespace fs = std::filesystem;
 
 namespace {
 
+std::vector<std::string> files_of(const std::string &stem, GpuSet gpus) {
+  if (gpus == 0) return {stem + ".o"};
+  std::vector<std::string> files;
+  for (const Target gpu : kGpus) {
+    if (has_gpu(gpus, gpu)) files.push_back(ptx_path(stem, gpu));
+  }
+  return files;
+}
+
 struct Binary {
   std::string symbol, stem;
   MachineCode kind;
@@ -57,10 +66,7 @@ std::vector<std::string> compile_all(const std::vector<KernelSpec> &kernels, con
   const auto add = [&](const std::string &title, const std::string &name, const Recipe &recipe, GpuSet gpus,
                        auto compile) {
     const std::string stem = folder / name;
-    std::vector<std::string> made(gpus == 0 ? 1 : 0, stem + ".o");
-    for (const Target gpu : kGpus) {
-      if (has_gpu(gpus, gpu)) made.push_back(ptx_path(stem, gpu));
-    }
+    std::vector<std::string> made = files_of(stem, gpus);
     for (const MachineCode &kind : options.machine_code) {
       if (has_gpu(gpus, kind.source)) binaries.push_back({recipe.symbol, stem, kind});
     }
