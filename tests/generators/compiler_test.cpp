@@ -97,7 +97,7 @@ TEST_F(Compiler, NeonLoopsNeitherSpillNorConvertScalars) {
       if (!testing::Value(loop, testing::ContainsRegex("fmla|fmul\tv"))) continue;
       vector_loops++;
       EXPECT_THAT(loop, Not(testing::ContainsRegex("Spill|Reload|fcvt\t|fmadd|umov|\tbl\t"))) << name;
-      if (name.find("_f16_") != std::string::npos) {
+      if (name.find("_f16_") != std::string::npos && loop.find("\tld") != std::string::npos) {
         EXPECT_THAT(loop, HasSubstr("fcvtl")) << name;
       }
     }

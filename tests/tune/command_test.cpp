@@ -253,7 +253,7 @@ TEST_F(Tune, APackForCudaIsCheckedAndTimedOnTheDriver) {
   for (const json &entry : entries()) {
     const std::string note = entry["measured_on"];
     written.push_back(entry.value("pass", "") + " " + entry.value("rows", json()).dump() +
-                      note.substr(note.find("sm_") + 5));
+                      note.substr(note.find("sm_90;") + 5));
     EXPECT_FALSE(entry.contains("exceeds_cache"));
   }
   EXPECT_THAT(written, testing::UnorderedElementsAre(R"(forward {"max":64}; 5x40)", R"(forward {"min":65}; 70x40)",
