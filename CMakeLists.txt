@@ -94,7 +94,8 @@ if(PROJECT_IS_TOP_LEVEL OR NORMKILN_INSTALL)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/runtime/include" "${PROJECT_BINARY_DIR}/include" SYMBOLIC)
   # Its libraries need only the runtime's entry points, and are a fifth smaller without the other symbols.
   _normkiln_add_runtime(normkiln_closed_runtime)
-  target_compile_options(normkiln_closed_runtime PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fwhole-program;-fno-merge-constants;-fno-tree-pre;-fno-code-hoisting;-freorder-blocks-algorithm=simple;-falign-jumps=1;-falign-functions=1;-falign-loops=1>")
+  target_compile_definitions(normkiln_closed_runtime PRIVATE NORMKILN_SMALL_RUNTIME)
+  target_compile_options(normkiln_closed_runtime PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fwhole-program;-fno-reorder-functions;-fno-merge-constants;-fno-tree-pre;-fno-code-hoisting;-freorder-blocks-algorithm=simple;-falign-jumps=1;-falign-functions=1;-falign-loops=1>")
   add_custom_command(OUTPUT "${normkiln_runtime_object}"
     COMMAND "${CMAKE_LINKER}" -r -x -o "${normkiln_runtime_object}" "$<TARGET_OBJECTS:normkiln_closed_runtime>"
     DEPENDS normkiln_closed_runtime "$<TARGET_OBJECTS:normkiln_closed_runtime>" VERBATIM)

@@ -75,11 +75,13 @@ normkiln_status execute(const Signature &signature, const void *args, const norm
                         const Dispatch &dispatch, size_t *workspace_size) {
   using namespace norms;
   alignas(kScratchAlignment) std::array<std::byte, kScratchOnStack> on_stack;
-  const auto run = &signature == &kLayerForward    ? run_if_dense<Known<&kLayerForward>>
-                   : &signature == &kRmsForward    ? run_if_dense<Known<&kRmsForward>>
-                   : &signature == &kLayerBackward ? run_if_dense<Known<&kLayerBackward>>
-                   : &signature == &kRmsBackward   ? run_if_dense<Known<&kRmsBackward>>
-                                                   : nullptr;
+  decltype(&run_if_dense<Known<&kLayerForward>>) run = nullptr;
+  if (&signature == &kLayerForward) run = run_if_dense<Known<&kLayerForward>>;
+  if (&signature == &kRmsForward) run = run_if_dense<Known<&kRmsForward>>;
+#ifndef NORMKILN_SMALL_RUNTIME  // these take 12 KB, and save a backward about 50 ns
+  if (&signature == &kLayerBackward) run = run_if_dense<Known<&kLayerBackward>>;
+  if (&signature == &kRmsBackward) run = run_if_dense<Known<&kRmsBackward>>;
+#endif
   if (run != nullptr && workspace_size == nullptr && run(args, context, dispatch, on_stack)) return NORMKILN_OK;
   return execute_any(signature, args, context, dispatch, workspace_size, on_stack);
 }
