@@ -157,7 +157,11 @@ class GeneralRows : public CudaRows {
   virtual void add_to_partial_sums(size_t sum, const Batch &batch, const Columns &columns) {
     const Expr wanted = NORMKILN_CUDA_ARGUMENT(UInt(64), sums) != 0;
     const Expr start = partial_sums(block_ * cast<uint64_t>(block_rows_) + cast<uint64_t>(row_in_block_), sum);
-    const auto address = [&](int i) { return start + cast<uint64_t>(batch.columns[i]) * compute_type().bytes(); };
+    const auto address = [&](int i) {
+      const int known = neighbours_.any() ? i : 0;  // their columns are adjacent, and one address saves registers
+      const int bytes = compute_type().bytes();
+      return start + cast<uint64_t>(batch.columns[i - known]) * bytes + known * bytes;
+    };
     Values old;
     for (int i = 0; i < batch_; i++) {
       const Expr is_written = wanted && batch.inside[i] && turn_ != 0;
