@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -72,6 +73,16 @@ class CudaCost(unittest.TestCase):
         calls = report("--op", ops, "--dtype", "bf16", "--width", "4096", "--rows", "1", "--arch", "90")
         forward = [call for call in calls if call["direction"] == "forward"]
         self.assertEqual([(call["threads"], call["sm_90"]["spilled_bytes"]) for call in forward], [(512, 0)] * 4)
+
+    def test_the_fullest_kernels_for_odd_widths_and_strides_do_not_spill(self):
+        calls = report("--op", "gated_rms_norm_mamba", "--dtype", "bf16", "--width", "514", "--arch", "80")
+        self.assertEqual([call["sm_80"]["spilled_bytes"] for call in calls], [0, 0])
+        with tempfile.TemporaryDirectory() as folder:
+            flags = "--ops", "rms_norm_rope", "--passes", "backward", "--dtypes", "bf16", "--targets", "cuda"
+            command = [os.environ["NORMKILN_GEN"], *flags, "--listings", folder, "--output", f"{folder}/lib.a"]
+            subprocess.run(command, check=True)
+            general = Path(folder, "rms_norm_rope_backward_bf16_cuda.ptx").read_text()
+        self.assertEqual(sass.assemble(general, 80).spilled_bytes, 0)
 
     def test_a_residual_costs_instructions_and_an_exponential_is_in_the_way(self):
         flags = "--dtype", "bf16", "--width", "4096", "--arch", "90"
