@@ -147,6 +147,17 @@ TEST_F(Compiler, ItNamesTheEntriesThatALibraryLeavesOut) {
             "arm.json: kernels[0]: left out where this library's targets lack arm-neon\n");
 }
 
+TEST_F(Compiler, KernelsForLongCallsTakeOnlyWholeSteps) {
+  write(R"({"version": 1, "target": "x86-baseline", "kernels": [
+    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 4, "rows": {"min": 256}, "schedule": {"rows_per_step": 4}},
+    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 4, "exceeds_cache": true, "schedule": {"rows_per_step": 4}},
+    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 4, "schedule": {"rows_per_step": 4}}]})");
+  const Outcome outcome =
+      shell("'" NORMKILN_GEN "' my.json --targets x86-baseline --ops rms_norm --dtypes f32 -o a.a --list");
+  for (const char *name : {"_n4_m256up_r4by4", "_n4_large_r4by4"}) EXPECT_THAT(outcome.output, HasSubstr(name));
+  EXPECT_THAT(outcome.output, testing::ContainsRegex("_n4_r4[^b]"));
+}
+
 TEST_F(Compiler, ItNamesAnEntryInADtypeThatAShippedOpHasOnlyOnRequest) {
   write(R"({"version": 1, "target": "x86-baseline", "kernels": [
     {"op": "rms_norm_gemma", "pass": "forward", "dtypes": ["f32", "f64"], "width": 5}]})");
