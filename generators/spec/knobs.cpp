@@ -17,8 +17,6 @@ KnobValues words(const std::vector<std::string> &names) {
   return {.min = 0, .max = static_cast<int>(names.size()) - 1, .words = names};
 }
 
-constexpr int64_t kLongCallRows = 256;
-
 std::string refuse_if(bool wrong, const std::string &problem) { return wrong ? problem : ""; }
 
 bool has_multiple(Range widths, int64_t multiple) { return widths.max / multiple * multiple >= widths.min; }
@@ -174,11 +172,9 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
 
   Conditions &c = spec.conditions;
   spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
-  // Allowing for a shorter last step costs narrow rows up to a tenth, which a long call does not win back.
-  const bool is_for_long_calls =
-      c.footprint == Footprint::kExceedsCache ? c.rows.max >= c.step : c.rows.min >= kLongCallRows;
-  const bool takes_whole_steps =
-      c.form.channels_first != 0 || c.splits_columns != 0 || (is_for_long_calls && c.reads_in_place == 0);
+  // Only long calls stream. Allowing for a shorter last step would cost their narrow rows up to a tenth.
+  const bool is_for_long_calls = c.streams != 0 && c.reads_in_place == 0;
+  const bool takes_whole_steps = c.form.channels_first != 0 || c.splits_columns != 0 || is_for_long_calls;
   c.row_multiple = static_cast<int16_t>(takes_whole_steps ? int{c.step}
                                                           : std::max(spec.schedule.sum_rows, spec.schedule.write_rows));
   const int streaming = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;

@@ -492,7 +492,7 @@ TEST_F(PackedTune, TheGeneratedLibraryRunsTheKernelsThatWon) {
       EXPECT_THAT("\n" + read_text(module_of({{}, recipe}) + ".rows"), HasSubstr("\n" + std::to_string(rows) + "\n"));
       shares.push_back(rows);
     }
-    EXPECT_THAT(shares, testing::ElementsAre(66, 1));
+    EXPECT_THAT(shares, testing::ElementsAre(64, 3));
   }
 }
 

@@ -313,6 +313,14 @@ TEST(Merging, AWinnerOnManyRowsLeavesFewRowsAsShipped) {
   }
 }
 
+TEST(Merging, AKernelThatStreamsIsTimedWithTheWholeStepsThatItShipsWith) {
+  const Job job = jobs({{999999, 100}}).at(0);
+  const Part part =
+      file_of().with({{"rows_per_step", 8}, {"stores", "staged"}}, job, shipped(), "").plan(job, shipped()).at(0);
+  EXPECT_EQ(part.conditions.row_multiple, 8);
+  EXPECT_EQ(conditions_of(part.recipe, shipped().target()).row_multiple, 8);
+}
+
 TEST(Merging, OnCudaTheWidthAloneChoosesAndAWideRowGetsTheTiledKernel) {
   const Document cuda(compiler::read_json_file(SCHEDULES_DIR "/cuda.json"), "cuda.json");
   const Document empty(document_of({}, Target::kCuda), "");
