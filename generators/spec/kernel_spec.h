@@ -13,7 +13,7 @@ using namespace normkiln::internal;
 
 enum class Prefetch { kNone, kL1, kL2 };
 
-// The CPU's knobs that do not affect selection. docs/schedules.md describes each. None of them changes a result's bits.
+// The CPU's knobs that Conditions does not hold. docs/schedules.md describes each. None of them changes a result's bits.
 struct Schedule {
   int sum_rows = 1;
   int sum_sweeps = 1;
@@ -25,6 +25,7 @@ struct Schedule {
   int prefetch_bytes = 0;
   int prefetch_early = 0;
   bool prefetch_output = false;
+  bool whole_steps = false;
 };
 
 // The knobs of a vector or scalar CUDA kernel.

@@ -25,7 +25,7 @@ std::string in_place_conflict(const Conditions &c) {
   if (c.width.max < kLargestGroup || c.dtype == NORMKILN_F64)
     return "needs f32, f16 or bf16, and a width of 32 or more";
   return refuse_if(c.row_multiple > 1 || c.streams > kStaged,
-                   R"(needs sum_rows and write_rows of 1, and "normal" or "staged" stores)");
+                   R"(needs sum_rows and write_rows of 1, no whole_steps, and "normal" or "staged" stores)");
 }
 
 std::string streaming_conflict(const KernelSpec &spec) {
@@ -77,6 +77,7 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
   CudaSchedule &g = spec.cuda;
   const bool gpu = architecture_of(c.target) == Architecture::kGpu, across = !gpu && c.form.channels_first != 0;
   const char *cpu = gpu ? "is not for CUDA" : nullptr, *dense = across ? "is not for a channels-first kernel" : cpu;
+  const char *unsplit = dense == nullptr && c.splits_columns != 0 ? "is not for split_columns" : dense;
   const char *cuda = gpu ? nullptr : "is for CUDA alone";
   if (gpu && c.width == kAnyWidth) cuda = "needs a width; the general CUDA kernel has no knobs";
   const char *cuda_backward = gpu && c.pass == Pass::kForward ? "is for the backward alone" : cuda;
@@ -128,8 +129,7 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
       {"write_rows", M(&s.write_rows), dense, powers_of_two(1, 8), [=, &s] { return within_step(s.write_rows); }},
       {"unroll", M(&s.unroll), dense, {1, 32, {2, 3, 4, 8}},
        [&] { return refuse_if(s.unroll * std::max(s.sum_rows, s.write_rows) > 64, "times sum_rows or write_rows is more than 64"); }},
-      {"sums_ahead", M(&s.sums_ahead), dense == nullptr && c.splits_columns != 0 ? "is not for split_columns" : dense,
-       {.min = 0, .max = 1, .is_flag = true}},
+      {"sums_ahead", M(&s.sums_ahead), unsplit, {.min = 0, .max = 1, .is_flag = true}},
       {"prefetch", gpu ? M(&g.prefetch) : M(&s.prefetch), gpu ? cuda_backward : cpu,
        gpu ? words({"none", "l2"}) : words({"none", "l1", "l2"})},
       {"prefetch_rows", M(&s.prefetch_rows), cpu, {1, 256, across ? List{32, 64, 128, 256} : List{2, 4, 8, 16, 32, 64}},
@@ -141,7 +141,11 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
       {"stores", M(&c.streams), cpu, across ? words({"normal", "streaming"}) : words({"normal", "streaming", "staged"}),
        [&] { return streaming_conflict(spec); }},
       {"parameters", M(&c.reads_in_place), dense == nullptr && c.pass != Pass::kForward ? "is for the forward alone" : dense,
-       words({"converted", "in_place"}), [&] { return in_place_conflict(c); }}};
+       words({"converted", "in_place"}), [&] { return in_place_conflict(c); }},
+      {"whole_steps", M(&s.whole_steps), unsplit, {.min = 0, .max = 1, .is_flag = true},
+       [&] { return refuse_if(c.step == std::max(s.sum_rows, s.write_rows), "needs a rows_per_step of more than sum_rows and write_rows"); },
+       // Only long calls stream, and they gain nothing from a shorter last step.
+       [&c, across] { return across || c.splits_columns != 0 || (c.streams != 0 && c.reads_in_place == 0) ? 1 : 0; }}};
   // clang-format on
 }
 
@@ -172,9 +176,7 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
 
   Conditions &c = spec.conditions;
   spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
-  // Only long calls stream. Allowing for a shorter last step would cost their narrow rows up to a tenth.
-  const bool is_for_long_calls = c.streams != 0 && c.reads_in_place == 0;
-  const bool takes_whole_steps = c.form.channels_first != 0 || c.splits_columns != 0 || is_for_long_calls;
+  const bool takes_whole_steps = c.form.channels_first != 0 || c.splits_columns != 0 || spec.schedule.whole_steps;
   c.row_multiple = static_cast<int16_t>(takes_whole_steps ? int{c.step}
                                                           : std::max(spec.schedule.sum_rows, spec.schedule.write_rows));
   const int streaming = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;

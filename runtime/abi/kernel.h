@@ -110,7 +110,7 @@ struct Conditions {
   int16_t step = 1;  // the rows that it takes at a time
   GpuSet gpus = 0;   // that it is for, and has code for
   Footprint footprint = Footprint::kAny;
-  int16_t row_multiple = 1;    // the rows that share its loops. The last step may have any multiple of these
+  int16_t row_multiple = 1;    // the last step may have any multiple of this many rows
   int16_t reads_in_place = 0;  // its columns have the op's dtype and order
   int16_t streams = 0;         // if it does, output rows have to start and end at multiples of this many bytes
   Access access = Access::kGeneral;

@@ -147,14 +147,17 @@ TEST_F(Compiler, ItNamesTheEntriesThatALibraryLeavesOut) {
             "arm.json: kernels[0]: left out where this library's targets lack arm-neon\n");
 }
 
-TEST_F(Compiler, KernelsThatStreamTakeOnlyWholeSteps) {
+TEST_F(Compiler, KernelsTakeOnlyWholeStepsIfTheyStreamOrAreToldTo) {
   write(R"({"version": 1, "target": "x86-avx2", "kernels": [
     {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 32, "exceeds_cache": true, "schedule": {"rows_per_step": 4, "stores": "staged"}},
     {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 33, "exceeds_cache": true, "schedule": {"rows_per_step": 4}},
-    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 34, "exceeds_cache": true, "schedule": {"rows_per_step": 4, "stores": "staged", "parameters": "in_place"}}]})");
+    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 34, "exceeds_cache": true, "schedule": {"rows_per_step": 4, "stores": "staged", "parameters": "in_place"}},
+    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 35, "schedule": {"rows_per_step": 4, "whole_steps": true}},
+    {"op": "rms_norm", "pass": "forward", "dtypes": ["f32"], "width": 36, "schedule": {"rows_per_step": 4, "stores": "staged", "whole_steps": false}}]})");
   const Outcome outcome =
       shell("'" NORMKILN_GEN "' my.json --targets x86-avx2 --ops rms_norm --dtypes f32 -o a.a --list");
-  for (const char *name : {"_n32_large_staged_r4by4", "_n33_large_r4[^b]", "_n34_large_staged_in_place_r4[^b]"})
+  for (const char *name : {"_n32_large_staged_r4by4", "_n33_large_r4[^b]", "_n34_large_staged_in_place_r4[^b]",
+                           "_n35_r4by4", "_n36_staged_r4[^b]"})
     EXPECT_THAT(outcome.output, testing::ContainsRegex(name));
 }
 

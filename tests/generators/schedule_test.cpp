@@ -210,6 +210,9 @@ TEST_F(Schedules, ImpossibleOnesAreRefused) {
   EXPECT_THAT(error_of_schedule(R"("rows_per_step": 2, "sum_rows": 4)"),
               HasSubstr("sum_rows: 4 is more than rows_per_step"));
   EXPECT_THAT(error_of_schedule(R"("rows_per_step": 8)", R"("rows": 4, )"), HasSubstr("takes at most 4 rows"));
+  EXPECT_THAT(error_of_schedule(R"("whole_steps": true)"), HasSubstr("whole_steps: needs a rows_per_step of more"));
+  EXPECT_THAT(error_of_schedule(R"("rows_per_step": 2, "parameters": "in_place", "whole_steps": true)"),
+              HasSubstr("no whole_steps"));
   EXPECT_THAT(error_of_schedule(R"("prefetch_rows": 4)"), HasSubstr(R"(prefetch_rows: needs "prefetch")"));
   EXPECT_THAT(error_of_schedule(R"("stores": "streaming", "prefetch_output": true)"), HasSubstr("go around the cache"));
   EXPECT_THAT(error_of_schedule(R"("stores": "streaming")", R"("width": 16, )"), HasSubstr("32 or more"));

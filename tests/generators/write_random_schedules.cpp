@@ -64,8 +64,10 @@ json random_entry(Dice &dice, int index) {
     if (entry["pass"] == "forward" && entry["dtypes"][0] != "f64" && dice.below(2) == 0)
       entry["schedule"].update({{"parameters", "in_place"}, {"sum_rows", 1}});
   }
-  if (!entry.contains("channels_first") && !entry.contains("split_columns"))
-    entry["schedule"]["sums_ahead"] = index % 2 == 0;
+  if (entry.contains("channels_first") || entry.contains("split_columns")) return entry;
+  json &schedule = entry["schedule"];
+  schedule["sums_ahead"] = index % 2 == 0;
+  if (schedule["rows_per_step"] > 4 && !schedule.contains("parameters")) schedule["whole_steps"] = index % 3 == 0;
   return entry;
 }
 
