@@ -13,7 +13,7 @@ using namespace normkiln::internal;
 
 enum class Prefetch { kNone, kL1, kL2 };
 
-// The CPU's knobs that Conditions does not hold. docs/schedules.md describes each. None of them changes a result's bits.
+// The CPU's knobs that Conditions does not hold. docs/schedules.md describes each. None changes a result's bits.
 struct Schedule {
   int sum_rows = 1;
   int sum_sweeps = 1;
