@@ -69,6 +69,13 @@ std::string columns_conflict(const KernelSpec &spec) {
       "leaves the widest row to be read in tiles, which needs a power of two, one row a block, and no prefetch");
 }
 
+bool needs_whole_steps(const Conditions &c) { return c.form.channels_first != 0 || c.splits_columns != 0; }
+
+// Only long calls stream, and they gain nothing from a shorter last step.
+int usual_whole_steps(const Conditions &c) {
+  return needs_whole_steps(c) || (c.streams != 0 && c.reads_in_place == 0) ? 1 : 0;
+}
+
 }  // namespace
 
 std::vector<Knob> knobs_of(KernelSpec &spec) {
@@ -144,8 +151,7 @@ std::vector<Knob> knobs_of(KernelSpec &spec) {
        words({"converted", "in_place"}), [&] { return in_place_conflict(c); }},
       {"whole_steps", M(&s.whole_steps), unsplit, {.min = 0, .max = 1, .is_flag = true},
        [&] { return refuse_if(c.step == std::max(s.sum_rows, s.write_rows), "needs a rows_per_step of more than sum_rows and write_rows"); },
-       // Only long calls stream, and they gain nothing from a shorter last step.
-       [&c, across] { return across || c.splits_columns != 0 || (c.streams != 0 && c.reads_in_place == 0) ? 1 : 0; }}};
+       [&c] { return usual_whole_steps(c); }}};
   // clang-format on
 }
 
@@ -176,7 +182,7 @@ void read_knobs(const JsonPlace &schedule, KernelSpec &spec) {
 
   Conditions &c = spec.conditions;
   spec.cuda.shared_sums = std::min(spec.cuda.shared_sums, signature_of(c).summed.size());
-  const bool takes_whole_steps = c.form.channels_first != 0 || c.splits_columns != 0 || spec.schedule.whole_steps;
+  const bool takes_whole_steps = needs_whole_steps(c) || spec.schedule.whole_steps;
   c.row_multiple = static_cast<int16_t>(takes_whole_steps ? int{c.step}
                                                           : std::max(spec.schedule.sum_rows, spec.schedule.write_rows));
   const int streaming = spec.schedule.write_rows > 1 || c.form.channels_first != 0 ? kCacheLine : kStreamedBlock;

@@ -137,6 +137,7 @@ TEST(Formulas, StoredTakesADtypeOrAnInput) {
         .back();
   };
   EXPECT_EQ(last("f8e4m3"), json::parse(R"(["stored", 0, "f8e4m3"])"));
+  EXPECT_EQ(last("f32"), json::parse(R"(["stored", 0, "f32"])"));
   EXPECT_EQ(last("r"), json::parse(R"(["stored", 0])"));
   EXPECT_EQ(last("r", R"("r": "row")"), json::parse(R"(["input", "x"])"));
   EXPECT_EQ(last("f16", R"("f16": {"kind": "element", "dtype": "f32"})"), json::parse(R"(["stored", 0, "f32"])"));
@@ -145,7 +146,7 @@ TEST(Formulas, StoredTakesADtypeOrAnInput) {
            {"y = stored(x, bf61)", R"(column 15: "bf61" is neither an input nor a dtype to round to)"},
            {"y = stored(x, weight)", R"(column 15: "weight" is a column)"},
            {"y = stored(x, eps)", R"(column 15: "eps" is a scalar)"},
-           {"y = stored(x, 16)", "column 15: expected f16, bf16, f8e4m3 or the name of an input"},
+           {"y = stored(x, 16)", "column 15: expected f32, f16, bf16, f8e4m3 or the name of an input"},
            {"y = stored(x, r + 1)", "column 17: expected \")\" after the dtype"}}) {
     EXPECT_THAT(error_of_line(line), HasSubstr(message));
   }

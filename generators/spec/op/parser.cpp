@@ -247,7 +247,7 @@ class FormulaParser {
   // The rest of stored(v, like).
   int read_like(size_t start, int value) {
     const size_t at = at_;
-    if (!starts_name(peek())) expected("f16, bf16, f8e4m3 or the name of an input");
+    if (!starts_name(peek())) expected("f32, f16, bf16, f8e4m3 or the name of an input");
     const std::string name = read_name();
     if (!take(')')) expected("\")\" after the dtype");
     if (const auto input = std::ranges::find(inputs_, name, &Declaration::name); input != inputs_.end()) {
