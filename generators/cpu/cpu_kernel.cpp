@@ -105,8 +105,7 @@ void compile_kernel(const KernelSpec &spec, const std::string &symbol, const std
       CpuRows rows(spec);
       Stmt kernel = lowered(formulas(rows), conditions.target);
       kernel = rows.with_place_to_keep(without_markers(kernel, finishing, rows.repeats()));
-      if (conditions.row_multiple < conditions.step)
-        kernel = allow_ragged_step(kernel, conditions.step, rows.tensors());
+      if (takes_shorter_step(conditions)) kernel = allow_ragged_step(kernel, conditions.step, rows.tensors());
       if (spec.schedule.sums_ahead) kernel = sum_a_step_ahead(kernel);
       return compile(kernel, buffers, finishing, stem, listings);
     }

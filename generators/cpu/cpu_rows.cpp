@@ -422,7 +422,7 @@ Func CpuRows::finish() {
   out_.output_buffer().dim(3).set_bounds(0, rows).set_stride(stride_of(tensors().back()));
   out_.output_buffer()
       .dim(4)
-      .set_bounds(0, (Param<int>("rows") + (conditions_.row_multiple < rows ? rows - 1 : 0)) / rows)
+      .set_bounds(0, (Param<int>("rows") + (takes_shorter_step(conditions_) ? rows - 1 : 0)) / rows)
       .set_stride(stride_of(tensors().back()) * rows);
   out_.split(in_step_, together_, jammed_, schedule_.write_rows)
       .reorder(lane_, jammed_, piece_index_, group_index_, together_, step_)

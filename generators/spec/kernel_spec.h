@@ -59,6 +59,11 @@ inline bool has_a_width(const Conditions &c) {
   return (c.width.max & -int64_t{signature_of(c).neighbours.width_multiple()}) >= c.width.min;
 }
 
+// Whether it takes only whole steps, whatever its schedule says.
+inline bool needs_whole_steps(const Conditions &c) { return c.form.channels_first != 0 || c.splits_columns != 0; }
+
+inline bool takes_shorter_step(const Conditions &c) { return c.row_multiple < c.step; }
+
 inline int columns_per_thread(const KernelSpec &spec) {
   return internal::columns_per_thread(spec.conditions, spec.cuda.threads_per_row);
 }

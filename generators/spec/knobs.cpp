@@ -69,8 +69,6 @@ std::string columns_conflict(const KernelSpec &spec) {
       "leaves the widest row to be read in tiles, which needs a power of two, one row a block, and no prefetch");
 }
 
-bool needs_whole_steps(const Conditions &c) { return c.form.channels_first != 0 || c.splits_columns != 0; }
-
 // Only long calls stream, and they gain nothing from a shorter last step.
 int usual_whole_steps(const Conditions &c) {
   return needs_whole_steps(c) || (c.streams != 0 && c.reads_in_place == 0) ? 1 : 0;

@@ -103,8 +103,7 @@ std::string kernel_name(const Conditions &c) {
   if (c.max_idle_percent != 100)
     name += "_c" + std::to_string(c.columns_per_thread) + "_idle" + std::to_string(c.max_idle_percent);
   if (c.step > 1) name += "_r" + std::to_string(c.step);
-  if (c.row_multiple > 1 && c.form.channels_first == 0 && c.splits_columns == 0)
-    name += "by" + std::to_string(c.row_multiple);
+  if (c.row_multiple > 1 && !needs_whole_steps(c)) name += "by" + std::to_string(c.row_multiple);
   return name;
 }
 
