@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/tune/made_up.h"
+#include "tools/verify/library.h"
 
 namespace normkiln::tune {
 namespace {
@@ -284,6 +285,7 @@ TEST(Merging, AKernelThatStreamsIsTimedWithTheWholeStepsThatItShipsWith) {
 }
 
 TEST(Merging, OnCudaTheWidthAloneChoosesAndAWideRowGetsTheTiledKernel) {
+  verify::library_tables();  // makes the shipped ops known, which cuda.json names
   const Document cuda(compiler::read_json_file(SCHEDULES_DIR "/cuda.json"), "cuda.json");
   const Document empty(document_of({}, Target::kCuda), "");
   const json shapes =
