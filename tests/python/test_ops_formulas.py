@@ -217,7 +217,7 @@ def test_both_passes_and_the_fallbacks_agree_with_autograd(library, file, varian
         assert_all_near(gradients(again, inputs), gradients(first, wide), 10 * LEAST)
 
 
-@pytest.mark.parametrize("file", filter(has_backward, op_files()), ids=lambda file: file["name"])
+@pytest.mark.parametrize("file", list(filter(has_backward, op_files())), ids=lambda file: file["name"])
 def test_any_gradients_may_be_absent_beside_zeros_and_infinities(library, file):
     choose = random.Random(file["name"])
     for trial in range(8):
