@@ -29,6 +29,17 @@ TEST(Child, AnInterruptBetweenTwoChildrenStopsTheSecond) {
   EXPECT_EQ(run_in_child(tuner, INFINITY, INFINITY).text, "interrupted");
 }
 
+TEST(Child, TheTimeForWhichTheTunerWasStoppedIsNoHang) {
+  const auto stops_its_parent = [] {
+    kill(getppid(), SIGSTOP);
+    usleep(1'200'000);
+    kill(getppid(), SIGCONT);
+    return std::string("done");
+  };
+  const auto tuner = [&] { return run_in_child(stops_its_parent, 1, INFINITY).text; };
+  EXPECT_EQ(run_in_child(tuner, INFINITY, INFINITY).text, "done");
+}
+
 TEST(Child, WhatItHasStartedIsGoneWhenItEnds) {
   const Ending ending = run_program({"sh", "-c", "sleep 9 >/dev/null 2>&1 & echo $!"}, INFINITY, INFINITY);
   EXPECT_EQ(kill(std::stoi(ending.text), 0), -1);

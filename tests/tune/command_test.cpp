@@ -1,9 +1,6 @@
 // `normkiln tune` as a user meets it. Runs are ended by what they have done, not by the clock, and where one kernel
 // has to beat another, the other is made a thousand times slower.
 #include <gmock/gmock.h>
-#include <unistd.h>
-
-#include <csignal>
 
 #include "tests/support/files.h"
 #include "tools/tune/output.h"
@@ -219,17 +216,6 @@ TEST_F(Tune, AShapeThatAFileRepeatsThousandsOfTimesIsPackedOnceAndThePrintedComm
   EXPECT_THAT(outcome.output, HasSubstr("Copy 'my pack' to"));
   const std::string printed = outcome.output.substr(outcome.output.find("./normkiln"));
   EXPECT_EQ(shell("printf '%s|' " + printed).output, "./normkiln|tune|--from|.|--out|it's mine.json|");
-}
-
-TEST(Children, TheTimeForWhichTheTunerWasStoppedIsNoHang) {
-  const auto stops_its_parent = [] {
-    kill(getppid(), SIGSTOP);
-    usleep(1'200'000);
-    kill(getppid(), SIGCONT);
-    return std::string("done");
-  };
-  const auto tuner = [&] { return run_in_child(stops_its_parent, 1, INFINITY).text; };
-  EXPECT_EQ(run_in_child(tuner, INFINITY, INFINITY).text, "done");
 }
 
 // The stand-in driver interprets PTX, and makes its times up.
